@@ -1,0 +1,1 @@
+//! Kernel events in, typed records out.

@@ -1,0 +1,1 @@
+//! A sampling profiler for Linux.

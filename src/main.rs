@@ -1,0 +1,3 @@
+//! The `nperf` command.
+
+fn main() {}
