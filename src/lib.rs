@@ -1,1 +1,15 @@
 //! A sampling profiler for Linux.
+
+#![allow(dead_code, unused_imports, unreachable_code, unused_variables)]
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod error;
+mod format;
+mod glob;
+mod profile;
+mod text;
+
+pub use error::{Error, ErrorKind, Result};
+pub use profile::{Profile, State, Unit};

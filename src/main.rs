@@ -1,3 +1,5 @@
 //! The `nperf` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    nperf::cli::main()
+}

@@ -1,0 +1,45 @@
+//! The command line: one file a command. This is no part of the library's API.
+
+mod console;
+mod values;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::{ErrorKind, Result};
+use console::Console;
+
+/// A sampling profiler for Linux: whole, rightly named stacks from binaries nobody prepared
+#[derive(Parser)]
+#[command(name = "nperf", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    console: Console,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    // One variant a command, in the order of the help: record, top, report, diff, index, serve, script, inject, list, doctor.
+}
+
+/// Whether the program was called through a link named `perf`, and so takes perf's defaults.
+fn called_as_perf() -> bool {
+    std::env::args_os().next().is_some_and(|program| Path::new(&program).file_name() == Some("perf".as_ref()))
+}
+
+fn run(command: Command, _console: Console) -> Result<ExitCode> {
+    match command {}
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let Cli { command, console } = Cli::parse();
+    run(command, console).unwrap_or_else(|error| {
+        console.error(&error);
+        ExitCode::from(if error.kind() == ErrorKind::InvalidInput { 2 } else { 1 })
+    })
+}
