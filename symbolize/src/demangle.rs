@@ -1,0 +1,107 @@
+//! Turns a symbol into the plain name that a programmer wrote.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+/// The longest name, in bytes. A longer one is cut and ends in `…`.
+pub const MAX_NAME_LEN: usize = 4096;
+/// The longest symbol that is read and demangled.
+pub(crate) const MAX_SYMBOL_LEN: usize = 16 << 10;
+
+const CUT_MARK: char = '…';
+
+/// The plain name of a Rust, C++ or C symbol: no hash, parameters, version or compiler suffix.
+pub fn demangle(symbol: &[u8]) -> Arc<str> {
+    let symbol = String::from_utf8_lossy(&symbol[..symbol.len().min(MAX_SYMBOL_LEN)]);
+    let symbol = undecorated(&symbol);
+    let mut name = Bounded::default();
+    if !write_rust(symbol, &mut name) && !write_cpp(symbol, &mut name) {
+        return bounded(symbol.as_bytes());
+    }
+    name.finish()
+}
+
+/// Text as it is, but valid UTF-8 and no longer than the limit.
+pub(crate) fn bounded(text: &[u8]) -> Arc<str> {
+    let text = String::from_utf8_lossy(&text[..text.len().min(MAX_SYMBOL_LEN)]);
+    if text.len() <= MAX_NAME_LEN {
+        return text.into();
+    }
+    let mut name = Bounded::default();
+    let _ = name.write_str(&text);
+    name.finish()
+}
+
+/// A symbol without its version, glibc's prefix for internal aliases, and the suffixes of compiler-made copies.
+pub(crate) fn undecorated(symbol: &str) -> &str {
+    let mut name = symbol.split_once('@').map_or(symbol, |(name, _version)| name);
+    name = name.strip_prefix("__GI_").unwrap_or(name);
+    while let Some(shorter) = without_clone_suffix(name) {
+        name = shorter;
+    }
+    if name.is_empty() { symbol } else { name }
+}
+
+fn without_clone_suffix(name: &str) -> Option<&str> {
+    const NUMBERED: [&str; 9] =
+        ["cold", "constprop", "isra", "part", "lto_priv", "llvm", "__uniq", "specialized", "localalias"];
+    let (rest, last) = name.rsplit_once('.')?;
+    if matches!(last, "cold" | "localalias") {
+        return Some(rest);
+    }
+    if last.is_empty() || !last.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    match rest.rsplit_once('.') {
+        Some((base, kind)) if NUMBERED.contains(&kind) => Some(base),
+        // LLVM numbers local symbols that clash. In other languages, such as Go, the number is part of the name.
+        _ => (name.starts_with("_Z") || name.starts_with("_R")).then_some(rest),
+    }
+}
+
+fn write_rust(symbol: &str, name: &mut Bounded) -> bool {
+    if !symbol.starts_with("_ZN") && !symbol.starts_with("_R") {
+        return false;
+    }
+    rustc_demangle::try_demangle(symbol).is_ok_and(|parsed| write!(name, "{parsed:#}").is_ok() || name.cut)
+}
+
+fn write_cpp(symbol: &str, name: &mut Bounded) -> bool {
+    if !symbol.starts_with("_Z") {
+        return false;
+    }
+    name.text.clear();
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    cpp_demangle::Symbol::new(symbol.as_bytes())
+        .is_ok_and(|parsed| parsed.structured_demangle(name, &options).is_ok() || name.cut)
+}
+
+/// A writer that fails at the limit, which stops a demangler whose output would grow exponentially.
+#[derive(Default)]
+struct Bounded {
+    text: String,
+    cut: bool,
+}
+
+impl Bounded {
+    fn finish(mut self) -> Arc<str> {
+        if self.cut {
+            self.text.truncate(self.text.floor_char_boundary(MAX_NAME_LEN - CUT_MARK.len_utf8()));
+            self.text.push(CUT_MARK);
+        }
+        self.text.into()
+    }
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = if self.cut { 0 } else { MAX_NAME_LEN - self.text.len() };
+        if text.len() <= room {
+            self.text.push_str(text);
+            return Ok(());
+        }
+        self.text.push_str(&text[..text.floor_char_boundary(room)]);
+        self.cut = true;
+        Err(fmt::Error)
+    }
+}

@@ -1,0 +1,123 @@
+//! Names for kernel addresses, from `/proc/kallsyms`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use crate::bytes::parse_hex;
+use crate::error::{Error, damaged};
+
+/// The list gives no sizes. An address further than this from the last symbol before it is in something else.
+const MAX_FUNCTION_SIZE: u64 = 256 << 10;
+
+/// The functions of the kernel and its modules.
+pub struct KernelSymbols {
+    entries: Vec<Entry>,
+    names: String,
+    modules: Vec<String>,
+}
+
+struct Entry {
+    start: u64,
+    name: u32,
+    /// 0 for an entry that only marks where code ends.
+    name_len: u16,
+    /// 0 for the kernel itself, else one more than an index into `modules`.
+    module: u16,
+}
+
+/// The kernel function at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelSymbol<'a> {
+    /// Its name, without compiler suffixes.
+    pub name: &'a str,
+    /// Its module, without brackets.
+    pub module: Option<&'a str>,
+    /// Its first address.
+    pub start: u64,
+}
+
+impl KernelSymbols {
+    /// Reads the running kernel's symbols. Fails with [`Error::KernelAddressesHidden`] when they are all zero.
+    pub fn load() -> Result<KernelSymbols, Error> {
+        KernelSymbols::read(BufReader::with_capacity(64 << 10, File::open("/proc/kallsyms")?))
+    }
+
+    /// Parses text in the format of `/proc/kallsyms`, skipping lines that are not.
+    pub fn parse(text: &[u8]) -> Result<KernelSymbols, Error> {
+        KernelSymbols::read(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text))
+    }
+
+    /// The function that holds `address`.
+    pub fn lookup(&self, address: u64) -> Option<KernelSymbol<'_>> {
+        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
+        let start = before.last()?.start;
+        let (name, entry) = (before.iter().rev().take_while(|entry| entry.start == start))
+            .filter(|entry| entry.name_len > 0 && address - start < MAX_FUNCTION_SIZE)
+            .map(|entry| (&self.names[entry.name as usize..][..entry.name_len.into()], entry))
+            // Section markers such as `__sched_text_start` share an address with a real function.
+            .min_by_key(|(name, _)| (name.ends_with("text_start"), name.bytes().take_while(|&b| b == b'_').count()))?;
+        let module = entry.module.checked_sub(1).map(|index| self.modules[usize::from(index)].as_str());
+        Some(KernelSymbol { name: crate::demangle::undecorated(name), module, start })
+    }
+
+    fn read(mut input: impl BufRead) -> Result<KernelSymbols, Error> {
+        let mut symbols = KernelSymbols { entries: Vec::new(), names: String::new(), modules: Vec::new() };
+        let mut line = Vec::new();
+        let mut hidden = 0;
+        while input.read_until(b'\n', &mut line)? > 0 {
+            match split_line(&line) {
+                Some((0, b't' | b'T', _)) => hidden += 1,
+                Some((start, kind, rest)) if start != 0 => symbols.add(start, kind, rest),
+                _ => {}
+            }
+            line.clear();
+            // Hidden addresses are all hidden, and the kernel takes long to print the rest.
+            if hidden > 64 && symbols.entries.is_empty() {
+                break;
+            }
+        }
+        if symbols.entries.is_empty() {
+            return Err(if hidden > 0 { Error::KernelAddressesHidden } else { damaged("no kernel symbols listed") });
+        }
+        symbols.entries.sort_by_key(|entry| entry.start);
+        Ok(symbols)
+    }
+
+    fn add(&mut self, start: u64, kind: u8, rest: &str) {
+        let (name, module) = rest.split_once('\t').unwrap_or((rest, ""));
+        // `__pfx_` names the padding in front of each function.
+        if name.starts_with("__pfx_") || name.starts_with('$') {
+            return;
+        }
+        let is_code = matches!(kind, b't' | b'T' | b'w' | b'W') && !matches!(name, "_etext" | "_einittext");
+        match (u32::try_from(self.names.len()), u16::try_from(name.len()), self.module_number(module)) {
+            (Ok(offset), Ok(name_len), Some(module)) if is_code => {
+                self.names.push_str(name);
+                self.entries.push(Entry { start, name: offset, name_len, module });
+            }
+            _ if self.entries.last().is_some_and(|entry| entry.name_len > 0) => {
+                self.entries.push(Entry { start, name: 0, name_len: 0, module: 0 });
+            }
+            _ => {}
+        }
+    }
+
+    /// The symbols of one module are listed together.
+    fn module_number(&mut self, module: &str) -> Option<u16> {
+        let module = module.trim_matches(['[', ']']);
+        if module.is_empty() {
+            return Some(0);
+        }
+        if self.modules.last().is_none_or(|last| last != module) {
+            self.modules.push(module.to_owned());
+        }
+        u16::try_from(self.modules.len()).ok()
+    }
+}
+
+/// Splits `ADDRESS KIND NAME[\t[MODULE]]`.
+fn split_line(line: &[u8]) -> Option<(u64, u8, &str)> {
+    let (address, rest) = line.trim_ascii_end().split_at_checked(line.iter().position(|&byte| byte == b' ')?)?;
+    let [b' ', kind, b' ', rest @ ..] = rest else { return None };
+    Some((parse_hex(address)?, *kind, str::from_utf8(rest).ok()?))
+}

@@ -1,0 +1,192 @@
+//! Joins one binary's symbol tables, PLT and DWARF into frames.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use crate::demangle::{bounded, demangle};
+use crate::elf::{Plt, Symbol, SymbolTable, Target, decompress_xz};
+use crate::error::{Result, Warnings};
+use crate::locate::{Found, Locator};
+use crate::{Access, Bytes, Elf, ElfAddress, Frame, Search};
+
+/// The names in one binary. Each source of names is read when it is first needed, behind a lock of its own.
+pub struct Symbols {
+    locator: Locator,
+    binary: Object,
+    /// A separate debug file on this machine.
+    local: OnceLock<Option<Object>>,
+    /// A debug file that `Search::fetch` gave. Only `lookup` waits for it.
+    fetched: OnceLock<Option<Object>>,
+    mini: OnceLock<SymbolTable>,
+    dynamic: OnceLock<SymbolTable>,
+    plt_extents: OnceLock<Vec<Range<u64>>>,
+    plt: OnceLock<Plt>,
+}
+
+/// A file and its `.symtab`.
+struct Object {
+    file: Found,
+    table: OnceLock<SymbolTable>,
+}
+
+impl Object {
+    fn new(file: Found) -> Object {
+        Object { file, table: OnceLock::new() }
+    }
+
+    fn has_dwarf(&self) -> bool {
+        self.file.elf.has_section(".debug_info")
+    }
+}
+
+impl Symbols {
+    /// Reads nothing yet. `access` applies to the debug files that are found.
+    pub fn new(elf: Arc<Elf>, search: Search, access: Access) -> Symbols {
+        let binary = Found { elf, path: search.path.clone() };
+        Symbols::of(binary, Locator { search, access, warnings: Warnings::default() })
+    }
+
+    /// The names of a binary that is gone or stripped, from a debug file with its build id.
+    pub fn by_build_id(build_id: &[u8], search: Search, access: Access) -> Option<Symbols> {
+        let locator = Locator { search, access, warnings: Warnings::default() };
+        let file = locator.by_build_id(build_id).or_else(|| locator.fetch(build_id))?;
+        Some(Symbols::of(file, locator))
+    }
+
+    fn of(binary: Found, locator: Locator) -> Symbols {
+        if let Some(damage) = binary.elf.damage() {
+            locator.warnings.add(&binary.path, damage);
+        }
+        Symbols {
+            locator,
+            binary: Object::new(binary),
+            local: OnceLock::new(),
+            fetched: OnceLock::new(),
+            mini: OnceLock::new(),
+            dynamic: OnceLock::new(),
+            plt_extents: OnceLock::new(),
+            plt: OnceLock::new(),
+        }
+    }
+
+    /// Appends the physical function at `address`, then what was inlined into it, outermost first, and returns the
+    /// function's start. Appends nothing when no name covers the address.
+    ///
+    /// `unwind_start` is the start of the unwind entry that covers the address. It decides whether a symbol
+    /// without a size applies.
+    pub fn lookup(
+        &self,
+        address: ElfAddress,
+        unwind_start: Option<ElfAddress>,
+        frames: &mut Vec<Frame>,
+    ) -> Option<ElfAddress> {
+        self.fetch();
+        let before = frames.len();
+        let start = self.find_frames(address.0, unwind_start.map(|start| start.0), frames);
+        // Checked afterwards, because anything just read from a file that changed may be another build's.
+        if let Some(changed) = self.objects().find(|object| !object.file.elf.is_unchanged()) {
+            self.locator.warnings.add(&changed.file.path, "it was overwritten in place; some of its names are missing");
+            frames.truncate(before);
+            return None;
+        }
+        start.map(ElfAddress)
+    }
+
+    /// The extent of the function at `address`, from symbol tables alone. Never waits for DWARF or a download.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        self.tables().find_map(|(table, _)| table.covering(address)).map(|symbol| symbol.range)
+    }
+
+    /// `.debug_frame`, from the file or its debug file. Never waits for DWARF or a download.
+    pub fn debug_frame(&self) -> Option<Bytes> {
+        let read = |Object { file, .. }: &Object| self.check(file, file.elf.section_data(".debug_frame")).flatten();
+        read(&self.binary).or_else(|| self.objects().find_map(read))
+    }
+
+    /// Whether there is DWARF for this binary, on this machine or already fetched.
+    pub fn has_debug_info(&self) -> bool {
+        self.objects().any(Object::has_dwarf)
+    }
+
+    /// The warnings since the last call: at most one for each damaged or mismatched file, ever.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.locator.warnings.take()
+    }
+
+    /// Takes the mapped pages of the binary and its debug files out of resident memory.
+    pub fn release_pages(&self) {
+        let separate = [&self.local, &self.fetched].into_iter().filter_map(|object| object.get()?.as_ref());
+        separate.chain([&self.binary]).for_each(|object| object.file.elf.release_pages());
+    }
+
+    fn find_frames(&self, address: u64, unwind_start: Option<u64>, frames: &mut Vec<Frame>) -> Option<u64> {
+        if let Some((start, function)) = self.plt_stub(address) {
+            frames.push(Frame { function, file: None, line: 0 });
+            return Some(start);
+        }
+        let symbol = self
+            .symbol(|table| table.covering(address))
+            .or_else(|| self.symbol(|table| table.label_before(address, unwind_start)));
+        let (range, function) = symbol?;
+        frames.push(Frame { function, file: None, line: 0 });
+        Some(range.start)
+    }
+
+    /// The extent and name of the first symbol that `find` gives.
+    fn symbol(&self, find: impl Fn(&SymbolTable) -> Option<Symbol<'_>>) -> Option<(Range<u64>, Arc<str>)> {
+        self.tables().find_map(|(table, file)| {
+            let symbol = find(table)?;
+            Some((symbol.range.clone(), self.check(file, symbol.name())?))
+        })
+    }
+
+    fn plt_stub(&self, address: u64) -> Option<(u64, Arc<str>)> {
+        let file = &self.binary.file;
+        self.plt_extents.get_or_init(|| Plt::extents(&file.elf)).iter().find(|extent| extent.contains(&address))?;
+        let plt = self.plt.get_or_init(|| self.check(file, Plt::read(&file.elf)).unwrap_or_default());
+        let (start, target) = plt.find(address)?;
+        let name = match target {
+            Target::Symbol(symbol) => demangle(&symbol),
+            Target::Resolver(resolver) => self.symbol(|table| table.covering(resolver))?.1,
+        };
+        Some((start, bounded(format!("{name}@plt").as_bytes())))
+    }
+
+    /// The symbol tables, fullest first. Each is read only if the iteration reaches it.
+    fn tables(&self) -> impl Iterator<Item = (&SymbolTable, &Found)> {
+        type Read = fn(&Elf) -> Result<SymbolTable>;
+        let binary = &self.binary.file;
+        (self.objects().map(|object| (&object.table, &object.file, SymbolTable::full as Read)))
+            .chain([(&self.dynamic, binary, SymbolTable::dynamic as Read), (&self.mini, binary, mini_debug_info)])
+            .map(|(table, file, read)| {
+                (table.get_or_init(|| self.check(file, read(&file.elf)).unwrap_or_default()), file)
+            })
+    }
+
+    /// The debug files that are at hand, then the binary.
+    fn objects(&self) -> impl Iterator<Item = &Object> {
+        let local = self.local.get_or_init(|| {
+            if self.binary.has_dwarf() { None } else { self.locator.debug_file(&self.binary.file).map(Object::new) }
+        });
+        self.fetched.get().into_iter().flatten().chain(local).chain([&self.binary])
+    }
+
+    fn fetch(&self) {
+        self.fetched.get_or_init(|| {
+            let id = self.binary.file.elf.build_id().filter(|_| !self.has_debug_info())?;
+            self.locator.fetch(id).map(Object::new)
+        });
+    }
+
+    fn check<T>(&self, file: &Found, result: Result<T>) -> Option<T> {
+        self.locator.warnings.check(&file.path, result)
+    }
+}
+
+/// MiniDebugInfo is a compressed ELF file with the symbols that `.dynsym` lacks.
+fn mini_debug_info(elf: &Elf) -> Result<SymbolTable> {
+    match elf.section_data(".gnu_debugdata")? {
+        Some(packed) => SymbolTable::full(&Elf::from_bytes(decompress_xz(&packed)?)?),
+        None => Ok(SymbolTable::default()),
+    }
+}
