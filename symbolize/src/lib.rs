@@ -4,6 +4,7 @@
 
 mod bytes;
 mod demangle;
+mod dwarf;
 mod elf;
 mod error;
 mod guard;

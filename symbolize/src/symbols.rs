@@ -1,13 +1,14 @@
 //! Joins one binary's symbol tables, PLT and DWARF into frames.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::demangle::{bounded, demangle};
+use crate::dwarf::{Dwarf, Physical};
 use crate::elf::{Plt, Symbol, SymbolTable, Target, decompress_xz};
 use crate::error::{Result, Warnings};
 use crate::locate::{Found, Locator};
-use crate::{Access, Bytes, Elf, ElfAddress, Frame, Search};
+use crate::{Access, Bytes, Elf, ElfAddress, Frame, Search, lock};
 
 /// The names in one binary. Each source of names is read when it is first needed, behind a lock of its own.
 pub struct Symbols {
@@ -21,6 +22,7 @@ pub struct Symbols {
     dynamic: OnceLock<SymbolTable>,
     plt_extents: OnceLock<Vec<Range<u64>>>,
     plt: OnceLock<Plt>,
+    dwarf: OnceLock<Option<Mutex<Dwarf>>>,
 }
 
 /// A file and its `.symtab`.
@@ -66,6 +68,7 @@ impl Symbols {
             dynamic: OnceLock::new(),
             plt_extents: OnceLock::new(),
             plt: OnceLock::new(),
+            dwarf: OnceLock::new(),
         }
     }
 
@@ -127,16 +130,28 @@ impl Symbols {
         let symbol = self
             .symbol(|table| table.covering(address))
             .or_else(|| self.symbol(|table| table.label_before(address, unwind_start)));
-        let (range, function) = symbol?;
-        frames.push(Frame { function, file: None, line: 0 });
-        Some(range.start)
+        let from_dwarf =
+            self.dwarf().and_then(|dwarf| lock(dwarf).lookup(address, symbol.as_ref(), &self.locator, frames));
+        from_dwarf.or_else(|| {
+            let Physical { range, name } = symbol?;
+            frames.push(Frame { function: name, file: None, line: 0 });
+            Some(range.start)
+        })
     }
 
-    /// The extent and name of the first symbol that `find` gives.
-    fn symbol(&self, find: impl Fn(&SymbolTable) -> Option<Symbol<'_>>) -> Option<(Range<u64>, Arc<str>)> {
+    fn dwarf(&self) -> Option<&Mutex<Dwarf>> {
+        let open = || {
+            let file = &self.objects().find(|object| object.has_dwarf())?.file;
+            self.check(file, Dwarf::open(file, &self.locator)).map(Mutex::new)
+        };
+        self.dwarf.get_or_init(open).as_ref()
+    }
+
+    /// The first symbol that `find` gives.
+    fn symbol(&self, find: impl Fn(&SymbolTable) -> Option<Symbol<'_>>) -> Option<Physical> {
         self.tables().find_map(|(table, file)| {
             let symbol = find(table)?;
-            Some((symbol.range.clone(), self.check(file, symbol.name())?))
+            Some(Physical { name: self.check(file, symbol.name())?, range: symbol.range })
         })
     }
 
@@ -147,7 +162,7 @@ impl Symbols {
         let (start, target) = plt.find(address)?;
         let name = match target {
             Target::Symbol(symbol) => demangle(&symbol),
-            Target::Resolver(resolver) => self.symbol(|table| table.covering(resolver))?.1,
+            Target::Resolver(resolver) => self.symbol(|table| table.covering(resolver))?.name,
         };
         Some((start, bounded(format!("{name}@plt").as_bytes())))
     }
