@@ -12,4 +12,4 @@ mod profile;
 mod text;
 
 pub use error::{Error, ErrorKind, Result};
-pub use profile::{Profile, State, Unit};
+pub use profile::{Filter, Frame, Profile, Sample, Stack, State, Unit};

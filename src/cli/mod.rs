@@ -1,6 +1,10 @@
 //! The command line: one file a command. This is no part of the library's API.
 
 mod console;
+mod filters;
+mod summary;
+mod table;
+mod time_range;
 mod values;
 
 use std::path::Path;

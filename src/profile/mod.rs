@@ -2,19 +2,25 @@
 
 mod builder;
 mod copy;
+pub(crate) mod filter;
 mod kinds;
 pub(crate) mod log;
+pub(crate) mod pattern;
+pub(crate) mod stats;
 pub(crate) mod tables;
 pub(crate) mod varint;
+mod view;
 
 use std::fmt;
 
 pub(crate) use builder::ProfileBuilder;
 pub(crate) use copy::Copier;
+pub use filter::Filter;
 pub(crate) use kinds::{Cut, TRUNCATED};
 pub use kinds::{State, Unit};
 use log::Log;
 use tables::{Table, Tables, Trace, TraceId};
+pub use view::{Frame, Sample, Stack};
 
 /// The samples of one recording, with every name that they need.
 #[derive(Clone)]

@@ -74,6 +74,11 @@ impl<I: Id, T> Table<I, T> {
         &self.rows
     }
 
+    /// A table with the same ids, and a value made from each row.
+    pub fn map<U>(&self, make: impl FnMut(&T) -> U) -> Table<I, U> {
+        self.rows.iter().map(make).collect::<Vec<_>>().into()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
         self.rows.iter().enumerate().map(|(index, row)| (I::from_index(index), row))
     }

@@ -1,0 +1,295 @@
+//! Picks samples and frames out of a profile.
+
+use std::ops::{Bound, Range, RangeBounds};
+use std::time::{Duration, SystemTime};
+
+use rustc_hash::FxHashSet;
+
+use super::log::Entry;
+use super::pattern::{FrameMatches, Pattern};
+use super::tables::{FunctionId, Table, Thread, TraceId};
+use super::{Copier, Meta, Profile, ProfileBuilder, State, Unit};
+use crate::glob::Glob;
+use crate::{Error, ErrorKind, Result};
+
+/// Says which samples and frames [`Profile::filter`] keeps.
+///
+/// A sample has to meet every kind of condition that is set. Repeating a kind widens it: two calls of
+/// [`tid`](Self::tid) keep both threads.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("run.folded");
+/// # std::fs::write(&path, "verify:0;run;hash 30\nverify:1;run;hash 20\nnet;run;poll 50\n")?;
+/// let profile = nperf::Profile::open(&path)?;
+/// let verifiers = profile.filter(&nperf::Filter::new().thread("verify:*")?)?;
+/// assert_eq!(verifiers.stacks().map(|stack| stack.weight()).sum::<u64>(), 50);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Filter {
+    pub(crate) threads: Vec<Glob>,
+    pub(crate) tids: FxHashSet<u32>,
+    pub(crate) pids: FxHashSet<u32>,
+    pub(crate) cpus: FxHashSet<u32>,
+    pub(crate) spans: Vec<String>,
+    pub(crate) states: Vec<State>,
+    pub(crate) time: Option<(Option<Moment>, Option<Moment>)>,
+    pub(crate) focus: Vec<Pattern>,
+    pub(crate) ignore: Vec<Pattern>,
+    pub(crate) focus_threads: Vec<Pattern>,
+    pub(crate) hide: Vec<Pattern>,
+}
+
+/// One end of a stretch of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Moment {
+    SinceStart(Duration),
+    SinceEpoch(Duration),
+    /// Since midnight UTC, on the day that puts it nearest to the recording.
+    TimeOfDay(Duration),
+}
+
+impl Filter {
+    /// A filter that keeps everything.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps the threads whose whole name matches a pattern of `*`, `?` and `[a-z]`. Fails if that is malformed.
+    pub fn thread(mut self, glob: &str) -> Result<Self> {
+        self.threads.push(Glob::new(glob)?);
+        Ok(self)
+    }
+
+    /// Keeps the thread with this id.
+    pub fn tid(mut self, tid: u32) -> Self {
+        self.tids.insert(tid);
+        self
+    }
+
+    /// Keeps the process with this id.
+    pub fn pid(mut self, pid: u32) -> Self {
+        self.pids.insert(pid);
+        self
+    }
+
+    /// Keeps the samples taken on this CPU.
+    pub fn cpu(mut self, cpu: u32) -> Self {
+        self.cpus.insert(cpu);
+        self
+    }
+
+    /// Keeps the samples inside a span of this name, however deeply nested.
+    pub fn span(mut self, name: &str) -> Self {
+        self.spans.push(name.to_owned());
+        self
+    }
+
+    /// Keeps the time spent in this state.
+    pub fn state(mut self, state: State) -> Self {
+        self.states.push(state);
+        self
+    }
+
+    /// Keeps one stretch of time, counted from the start of the recording, in place of any set before.
+    /// A wait that crosses either end is clipped to it.
+    pub fn time(self, range: impl RangeBounds<Duration>) -> Self {
+        self.range(range, |&time| time, Moment::SinceStart)
+    }
+
+    /// As [`time`](Self::time), but by the wall clock.
+    pub fn wall_time(self, range: impl RangeBounds<SystemTime>) -> Self {
+        self.range(range, |time| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(), Moment::SinceEpoch)
+    }
+
+    fn range<T>(
+        mut self,
+        range: impl RangeBounds<T>,
+        offset: fn(&T) -> Duration,
+        moment: fn(Duration) -> Moment,
+    ) -> Self {
+        // The stored range includes its start and excludes its end.
+        let end = |bound: Bound<&T>, if_included, if_excluded| match bound {
+            Bound::Included(time) => Some(moment(offset(time).saturating_add(Duration::from_nanos(if_included)))),
+            Bound::Excluded(time) => Some(moment(offset(time).saturating_add(Duration::from_nanos(if_excluded)))),
+            Bound::Unbounded => None,
+        };
+        self.time = Some((end(range.start_bound(), 0, 1), end(range.end_bound(), 1, 0)));
+        self
+    }
+
+    /// Whether it keeps everything.
+    pub(crate) fn is_empty(&self) -> bool {
+        [&self.tids, &self.pids, &self.cpus].iter().all(|ids| ids.is_empty())
+            && [&self.focus, &self.ignore, &self.focus_threads, &self.hide].iter().all(|patterns| patterns.is_empty())
+            && self.threads.is_empty()
+            && self.spans.is_empty()
+            && self.states.is_empty()
+            && self.time.is_none()
+    }
+
+    fn keeps_thread(&self, thread: &Thread) -> bool {
+        (self.threads.is_empty() || self.threads.iter().any(|glob| glob.matches(&thread.name)))
+            && (self.tids.is_empty() || self.tids.contains(&thread.tid))
+            && (self.pids.is_empty() || self.pids.contains(&thread.pid))
+    }
+
+    /// Settles every condition but time and CPU, once for each trace.
+    fn kept_traces(&self, profile: &Profile) -> Table<TraceId, bool> {
+        let tables = &profile.tables;
+        let matches = |patterns: &[Pattern]| (!patterns.is_empty()).then(|| FrameMatches::new(tables, patterns));
+        let (focus, ignore) = (matches(&self.focus), matches(&self.ignore));
+        let focused_threads = matches(&self.focus_threads).map(|matches| {
+            let traces = profile.traces().filter(|(_, trace, _)| matches.trace(trace));
+            traces.map(|(_, trace, _)| identity(&tables.threads[trace.thread])).collect::<FxHashSet<_>>()
+        });
+        let threads = tables.threads.map(|thread| {
+            self.keeps_thread(thread) && focused_threads.as_ref().is_none_or(|set| set.contains(&identity(thread)))
+        });
+        let spans = tables.spans_within(|name| self.spans.iter().any(|wanted| wanted == name));
+        tables.traces.map(|trace| {
+            threads[trace.thread]
+                && (self.spans.is_empty() || spans[trace.span])
+                && (self.states.is_empty() || self.states.contains(&trace.state))
+                && focus.as_ref().is_none_or(|focus| focus.trace(trace))
+                && ignore.as_ref().is_none_or(|ignore| !ignore.trace(trace))
+        })
+    }
+
+    /// The stretch to keep, on the samples' clock.
+    fn window(&self, meta: &Meta) -> Result<Option<Range<u64>>> {
+        let Some((from, to)) = self.time else { return Ok(None) };
+        if meta.duration == 0 {
+            return Err(Error::new(ErrorKind::InvalidInput, "cannot filter by time: the samples have no times")
+                .with_cure("folded text holds none; read the native file instead"));
+        }
+        let place = |moment: Option<Moment>, open| moment.map_or(Ok(open), |moment| moment.on_clock(meta));
+        Ok(Some(place(from, 0)?..place(to, u64::MAX)?))
+    }
+}
+
+/// Conditions on frames. Each takes a regular expression, which may match anywhere in a function's name, and fails
+/// if that is malformed. All but [`hide`](Self::hide) also see the markers, such as `[off-cpu]`, `[truncated]` and
+/// `[span:NAME]`.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("run.folded");
+/// # std::fs::write(&path, "bank;run;execute;memcpy 30\nbank;run;commit 20\n")?;
+/// let filter = nperf::Filter::new().focus("^execute$")?.hide("memcpy")?;
+/// let profile = nperf::Profile::open(&path)?.filter(&filter)?;
+/// let functions: Vec<_> = profile.stacks().flat_map(|stack| stack.frames()).map(|frame| frame.function()).collect();
+/// assert_eq!(functions, ["execute", "run"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(feature = "regex")]
+impl Filter {
+    /// Keeps the stacks with a matching frame.
+    pub fn focus(mut self, regex: &str) -> Result<Self> {
+        self.focus.push(Pattern::new(regex)?);
+        Ok(self)
+    }
+
+    /// Drops the stacks with a matching frame.
+    pub fn ignore(mut self, regex: &str) -> Result<Self> {
+        self.ignore.push(Pattern::new(regex)?);
+        Ok(self)
+    }
+
+    /// Keeps everything from the threads that had a matching frame at any time in the profile.
+    pub fn focus_threads(mut self, regex: &str) -> Result<Self> {
+        self.focus_threads.push(Pattern::new(regex)?);
+        Ok(self)
+    }
+
+    /// Takes the matching frames out of every stack. The other conditions still see them.
+    pub fn hide(mut self, regex: &str) -> Result<Self> {
+        self.hide.push(Pattern::new(regex)?);
+        Ok(self)
+    }
+}
+
+/// A thread stays itself when it is renamed, unless its name is all that is known of it.
+fn identity(thread: &Thread) -> (u32, u32, &str) {
+    (thread.pid, thread.tid, if thread.tid == 0 { &thread.name } else { "" })
+}
+
+impl Moment {
+    fn on_clock(self, meta: &Meta) -> Result<u64> {
+        const DAY: i128 = 86_400_000_000_000;
+        let since_start = match self {
+            Self::SinceStart(time) => time.as_nanos() as i128,
+            _ if meta.start_unix == 0 => {
+                return Err(Error::new(ErrorKind::InvalidInput, "the profile does not say when it was recorded")
+                    .with_cure("count from its start instead, as in 0.5s..1.5s"));
+            }
+            Self::SinceEpoch(time) => time.as_nanos() as i128 - i128::from(meta.start_unix),
+            Self::TimeOfDay(time) => {
+                let earliest = (i128::from(meta.duration) - DAY).min(0) / 2;
+                earliest + (time.as_nanos() as i128 - i128::from(meta.start_unix) - earliest).rem_euclid(DAY)
+            }
+        };
+        Ok((i128::from(meta.start) + since_start).clamp(0, u64::MAX.into()) as u64)
+    }
+}
+
+/// What is left of `entry` inside `window`. A sample is a point in time; any other entry lasts as long as it weighs.
+fn clip(entry: Entry, is_stretch: bool, window: &Range<u64>) -> Option<Entry> {
+    if !is_stretch {
+        return window.contains(&entry.time).then_some(entry);
+    }
+    let (time, end) = (entry.time.max(window.start), entry.time.saturating_add(entry.weight).min(window.end));
+    (time < end).then(|| Entry { time, weight: end - time, ..entry })
+}
+
+impl Profile {
+    /// A profile of only what `filter` keeps. Its warnings and its count of lost samples are those of the whole.
+    ///
+    /// Fails if the filter asks for times that the profile does not have.
+    pub fn filter(&self, filter: &Filter) -> Result<Profile> {
+        let window = filter.window(&self.meta)?;
+        let traces = filter.kept_traces(self);
+        let hidden = self.tables.functions.map(|name| filter.hide.iter().any(|pattern| pattern.matches(name)));
+        let mut meta = self.meta.clone();
+        if let Some(window) = &window {
+            let end = meta.start.saturating_add(meta.duration);
+            let start = window.start.clamp(meta.start, end);
+            if meta.start_unix != 0 {
+                meta.start_unix = meta.start_unix.saturating_add(start - meta.start);
+            }
+            (meta.start, meta.duration) = (start, window.end.min(end).saturating_sub(start).max(1));
+        }
+        self.copy(meta, &|function, _| !hidden[function], |entry| {
+            let on_cpus = filter.cpus.is_empty() || entry.cpu.is_some_and(|cpu| filter.cpus.contains(&cpu));
+            let entry = (traces[entry.trace] && on_cpus).then_some(entry)?;
+            let is_stretch =
+                self.meta.unit == Unit::Nanoseconds && self.tables.traces[entry.trace].state != State::Running;
+            window.as_ref().map_or(Some(entry), |window| clip(entry, is_stretch, window))
+        })
+    }
+
+    pub(crate) fn without_inlined_frames(&self) -> Result<Profile> {
+        self.copy(self.meta.clone(), &|_, inlined| !inlined, Some)
+    }
+
+    fn copy(
+        &self,
+        meta: Meta,
+        keep_frame: &dyn Fn(FunctionId, bool) -> bool,
+        keep_entry: impl Fn(Entry) -> Option<Entry>,
+    ) -> Result<Profile> {
+        let mut builder = ProfileBuilder::new(meta, self.quality.clone());
+        let mut copier = Copier::keeping(&self.tables, keep_frame);
+        let replayed = self.log.replay(|entry| {
+            if let Some(entry) = keep_entry(entry) {
+                let trace = copier.trace(entry.trace, &mut builder);
+                builder.push(Entry { trace, ..entry });
+            }
+            Ok(())
+        });
+        replayed.map_err(|error| Error::io("read the samples", &error))?;
+        Ok(builder.finish())
+    }
+}

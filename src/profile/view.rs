@@ -1,0 +1,263 @@
+//! Walks a profile: its stacks with their totals, or its samples in time order.
+
+use std::time::{Duration, SystemTime};
+use std::{fmt, io};
+
+use super::log::Entry;
+use super::tables::{self, FileId, Location, Tables, Thread, Trace, TraceId};
+use super::{Profile, State, Unit};
+use crate::{Error, Result};
+
+/// One call stack of one thread in one state, with the weight of all its samples.
+#[derive(Clone, Copy)]
+pub struct Stack<'a> {
+    profile: &'a Profile,
+    id: TraceId,
+}
+
+/// One function call in a [`Stack`].
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    tables: &'a Tables,
+    location: &'a Location,
+    /// How many frames it is inlined into.
+    depth: usize,
+}
+
+/// One sample, or one measured stretch of time such as a wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample<'a> {
+    stack: Stack<'a>,
+    entry: Entry,
+}
+
+impl Profile {
+    /// What the weights measure.
+    pub fn unit(&self) -> Unit {
+        self.meta.unit
+    }
+
+    /// perf's name for the sampled event, such as `task-clock`, with `:u` when the kernel was left out.
+    pub fn event(&self) -> &str {
+        &self.meta.event
+    }
+
+    /// How long the recording lasted. Folded text does not say.
+    pub fn duration(&self) -> Option<Duration> {
+        (self.meta.duration != 0).then(|| Duration::from_nanos(self.meta.duration))
+    }
+
+    /// When the recording began, if that is known.
+    pub fn started_at(&self) -> Option<SystemTime> {
+        (self.meta.start_unix != 0).then(|| SystemTime::UNIX_EPOCH + Duration::from_nanos(self.meta.start_unix))
+    }
+
+    /// The number of samples of running threads. Waits are measured, not sampled, and do not count.
+    pub fn sample_count(&self) -> u64 {
+        self.traces().fold(0, |sum, (_, trace, total)| sum.saturating_add(self.samples_of(trace, total)))
+    }
+
+    /// The number of samples that were taken but dropped, by the kernel or by nperf.
+    pub fn lost_samples(&self) -> u64 {
+        self.quality.lost_samples
+    }
+
+    /// What went wrong while recording or reading, a sentence each.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.quality.warnings.iter().map(String::as_str)
+    }
+
+    /// Every stack, in no set order. Two may name the same functions, at different addresses in them.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("run.folded");
+    /// # std::fs::write(&path, "bank;run;execute 30\nbank;run;commit 20\n")?;
+    /// let profile = nperf::Profile::open(&path)?;
+    /// let heaviest = profile.stacks().max_by_key(|stack| stack.weight()).unwrap();
+    /// assert_eq!(heaviest.thread_name(), "bank");
+    /// assert_eq!(heaviest.frames().next().unwrap().function(), "execute");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stacks(&self) -> impl Iterator<Item = Stack<'_>> {
+        self.traces().map(|(id, ..)| Stack { profile: self, id })
+    }
+
+    /// Visits every sample and wait in time order. Fails if those kept in a temporary file cannot be read back.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("run.folded");
+    /// # std::fs::write(&path, "bank;run;execute 30\nbank;run;[off-cpu] 20\n")?;
+    /// let mut waited = 0;
+    /// nperf::Profile::open(&path)?.for_each_sample(|sample| {
+    ///     if !sample.stack().state().is_on_cpu() {
+    ///         waited += sample.weight();
+    ///     }
+    /// })?;
+    /// assert_eq!(waited, 20);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn for_each_sample<'a>(&'a self, mut visit: impl FnMut(Sample<'a>)) -> Result<()> {
+        let replayed = self.replay_in_order(|entry| {
+            visit(Sample { stack: Stack { profile: self, id: entry.trace }, entry });
+            Ok(())
+        });
+        replayed.map_err(|error| Error::io("read the samples", &error))
+    }
+
+    /// Visits the log in exact time order, holding back only the entries that a later one may precede.
+    pub(crate) fn replay_in_order(&self, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io::Result<()> {
+        const BATCH: usize = 16_384;
+        // For each batch of entries, the earliest time in it or in any later one.
+        let (mut earliest, mut seen) = (Vec::new(), 0);
+        self.log.replay(|entry| {
+            earliest.resize(seen / BATCH + 1, u64::MAX);
+            earliest[seen / BATCH] = entry.time.min(earliest[seen / BATCH]);
+            seen += 1;
+            Ok(())
+        })?;
+        for batch in (1..earliest.len()).rev() {
+            earliest[batch - 1] = earliest[batch - 1].min(earliest[batch]);
+        }
+        let (mut held, mut left_over, mut seen) = (Vec::<Entry>::new(), 0, 0usize);
+        self.log.replay(|entry| {
+            // Waiting until the entries have doubled keeps the sorting from growing quadratic.
+            if seen.is_multiple_of(BATCH) && held.len() >= 2 * left_over {
+                held.sort_by_key(|entry| entry.time);
+                let ready = held.partition_point(|entry| entry.time <= earliest[seen / BATCH]);
+                held.drain(..ready).try_for_each(&mut visit)?;
+                left_over = held.len();
+            }
+            held.push(entry);
+            seen += 1;
+            Ok(())
+        })?;
+        held.sort_by_key(|entry| entry.time);
+        held.into_iter().try_for_each(visit)
+    }
+}
+
+impl<'a> Stack<'a> {
+    fn trace(&self) -> &'a Trace {
+        &self.profile.tables.traces[self.id]
+    }
+
+    fn thread(&self) -> &'a Thread {
+        &self.profile.tables.threads[self.trace().thread]
+    }
+
+    /// The name that the thread had at the time.
+    pub fn thread_name(&self) -> &'a str {
+        &self.thread().name
+    }
+
+    /// The id of the process, or 0 if that is not known.
+    pub fn pid(&self) -> u32 {
+        self.thread().pid
+    }
+
+    /// The id of the thread, or 0 if that is not known.
+    pub fn tid(&self) -> u32 {
+        self.thread().tid
+    }
+
+    /// The names of the spans that were open, innermost first.
+    pub fn spans(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.profile.tables.spans_of(self.trace().span)
+    }
+
+    /// The calls, inlined ones included, innermost first. Markers such as `[off-cpu]` are not among them.
+    pub fn frames(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
+        let tables = &self.profile.tables;
+        tables.locations_of(self.trace().stack).flat_map(move |id| {
+            let location = &tables.locations[id];
+            (0..location.frames.len()).rev().map(move |depth| Frame { tables, location, depth })
+        })
+    }
+
+    /// What the thread was doing.
+    pub fn state(&self) -> State {
+        self.trace().state
+    }
+
+    /// The sum of its samples' weights, in the profile's [`unit`](Profile::unit).
+    pub fn weight(&self) -> u64 {
+        self.profile.totals[self.id].weight
+    }
+
+    /// Whether there are outer frames that are not known.
+    pub fn is_truncated(&self) -> bool {
+        self.trace().cut.is_some()
+    }
+}
+
+impl<'a> Frame<'a> {
+    fn row(&self) -> &'a tables::Frame {
+        &self.location.frames[self.depth]
+    }
+
+    /// The demangled name, or `FILE+0xSTART` for a function that has none.
+    pub fn function(&self) -> &'a str {
+        &self.tables.functions[self.row().function]
+    }
+
+    /// The path of the source file, as the debug info has it.
+    pub fn file(&self) -> Option<&'a str> {
+        (self.row().file != FileId::UNKNOWN).then(|| &*self.tables.files[self.row().file])
+    }
+
+    /// The line that was running, or that made the next call.
+    pub fn line(&self) -> Option<u32> {
+        Some(self.row().line).filter(|&line| line != 0)
+    }
+
+    /// Whether the compiler inlined it into its caller.
+    pub fn is_inlined(&self) -> bool {
+        self.depth > 0
+    }
+}
+
+impl<'a> Sample<'a> {
+    /// When it was taken, or when the stretch began, counted from the start of the recording.
+    pub fn time(&self) -> Option<Duration> {
+        let meta = &self.stack.profile.meta;
+        (meta.duration != 0).then(|| Duration::from_nanos(self.entry.time.saturating_sub(meta.start)))
+    }
+
+    /// The CPU that it was taken on, if that is known.
+    pub fn cpu(&self) -> Option<u32> {
+        self.entry.cpu
+    }
+
+    /// Its own weight, in the profile's [`unit`](Profile::unit).
+    pub fn weight(&self) -> u64 {
+        self.entry.weight
+    }
+
+    /// Its thread, state and frames.
+    pub fn stack(&self) -> Stack<'a> {
+        self.stack
+    }
+}
+
+impl fmt::Debug for Stack<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Stack")
+            .field("thread", &self.thread_name())
+            .field("state", &self.state())
+            .field("weight", &self.weight())
+            .field("frames", &self.frames().map(|frame| frame.function()).collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Frame<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Frame")
+            .field("function", &self.function())
+            .field("file", &self.file())
+            .field("line", &self.line())
+            .finish_non_exhaustive()
+    }
+}
