@@ -12,4 +12,5 @@ mod profile;
 mod text;
 
 pub use error::{Error, ErrorKind, Result};
+pub use format::Format;
 pub use profile::{Filter, Frame, Profile, Sample, Stack, State, Unit};

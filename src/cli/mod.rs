@@ -2,6 +2,9 @@
 
 mod console;
 mod filters;
+mod inputs;
+mod output_names;
+mod outputs;
 mod summary;
 mod table;
 mod time_range;

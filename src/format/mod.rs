@@ -1,5 +1,19 @@
 //! The file formats, one file each. A writer reads a [`Profile`](crate::Profile) and knows nothing of sampling.
 
+pub(crate) mod file;
+mod folded;
+pub(crate) mod frames;
+pub(crate) mod native;
+mod open;
+mod save;
+#[cfg(feature = "svg")]
+mod svg;
+pub(crate) mod tree;
+
+pub(crate) use open::read;
+pub(crate) use save::FORMATS;
+pub use save::Format;
+
 use crate::profile::tables::Thread;
 
 /// What the root frame of a stack is.
@@ -18,12 +32,17 @@ pub(crate) enum GroupBy {
 }
 
 impl GroupBy {
+    /// Threads from folded text have no ids. Where the first frame may be a function they have no process either,
+    /// and that frame is in the stack already.
     pub fn root(self, thread: &Thread) -> Option<String> {
+        let has_ids = (thread.pid, thread.tid) != (0, 0);
         match self {
-            Self::Name => Some(thread.name.to_string()),
-            Self::Tid => Some(format!("{}-{}", thread.name, thread.tid)),
-            Self::Process => Some(format!("{}-{}", thread.process, thread.pid)),
             Self::None => None,
+            _ if !has_ids && thread.process.is_empty() => None,
+            Self::Tid if has_ids => Some(format!("{}-{}", thread.name, thread.tid)),
+            Self::Process if has_ids => Some(format!("{}-{}", thread.process, thread.pid)),
+            _ if thread.name.trim().is_empty() => Some("[unnamed]".into()),
+            _ => Some(thread.name.to_string()),
         }
     }
 }
@@ -35,4 +54,19 @@ pub(crate) struct Style {
     pub group_by: GroupBy,
     /// Weigh by the number of samples, whatever the event.
     pub count_samples: bool,
+    pub svg: SvgStyle,
+}
+
+/// What only the SVG flame graph takes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SvgStyle {
+    /// In pixels.
+    pub width: Option<usize>,
+    pub inverted: bool,
+    /// The name of one of inferno's.
+    pub palette: Option<String>,
+    /// Colour by flamegraph.pl's hash of the name.
+    pub hash: bool,
+    /// In percent.
+    pub min_width: Option<f64>,
 }

@@ -5,6 +5,7 @@ mod copy;
 pub(crate) mod filter;
 mod kinds;
 pub(crate) mod log;
+mod merge;
 pub(crate) mod pattern;
 pub(crate) mod stats;
 pub(crate) mod tables;

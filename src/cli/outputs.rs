@@ -1,0 +1,318 @@
+//! The `-o` flag and its companions: checks the outputs before the work begins, and writes them after it.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::SystemTime;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+
+use super::Console;
+use super::output_names::expand;
+use crate::format::file::{Destination, buffered, folder_of};
+use crate::format::{FORMATS, GroupBy, Style, SvgStyle};
+use crate::{Error, ErrorKind, Format, Profile, Result};
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Outputs")]
+pub(super) struct OutputArgs {
+    /// A file to write, or - for stdout; repeatable. Its ending picks the format: .folded, .svg, .html, .pb.gz,
+    /// .speedscope.json, .firefox.json, or else native. %t and %p become the time and the process id
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Vec<PathBuf>,
+    /// The format for stdout, and for files whose ending names none
+    #[arg(long, value_parser = format_parser())]
+    pub format: Option<Format>,
+    /// The title of the pictures
+    #[arg(long, value_name = "TEXT")]
+    pub title: Option<String>,
+    /// Show a picture in the browser
+    #[arg(long)]
+    pub open: bool,
+    /// Drop inlined frames
+    #[arg(long)]
+    pub no_inline: bool,
+    /// The root frame of every stack
+    #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
+    pub group_by: GroupBy,
+    /// What a stack weighs
+    #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
+    weight: Weight,
+
+    /// The width in pixels [default: the window's]
+    #[arg(long, visible_alias = "image-width", value_name = "PIXELS", help_heading = "SVG")]
+    #[arg(value_parser = clap::value_parser!(u32).range(100..=1_000_000))]
+    width: Option<u32>,
+    /// Draw the root at the top
+    #[arg(long, help_heading = "SVG")]
+    inverted: bool,
+    /// The palette [default: hot]
+    #[arg(long, visible_alias = "palette", alias = "color", value_name = "PALETTE", help_heading = "SVG")]
+    #[arg(value_parser = PossibleValuesParser::new(inferno::flamegraph::Palette::VARIANTS))]
+    colors: Option<String>,
+    /// Give names that begin alike similar colours, as flamegraph.pl does
+    #[arg(long, help_heading = "SVG")]
+    hash: bool,
+    /// Give a name the same colour in every picture, as is the default
+    #[arg(long, alias = "cp", help_heading = "SVG")]
+    deterministic: bool,
+    /// Leave out frames narrower than this percentage [default: 0.01, or more in a crowded picture]
+    #[arg(long, visible_alias = "min-width", value_name = "PERCENT", value_parser = percentage, help_heading = "SVG")]
+    minwidth: Option<f64>,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
+enum Weight {
+    /// Nanoseconds for a clock, else the event's count
+    #[default]
+    #[value(alias = "time", alias = "period")]
+    Event,
+    /// The number of samples
+    Samples,
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(FORMATS.map(|row| row.1))
+        .try_map(|name| FORMATS.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such format"))
+}
+
+fn percentage(text: &str) -> Result<f64, String> {
+    let percent = text.trim_end_matches('%').parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+    percent.ok_or_else(|| "give a percentage from 0 to 100, as in 0.1".into())
+}
+
+fn misuse(message: impl Into<String>, cure: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message).with_cure(cure)
+}
+
+impl OutputArgs {
+    pub fn style(&self) -> Style {
+        let svg = SvgStyle {
+            width: self.width.map(|width| width as usize),
+            inverted: self.inverted,
+            palette: self.colors.clone(),
+            hash: self.hash,
+            min_width: self.minwidth,
+        };
+        Style { title: self.title.clone(), group_by: self.group_by, count_samples: self.weight == Weight::Samples, svg }
+    }
+
+    /// Checks all that can be checked now, and changes no file. `defaults` are the outputs if none was asked for.
+    pub fn plan(&self, defaults: &[&str]) -> Result<Outputs> {
+        let patterns = match (&self.output[..], self.format) {
+            ([], None) => defaults.iter().map(PathBuf::from).collect(),
+            ([], Some(_)) => vec!["-".into()],
+            (named, _) => named.to_vec(),
+        };
+        let outputs = Outputs {
+            list: patterns.into_iter().map(|pattern| self.output_for(pattern)).collect::<Result<_>>()?,
+            style: self.style(),
+            no_inline: self.no_inline,
+            open: self.open,
+            planned: SystemTime::now(),
+            pid: std::process::id(),
+            streams_to_stdout: false,
+        };
+        if let Some(format) = self.format.filter(|&format| outputs.list.iter().all(|output| output.format != format)) {
+            let message = format!("--format {} contradicts the ending of every output", format.name());
+            return Err(misuse(message, "drop --format, or add `-o -` to write that format to stdout"));
+        }
+        if self.open && !outputs.list.iter().any(Output::is_picture) {
+            return Err(misuse("--open has no picture to show", "add `-o NAME.html` or `-o NAME.svg`"));
+        }
+        outputs.check()?;
+        Ok(outputs)
+    }
+
+    fn output_for(&self, pattern: PathBuf) -> Result<Output> {
+        let is_stdout = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| pattern == **name);
+        let format = match Format::of_ending(&pattern).map(|(format, _)| format).or(self.format) {
+            Some(format) => format,
+            None if pattern == *"-" => {
+                let names = FORMATS.map(|row| row.1).join(", ");
+                return Err(misuse("`-o -` needs a format", format!("add --format, with one of {names}")));
+            }
+            None => Format::of_path(&pattern)?,
+        };
+        if is_stdout && matches!(format, Format::Native | Format::Pprof) && io::stdout().is_terminal() {
+            let message = format!("the {} format is binary, and stdout is a terminal", format.name());
+            return Err(misuse(message, "redirect stdout, or name a file with -o"));
+        }
+        Ok(Output { pattern: (!is_stdout).then_some(pattern), format })
+    }
+}
+
+struct Output {
+    /// `None` stands for stdout.
+    pattern: Option<PathBuf>,
+    format: Format,
+}
+
+impl Output {
+    fn is_picture(&self) -> bool {
+        self.pattern.is_some() && matches!(self.format, Format::Html | Format::Svg)
+    }
+}
+
+/// The outputs of one command, checked and not yet written.
+pub(super) struct Outputs {
+    list: Vec<Output>,
+    style: Style,
+    no_inline: bool,
+    open: bool,
+    planned: SystemTime,
+    pid: u32,
+    streams_to_stdout: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Written {
+    /// The names of the files that were written; stdout is not among them.
+    pub files: Vec<String>,
+    /// Whether an output failed, which has been printed.
+    pub failed: bool,
+}
+
+/// Unlike [`io::Stdout`], this does not look for line ends in what it is given.
+fn stdout() -> io::Result<File> {
+    io::stdout().flush()?;
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
+fn cannot_write(path: Option<&Path>, cause: &io::Error) -> Error {
+    let Some(path) = path else { return Error::io("write to stdout", cause) };
+    let error = Error::io(format_args!("write {}", path.display()), cause);
+    match cause.kind() {
+        io::ErrorKind::NotFound => error.with_cure(format!("create the folder {}", folder_of(path).display())),
+        io::ErrorKind::IsADirectory => error.with_cure("name a file in that folder"),
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            error.with_cure("name a file in a folder that you may write to, with -o")
+        }
+        _ => error,
+    }
+}
+
+impl Outputs {
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    pub fn uses_stdout(&self) -> bool {
+        self.streams_to_stdout || self.list.iter().any(|output| output.pattern.is_none())
+    }
+
+    /// Sets what `%p` becomes, which is nperf's own process id until then.
+    pub fn set_pid(&mut self, pid: u32) {
+        self.pid = pid;
+    }
+
+    fn path(&self, output: &Output, dump_time: Option<SystemTime>) -> Option<PathBuf> {
+        Some(expand(output.pattern.as_ref()?, dump_time.unwrap_or(self.planned), self.pid, dump_time.is_some()))
+    }
+
+    fn check(&self) -> Result<()> {
+        let mut taken = Vec::new();
+        for output in &self.list {
+            output.format.writer()?;
+            let path = self.path(output, None);
+            let checked = path.as_deref().map(|path| Destination::of(path).and_then(|to| to.check().map(|()| to)));
+            let destination = checked.transpose().map_err(|cause| cannot_write(path.as_deref(), &cause))?;
+            if taken.contains(&destination) {
+                let name = path.as_deref().unwrap_or(Path::new("stdout")).display();
+                return Err(misuse(format!("{name} is named as an output twice"), "give each output its own file"));
+            }
+            taken.push(destination);
+        }
+        Ok(())
+    }
+
+    /// Opens the first native output, to be written as the recording goes, and leaves it out of [`Self::write`].
+    pub fn take_native_stream(&mut self) -> Result<Option<(String, Box<dyn Write + Send>)>> {
+        let Some(at) = self.list.iter().position(|output| output.format == Format::Native) else { return Ok(None) };
+        let output = self.list.remove(at);
+        let path = self.path(&output, None);
+        self.streams_to_stdout |= path.is_none();
+        let file = path.as_deref().map_or_else(stdout, |path| Destination::of(path)?.open_growing());
+        let file = file.map_err(|cause| cannot_write(path.as_deref(), &cause))?;
+        Ok(Some((path.map_or("stdout".into(), |path| path.display().to_string()), Box::new(file))))
+    }
+
+    /// Writes `whole` to the native outputs and `filtered` to the others. With `stamp`, every name gets the time.
+    pub fn write(&self, whole: &Profile, filtered: &Profile, stamp: bool, console: Console) -> Written {
+        let drops_inlined = self.no_inline && self.list.iter().any(|output| output.format != Format::Native);
+        let without_inlined = drops_inlined.then(|| filtered.without_inlined_frames());
+        let dump_time = stamp.then(SystemTime::now);
+        let (mut written, mut picture) = (Written::default(), None);
+        for output in &self.list {
+            let path = self.path(output, dump_time);
+            let profile = match output.format {
+                Format::Native => Ok(whole),
+                _ => without_inlined.as_ref().map_or(Ok(filtered), Result::as_ref),
+            };
+            let outcome = profile
+                .map_err(|error| cannot_write(path.as_deref(), &io::Error::other(error.to_string())))
+                .and_then(|profile| self.write_one(profile, output.format, path.as_deref()));
+            match (outcome, path) {
+                (Ok(()), None) => {}
+                (Ok(()), Some(path)) => {
+                    written.files.push(path.display().to_string());
+                    if output.is_picture() && (picture.is_none() || output.format == Format::Html) {
+                        picture = Some(path);
+                    }
+                }
+                (Err(error), _) => {
+                    console.error(error);
+                    written.failed = true;
+                }
+            }
+        }
+        if let Some(picture) = picture.filter(|_| self.open && !stamp)
+            && let Err(why) = open_in_browser(&picture)
+        {
+            console.warn(format_args!("cannot show {}: {why}\n  open it yourself, or set BROWSER", picture.display()));
+        }
+        written
+    }
+
+    fn write_one(&self, profile: &Profile, format: Format, path: Option<&Path>) -> Result<()> {
+        let write = format.writer()?;
+        let fill = |out: &mut dyn Write| write(profile, &self.style, out);
+        let outcome = match path {
+            Some(path) => Destination::of(path).and_then(|to| to.replace(format == Format::Native, fill)),
+            None => stdout().and_then(|out| buffered(out, fill)),
+        };
+        match outcome {
+            // The reader has all that it wants, as `head` does.
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cannot_write(path, &cause)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Starts the browser, and does not wait for it.
+pub(super) fn open_in_browser(page: &Path) -> Result<(), String> {
+    let page = std::path::absolute(page).map_err(|cause| cause.to_string())?;
+    let setting = |name| std::env::var(name).ok().filter(|value: &String| !value.trim().is_empty());
+    let browsers = match setting("BROWSER") {
+        Some(browsers) => browsers,
+        None if setting("DISPLAY").or(setting("WAYLAND_DISPLAY")).is_some() => "xdg-open".into(),
+        None => return Err("there is no display".into()),
+    };
+    let mut failure = String::new();
+    // By custom, BROWSER is a list of commands to try, in which %s may stand for the page.
+    for browser in browsers.split(':') {
+        let words = if Path::new(browser).is_file() { vec![browser] } else { browser.split_whitespace().collect() };
+        let Some((program, arguments)) = words.split_first() else { continue };
+        let mut command = Command::new(program);
+        command.args(arguments.iter().map(|word| word.replace("%s", &page.to_string_lossy())));
+        command.args((!browser.contains("%s")).then_some(&page));
+        match command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+            Ok(_) => return Ok(()),
+            Err(cause) => failure = format!("{program} does not start: {cause}"),
+        }
+    }
+    Err(failure)
+}

@@ -1,0 +1,7 @@
+//! Folded stacks: a line for each stack, `outermost;…;innermost WEIGHT`.
+
+mod read;
+mod write;
+
+pub(crate) use read::read;
+pub(crate) use write::write;

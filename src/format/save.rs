@@ -1,0 +1,132 @@
+//! Picks a format, and has its writer write a profile.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::Style;
+use super::file::{Destination, buffered};
+use crate::{Error, ErrorKind, Profile, Result};
+
+/// A format that a [`Profile`] can be written in.
+///
+/// Each but the first two needs the cargo feature of its name. Without it, writing is an
+/// [`Unsupported`](ErrorKind::Unsupported) error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// nperf's own, which holds everything: `.data`, or any ending that is not another format's.
+    Native,
+    /// Folded stacks, a line each: `.folded`.
+    Folded,
+    /// A flame graph: `.svg`.
+    Svg,
+    /// An interactive page that needs no network: `.html`.
+    Html,
+    /// For `go tool pprof`, Pyroscope and Parca: `.pb.gz` or `.pprof`.
+    Pprof,
+    /// For speedscope, with the samples in time order: `.speedscope.json`.
+    Speedscope,
+    /// For Firefox Profiler: `.firefox.json`.
+    Firefox,
+}
+
+/// Each format's name, which is also its feature's, and its endings.
+pub(crate) const FORMATS: [(Format, &str, &[&str]); 7] = [
+    (Format::Native, "native", &[".data"]),
+    (Format::Folded, "folded", &[".folded"]),
+    (Format::Svg, "svg", &[".svg"]),
+    (Format::Html, "html", &[".html"]),
+    (Format::Pprof, "pprof", &[".pb.gz", ".pprof"]),
+    (Format::Speedscope, "speedscope", &[".speedscope.json"]),
+    (Format::Firefox, "firefox", &[".firefox.json"]),
+];
+
+/// Endings that promise something which a native file is not.
+const MISLEADING: &str = "json jsonl txt text png jpg jpeg gif webp pdf svgz htm xml md csv tsv yaml yml collapsed \
+                          speedscope firefox pb proto gz tgz bz2 xz zst zip tar";
+
+type Writer = fn(&Profile, &Style, &mut dyn Write) -> io::Result<()>;
+
+impl Format {
+    pub(crate) fn name(self) -> &'static str {
+        FORMATS[self as usize].1
+    }
+
+    /// The format whose ending a file name has, and that ending.
+    pub(crate) fn of_ending(path: &Path) -> Option<(Self, &'static str)> {
+        let name = path.file_name()?.as_encoded_bytes().to_ascii_lowercase();
+        let mut endings = FORMATS.iter().flat_map(|row| row.2.iter().map(|&ending| (row.0, ending)));
+        endings.find(|(_, ending)| name.ends_with(ending.as_bytes()))
+    }
+
+    pub(crate) fn of_path(path: &Path) -> Result<Self> {
+        if let Some((format, _)) = Self::of_ending(path) {
+            return Ok(format);
+        }
+        let ending = path.extension().unwrap_or_default();
+        if !MISLEADING.split(' ').any(|misleading| ending.eq_ignore_ascii_case(misleading)) {
+            return Ok(Self::Native);
+        }
+        let list: Vec<_> =
+            FORMATS.iter().map(|(_, name, endings)| format!("{} ({name})", endings.join(" or "))).collect();
+        let message = format!("cannot write {}: no format has the ending .{}", path.display(), ending.display());
+        Err(Error::new(ErrorKind::InvalidInput, message).with_cure(format!("end the name in {}", list.join(", "))))
+    }
+
+    pub(crate) fn writer(self) -> Result<Writer> {
+        match self {
+            Self::Native => Ok(super::native::write),
+            Self::Folded => Ok(super::folded::write),
+            #[cfg(feature = "svg")]
+            Self::Svg => Ok(super::svg::write),
+            #[allow(unreachable_patterns, reason = "which arms there are depends on the features")]
+            _ => {
+                let name = self.name();
+                Err(Error::new(ErrorKind::Unsupported, format!("this build of nperf cannot write the {name} format"))
+                    .with_cure(format!("turn on nperf's cargo feature `{name}`")))
+            }
+        }
+    }
+}
+
+impl Profile {
+    /// Saves the profile in the [`Format`] that the path's ending picks. One that would mislead, such as `.json` or
+    /// `.png`, is refused.
+    ///
+    /// The file appears whole or not at all. An earlier native file is kept as `NAME.old`.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let folder = folder.path();
+    /// # std::fs::write(folder.join("stacks.folded"), "main;parse 3\n")?;
+    /// let profile = nperf::Profile::open(folder.join("stacks.folded"))?;
+    /// profile.save(folder.join("stacks.data"))?;
+    /// assert!(profile.save(folder.join("stacks.png")).is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let format = Format::of_path(path)?;
+        let write = format.writer()?;
+        Destination::of(path)
+            .and_then(|file| file.replace(format == Format::Native, |out| write(self, &Style::default(), out)))
+            .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))
+    }
+
+    /// Writes the profile to a stream, which needs no buffer of its own.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("stacks.folded");
+    /// # std::fs::write(&path, "main;parse 3\n")?;
+    /// let mut text = Vec::new();
+    /// nperf::Profile::open(path)?.write(nperf::Format::Folded, &mut text)?;
+    /// assert_eq!(text, b"main;parse 3\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn write(&self, format: Format, out: impl Write) -> Result<()> {
+        let write = format.writer()?;
+        buffered(out, |out| write(self, &Style::default(), out))
+            .map_err(|cause| Error::io(format_args!("write the profile as {}", format.name()), &cause))
+    }
+}

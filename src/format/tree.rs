@@ -1,0 +1,107 @@
+//! Adds a profile's stacks up by the text of their frames.
+
+use rustc_hash::FxHashMap;
+
+use super::Style;
+use super::frames::{Label, Labels, Scale, foldable};
+use crate::Profile;
+use crate::profile::tables::StackId;
+
+/// A frame under one chain of callers.
+#[derive(Default)]
+pub(crate) struct Node {
+    pub label: Label,
+    pub parent: u32,
+    /// 0 stands for none in both, since the root is no one's child.
+    first_child: u32,
+    next_sibling: u32,
+    /// The weight of the stacks that end here, if any do.
+    pub own: Option<u64>,
+    /// The same, with all that it calls.
+    pub total: u64,
+}
+
+pub(crate) struct Tree<'a> {
+    /// The first is the root, which is no frame. A parent comes before its children.
+    pub nodes: Vec<Node>,
+    pub labels: Labels<'a>,
+    pub scale: Scale,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(profile: &'a Profile, style: &Style) -> Self {
+        let tables = &profile.tables;
+        let mut labels = Labels::new(profile, style.group_by, foldable);
+        let scale = Scale::new(profile, style);
+        let mut growth = Growth { nodes: vec![Node::default()], later_children: FxHashMap::default() };
+        // Where each stack led under each thread, span and cut: every stack is walked once for each of those.
+        let mut reached = FxHashMap::with_capacity_and_hasher(tables.stacks.len(), Default::default());
+        let (mut outer, mut missing) = (Vec::new(), Vec::new());
+        for (_, trace, total) in profile.traces() {
+            labels.outer(trace, &mut outer);
+            let base = outer.iter().fold(0, |node, &label| growth.child(node, label));
+            let (mut node, mut stack) = (base, trace.stack);
+            while stack != StackId::EMPTY {
+                if let Some(&known) = reached.get(&(base, stack)) {
+                    node = known;
+                    break;
+                }
+                missing.push(stack);
+                stack = tables.stacks[stack].caller;
+            }
+            for stack in missing.drain(..).rev() {
+                for frame in &tables.locations[tables.stacks[stack].location].frames {
+                    node = growth.child(node, labels.function(frame.function));
+                }
+                reached.insert((base, stack), node);
+            }
+            if let Some(marker) = labels.leaf(trace) {
+                node = growth.child(node, marker);
+            }
+            let node = &mut growth.nodes[node as usize];
+            node.total = node.total.saturating_add(scale.weigh(trace.state, total));
+            node.own = Some(node.total);
+        }
+        let mut nodes = growth.nodes;
+        for at in (1..nodes.len()).rev() {
+            let Node { parent, total, .. } = nodes[at];
+            nodes[parent as usize].total = nodes[parent as usize].total.saturating_add(total);
+        }
+        Self { nodes, labels, scale }
+    }
+
+    pub fn children(&self, node: usize) -> impl Iterator<Item = usize> {
+        let exists = |at: u32| (at != 0).then_some(at as usize);
+        std::iter::successors(exists(self.nodes[node].first_child), move |&at| exists(self.nodes[at].next_sibling))
+    }
+
+    pub fn text(&self, node: usize) -> &str {
+        self.labels.text(self.nodes[node].label)
+    }
+}
+
+struct Growth {
+    nodes: Vec<Node>,
+    /// Most nodes have one child, which needs no look-up.
+    later_children: FxHashMap<(u32, Label), u32>,
+}
+
+impl Growth {
+    fn child(&mut self, parent: u32, label: Label) -> u32 {
+        let (first, new) = (self.nodes[parent as usize].first_child, self.nodes.len() as u32);
+        let mut next_sibling = 0;
+        if first == 0 {
+            self.nodes[parent as usize].first_child = new;
+        } else if self.nodes[first as usize].label == label {
+            return first;
+        } else {
+            let child = *self.later_children.entry((parent, label)).or_insert(new);
+            if child != new {
+                return child;
+            }
+            next_sibling = std::mem::replace(&mut self.nodes[first as usize].next_sibling, new);
+        }
+        self.nodes.push(Node { label, parent, next_sibling, ..Node::default() });
+        new
+    }
+}
