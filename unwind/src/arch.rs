@@ -7,6 +7,8 @@ pub const ARM: bool = cfg!(target_arch = "aarch64");
 pub const COUNT: usize = if ARM { 32 } else { 16 };
 pub const SP: u8 = if ARM { 31 } else { 7 };
 pub const FP: u8 = if ARM { 29 } else { 6 };
+/// The link register of aarch64.
+pub const LR: u8 = 30;
 /// Stands for the program counter in the tables below.
 pub const PC: u8 = COUNT as u8;
 /// A register that is not tracked.

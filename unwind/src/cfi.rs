@@ -25,7 +25,7 @@ pub enum Source {
 }
 
 /// A module's call frame information.
-pub struct Tables {
+pub(crate) struct Tables {
     pub eh_frame: Option<Section>,
     pub eh_frame_hdr: Option<Section>,
     /// Built only if the linker left no usable table in `.eh_frame_hdr`.
@@ -52,6 +52,11 @@ impl Tables {
         };
         entry(Source::EhFrame, self.nearest_in_eh_frame(address))
             .or_else(|| entry(Source::DebugFrame, self.nearest_in_debug_frame(address)))
+    }
+
+    /// Whether every entry found so far in `.eh_frame` was found through `.eh_frame_hdr`.
+    pub fn has_header(&self) -> bool {
+        self.eh_index.get().is_none()
     }
 
     /// The section that an entry's expressions point into.

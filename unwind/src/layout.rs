@@ -1,6 +1,6 @@
 //! The layout of a frame whose parts all lie at fixed distances from one register, and the step through it.
 
-use crate::arch::{ARM, FP, PRESERVED, PRESERVED_SET, SP};
+use crate::arch::{ARM, FP, LR, PRESERVED, PRESERVED_SET, SP};
 use crate::frame::{Cursor, Link, Stop};
 use crate::{Memory, Reason};
 
@@ -36,7 +36,7 @@ impl Layout {
 
     /// A function at its first instruction.
     pub fn at_entry() -> Self {
-        let (offset, return_address) = if ARM { (0, Place::Register(30)) } else { (8, Place::Stack(-8)) };
+        let (offset, return_address) = if ARM { (0, Place::Register(LR)) } else { (8, Place::Stack(-8)) };
         Self { base: SP, offset, return_address, saved: std::array::from_fn(|i| Place::Register(PRESERVED[i])) }
     }
 
@@ -49,7 +49,7 @@ impl Layout {
     }
 
     #[inline]
-    fn frame_address(&self, cursor: &Cursor) -> Option<u64> {
+    pub fn frame_address(&self, cursor: &Cursor) -> Option<u64> {
         match cursor.registers.get(self.base) {
             Some(base) => Some(base.wrapping_add_signed(self.offset.into())),
             // An aarch64 frame record may be anywhere in its frame, so a step by one loses the stack pointer.

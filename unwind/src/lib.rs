@@ -8,13 +8,20 @@
 
 mod arch;
 mod cfi;
+mod decode;
 mod frame;
+mod guess;
 mod layout;
 mod module;
+mod ordinary;
+mod recover;
 mod registers;
 mod row;
 mod rule;
+mod signal;
 mod space;
+mod state;
+mod trace;
 mod walk;
 
 pub use frame::{Cursor, End, Frame, MAX_FRAMES, Reason};

@@ -1,10 +1,11 @@
 //! The unwind information and code of one file.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crate::cfi::Tables;
+use crate::ordinary::Unwinder;
 
 /// Bytes that somebody else owns, such as part of a mapped file.
 pub type Data = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -47,6 +48,7 @@ pub struct Module {
     /// Never reused, so that a walker's cache may outlive the module.
     pub(crate) id: u64,
     pub(crate) tables: Tables,
+    pub(crate) unwinder: OnceLock<Unwinder>,
     pub(crate) entry: Option<u64>,
     code: Vec<Section>,
     function_at: Option<Box<dyn Fn(u64) -> Option<Range<u64>> + Send + Sync>>,
@@ -59,6 +61,7 @@ impl Module {
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             tables: Tables::new(sections.eh_frame, sections.eh_frame_hdr, sections.debug_frame),
+            unwinder: OnceLock::new(),
             entry: sections.entry.filter(|&entry| entry != 0),
             code: sections.code,
             function_at: sections.function_at,

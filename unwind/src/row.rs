@@ -45,6 +45,11 @@ impl Row {
         self.return_address == RegisterRule::Undefined
     }
 
+    /// Go's linker alone spells out that the caller's stack pointer is the canonical frame address.
+    pub fn is_from_go(&self) -> bool {
+        self.source == Source::DebugFrame && self.registers[usize::from(SP)] == Some(RegisterRule::ValOffset(0))
+    }
+
     /// The row as a plain layout, if it is one.
     pub fn layout(&self) -> Option<Layout> {
         let CfaRule::RegisterAndOffset { register, offset } = self.cfa else { return None };

@@ -1,27 +1,148 @@
-//! Decides how to step out of the code at an address.
+//! Decides how to step out of the code at an address, and remembers it.
+
+use std::ops::Range;
 
 use gimli::UnwindContext;
+use rustc_hash::FxHashMap;
 
 use crate::Module;
+use crate::arch::ARM;
+use crate::cfi::Entry;
+use crate::decode::NATIVE;
 use crate::layout::Layout;
+use crate::ordinary::{Seat, Stepper};
 use crate::row::Row;
+use crate::trace::{self, Tracer};
+
+/// The cache starts afresh at this size, which just fills a hash table of about 10 MB.
+const MAX_RULES: usize = 114_000;
 
 pub enum Rule {
     Root,
-    Plain(Layout),
+    /// A root that was not called: its return address is the first instruction of a function.
+    Planted,
+    /// The trampoline that a signal handler returns to.
+    Signal,
+    Plain(Layout, Option<Seat>),
     General(Box<Row>),
-    Unknown,
+    Inferred(Box<Inferred>),
     Damaged,
 }
 
-pub fn find(module: &Module, address: u64, context: &mut UnwindContext<usize>) -> Rule {
-    let Some(entry) = module.tables.find(address) else {
-        let at_entry = module.entry.is_some_and(|entry| address.wrapping_sub(entry) < 64);
-        return if at_entry { Rule::Root } else { Rule::Unknown };
-    };
-    match entry.row(address, context) {
-        None => Rule::Damaged,
-        Some(row) if row.is_root() => Rule::Root,
-        Some(row) => row.layout().map_or_else(|| Rule::General(Box::new(row)), Rule::Plain),
+/// What the instructions tell of a frame with no unwind entry. A caller found this way has to be checked.
+#[derive(Clone, Copy, Default)]
+pub struct Inferred {
+    /// In the order to try them.
+    pub layouts: [Option<Layout>; 2],
+    /// The first layout is what the code is about to do, so nothing else is worth trying.
+    pub sure: bool,
+    /// The child of a `clone` passes here too, with nothing on its stack.
+    pub after_clone: bool,
+}
+
+/// A place in a module's code.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub module: &'a Module,
+    /// The ELF address of the program counter, less one if that is a return address.
+    pub address: u64,
+    pub interrupted: bool,
+}
+
+impl Site<'_> {
+    pub fn pc(&self) -> u64 {
+        self.address.wrapping_add(u64::from(!self.interrupted))
     }
+
+    #[inline]
+    pub fn key(&self) -> (u64, u64) {
+        (self.module.id << 1 | u64::from(self.interrupted), self.address)
+    }
+}
+
+#[derive(Default)]
+pub struct Rules {
+    cache: FxHashMap<(u64, u64), Rule>,
+    context: Box<UnwindContext<usize>>,
+    pub stepper: Stepper,
+    pub tracer: Tracer,
+}
+
+impl Rules {
+    /// The rule for a site, and the stepper that its seat is in.
+    #[inline]
+    pub fn get(&mut self, site: Site) -> (&Rule, &mut Stepper) {
+        if self.cache.len() >= MAX_RULES {
+            self.cache.clear();
+            self.stepper = Stepper::default();
+        }
+        let rule = self.cache.entry(site.key());
+        (rule.or_insert_with(|| find(site, &mut self.context, &mut self.stepper, &mut self.tracer)), &mut self.stepper)
+    }
+}
+
+#[cold]
+fn find(site: Site, context: &mut UnwindContext<usize>, stepper: &mut Stepper, tracer: &mut Tracer) -> Rule {
+    let entry = site.module.tables.find(site.address);
+    // An entry that covers the program counter spares a look at the code, whose pages then stay out of memory.
+    if entry.as_ref().is_none_or(|entry| entry.is_signal_trampoline() || !entry.range().contains(&site.pc()))
+        && let Some(rule) = trampoline(site, context)
+    {
+        return rule;
+    }
+    let Some(entry) = entry else { return infer(site, None, tracer) };
+    match entry.row(site.address, context) {
+        None => Rule::Damaged,
+        Some(row) if row.is_root() || site.module.entry == Some(entry.range().start) => Rule::Root,
+        // Go's entries tell neither of frame pointers, nor of roots, nor of its switches between stacks.
+        Some(row) if !ARM && row.is_from_go() => {
+            trampoline(site, context).unwrap_or_else(|| infer(site, Some(entry.range()), tracer))
+        }
+        Some(row) => match row.layout() {
+            Some(layout) => Rule::Plain(layout, stepper.seat(site, &layout, row.source)),
+            None => Rule::General(Box::new(row)),
+        },
+    }
+}
+
+/// Recognises the code that functions return to without having been called from it.
+fn trampoline(site: Site, context: &mut UnwindContext<usize>) -> Option<Rule> {
+    let (pc, text) = (site.pc(), site.module.text(site.address));
+    let (before, after) = (text.before(pc), text.from(pc));
+    if (NATIVE.is_sigreturn)(before, after) {
+        return Some(Rule::Signal);
+    }
+    let starts_root =
+        |entry: Entry| entry.range().start == pc && entry.row(pc, context).is_some_and(|row| row.is_root());
+    if site.interrupted {
+        None
+    } else if (NATIVE.call_before)(before, pc).is_some() {
+        (NATIVE.is_stack_base)(before, after).then_some(Rule::Root)
+    } else {
+        ((NATIVE.is_stack_base)(before, after) || site.module.tables.find(pc).is_some_and(starts_root))
+            .then_some(Rule::Planted)
+    }
+}
+
+fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule {
+    let (pc, text) = (site.pc(), site.module.text(site.address));
+    if site.module.entry.is_some_and(|entry| trace::is_in_startup(text, entry, site.address)) {
+        return Rule::Root;
+    }
+    let after_clone = site.interrupted && (NATIVE.is_after_clone)(text.before(pc));
+    if site.interrupted
+        && let Some(layout) = tracer.exit(text, pc, function.as_ref(), true)
+    {
+        return Rule::Inferred(Box::new(Inferred { layouts: [Some(layout), None], sure: true, after_clone }));
+    }
+    let function = function.or_else(|| site.module.symbol_at(site.address));
+    let from_entry = match &function {
+        Some(function) => tracer.reach(text, function, pc).and_then(|state| state.layout_from_entry()),
+        None => None,
+    };
+    let by_exit = (site.interrupted || trace::goes_on(text, pc, function.as_ref()))
+        .then(|| tracer.exit(text, pc, function.as_ref(), false))
+        .flatten()
+        .or_else(|| site.interrupted.then(|| tracer.edge(text, pc))?);
+    Rule::Inferred(Box::new(Inferred { layouts: [from_entry, by_exit], sure: false, after_clone }))
 }

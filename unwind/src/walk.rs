@@ -1,30 +1,59 @@
 //! The walk from a thread's registers to its root.
 
-use rustc_hash::FxHashMap;
+use crate::arch::{FP, SP};
+use crate::decode::Call;
+use crate::frame::{Link, Stop};
+use crate::recover::{Search, Shapes};
+use crate::rule::{Inferred, Rule, Rules, Site};
+use crate::{AddressSpace, Code, Cursor, End, Frame, MAX_FRAMES, Memory, Reason, Registers, guess, signal};
 
-use crate::frame::Stop;
-use crate::rule::{self, Rule};
-use crate::{AddressSpace, Code, Cursor, End, Frame, MAX_FRAMES, Memory, Reason, Registers};
+/// How often one stack may go on at a lower address, as it does after a signal stack or a stack grown by segments.
+const MAX_SWITCHES: u8 = 200;
+/// How many places one walk may try in search of frame pointers.
+const SEARCH_BUDGET: u32 = 1 << 15;
+/// How many further frames have to follow from a frame pointer that was found by search.
+const TRIAL_FRAMES: u32 = 32;
+const MISSING: Stop = Stop::Cut(Reason::MissingRegister);
 
 /// How a walker finds callers.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Method {
-    /// The best that each frame offers.
+    /// By unwind entries, else by the instructions, else by a frame pointer.
     Auto,
-    /// The chain of frame pointers.
+    /// The same, but trusts the chain of frame pointers unchecked, and follows it through unreadable files.
     FramePointers,
 }
 
 /// Walks stacks, and caches what it learns of each address.
 pub struct Walker {
-    rules: FxHashMap<(u64, u64), Rule>,
-    context: gimli::UnwindContext<usize>,
+    method: Method,
+    rules: Rules,
+    shapes: Shapes,
+    /// This walk tracks every preserved register, and not just the frame pointer.
+    thorough: bool,
+    /// This walk only tests a frame pointer that was found by search.
+    on_trial: bool,
+    search_budget: u32,
+}
+
+/// What one step learned.
+struct Step {
+    link: Link,
+    /// The caller was interrupted, and did not call.
+    signal: bool,
 }
 
 impl Walker {
     /// A walker with empty caches.
-    pub fn new(_method: Method) -> Self {
-        Self { rules: FxHashMap::default(), context: gimli::UnwindContext::new() }
+    pub fn new(method: Method) -> Self {
+        Self {
+            method,
+            rules: Rules::default(),
+            shapes: Shapes::default(),
+            thorough: false,
+            on_trial: false,
+            search_budget: 0,
+        }
     }
 
     /// Appends the frames of a stack, leaf first.
@@ -47,39 +76,192 @@ impl Walker {
         memory: &mut impl Memory,
         frames: &mut Vec<Frame>,
     ) -> End {
-        let mut cursor = *cursor;
-        while (cursor.depth as usize) < MAX_FRAMES {
-            let (module, address) = match space.code_at(cursor.address()) {
-                Some(Code::Module { module, address }) => (module, address),
-                Some(Code::Anonymous) => return End::Cut(Reason::NoUnwindInfo),
-                Some(Code::Unreadable) => return End::Cut(Reason::UnreadableFile),
-                None => return End::Cut(Reason::UnknownCode),
+        let known = frames.len();
+        self.thorough = false;
+        loop {
+            self.search_budget = SEARCH_BUDGET;
+            let mut cursor = *cursor;
+            match self.run(space, &mut cursor, memory, MAX_FRAMES as u32, |frame| frames.push(frame)) {
+                MISSING | Stop::Cut(Reason::NoUnwindInfo) if !self.thorough => {
+                    self.thorough = true;
+                    frames.truncate(known);
+                }
+                Stop::Root => return End::Root,
+                Stop::OutOfStack => return End::OutOfStack(cursor),
+                Stop::Cut(reason) => return End::Cut(reason),
+            }
+        }
+    }
+
+    /// Moves the cursor from caller to caller, and leaves it at the last one pushed.
+    fn run(
+        &mut self,
+        space: &impl AddressSpace,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+        max_depth: u32,
+        mut push: impl FnMut(Frame),
+    ) -> Stop {
+        let Some(mut code) = space.code_at(cursor.address()) else { return Reason::UnknownCode.into() };
+        // A frame is held back until its own rule is known, since a trampoline is named by its first instruction.
+        let mut held: Option<Frame> = None;
+        loop {
+            let sp = cursor.sp();
+            let mut is_trampoline = false;
+            let step = self.step(space, code, cursor, memory, &mut is_trampoline);
+            if let Some(frame) = held {
+                push(Frame {
+                    address: frame.address.wrapping_add(u64::from(is_trampoline && frame.address != frame.raw)),
+                    ..frame
+                });
+            }
+            let Step { link, signal } = match step {
+                Ok(step) => step,
+                Err(stop) => return stop,
             };
-            let rule = self
-                .rules
-                .entry((module.id, address))
-                .or_insert_with(|| rule::find(module, address, &mut self.context));
-            let step = match rule {
-                Rule::Root => Err(Stop::Root),
-                Rule::Plain(layout) => layout.step(&mut cursor, memory),
-                Rule::General(row) => row.step(&module.tables, &mut cursor, memory),
-                Rule::Unknown => Err(Reason::NoUnwindInfo.into()),
+            if cursor.depth >= max_depth {
+                return Reason::TooDeep.into();
+            }
+            if cursor.sp() <= sp {
+                cursor.switches += 1;
+                if cursor.switches > MAX_SWITCHES || cursor.sp() == sp && !cursor.interrupted {
+                    return Reason::BadUnwindInfo.into();
+                }
+            }
+            let caller = if signal {
+                space.code_at(link.raw).map(|code| (link.raw, code))
+            } else {
+                guess::locate(space, link.raw)
+            };
+            let Some((pc, caller)) = caller else { return Reason::UnknownCode.into() };
+            cursor.registers.set_pc(pc);
+            cursor.interrupted = signal;
+            cursor.depth += 1;
+            code = caller;
+            held = Some(Frame { address: cursor.address(), sp: cursor.sp(), slot: link.slot, raw: link.raw });
+        }
+    }
+
+    /// Turns the cursor's registers into the caller's, but for the program counter.
+    #[inline]
+    fn step(
+        &mut self,
+        space: &impl AddressSpace,
+        code: Code,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+        is_trampoline: &mut bool,
+    ) -> Result<Step, Stop> {
+        let called = |link| Step { link, signal: false };
+        let site = match code {
+            Code::Module { module, address } => Site { module, address, interrupted: cursor.interrupted },
+            Code::Anonymous => {
+                return guess::out_of_anonymous(&mut self.rules.tracer, space, cursor, memory).map(called);
+            }
+            Code::Unreadable if self.method == Method::FramePointers => {
+                return guess::by_record(space, cursor, memory).map(called).map_err(|stop| match stop {
+                    Stop::Cut(_) => Reason::UnreadableFile.into(),
+                    stop => stop,
+                });
+            }
+            Code::Unreadable => return Err(Reason::UnreadableFile.into()),
+        };
+        loop {
+            let (rule, stepper) = self.rules.get(site);
+            let mut signal = false;
+            let link = match rule {
+                Rule::Plain(layout, seat) => {
+                    let seat = seat.filter(|_| !self.thorough);
+                    let quick = seat.and_then(|seat| stepper.step(site, seat, layout, cursor, memory));
+                    quick.map_or_else(|| layout.step(cursor, memory), Ok)
+                }
+                Rule::General(row) => {
+                    (signal, *is_trampoline) = (row.signal, row.signal);
+                    row.step(&site.module.tables, cursor, memory)
+                }
+                Rule::Signal => {
+                    (signal, *is_trampoline) = (true, true);
+                    signal::step(cursor, memory)
+                }
+                Rule::Inferred(inferred) => {
+                    let inferred = **inferred;
+                    return self.step_inferred(space, site, &inferred, cursor, memory).map(called);
+                }
+                Rule::Root | Rule::Planted => {
+                    *is_trampoline = matches!(rule, Rule::Planted);
+                    Err(Stop::Root)
+                }
                 Rule::Damaged => Err(Reason::BadUnwindInfo.into()),
             };
-            let link = match step {
-                Ok(link) => link,
-                Err(Stop::Root) => return End::Root,
-                Err(Stop::OutOfStack) => return End::OutOfStack(cursor),
-                Err(Stop::Cut(reason)) => return End::Cut(reason),
-            };
-            cursor.interrupted = matches!(rule, Rule::General(row) if row.signal);
-            cursor.registers.set_pc(link.raw);
-            cursor.depth += 1;
-            if space.code_at(cursor.address()).is_none() {
-                return End::Cut(Reason::UnknownCode);
+            match link {
+                Ok(link) => {
+                    cursor.chained = false;
+                    return Ok(Step { link, signal });
+                }
+                Err(MISSING) if cursor.registers.get(FP).is_none() => {
+                    let fp = self.find_frame_pointer(space, site, cursor, memory)?;
+                    cursor.registers.set(FP, Some(fp));
+                }
+                Err(stop) => return Err(stop),
             }
-            frames.push(Frame { address: cursor.address(), sp: cursor.sp(), slot: link.slot, raw: link.raw });
         }
-        End::Cut(Reason::TooDeep)
+    }
+
+    fn step_inferred(
+        &mut self,
+        space: &impl AddressSpace,
+        site: Site,
+        inferred: &Inferred,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+    ) -> Result<Link, Stop> {
+        if let Some(result) = guess::by_layouts(inferred, space, cursor, memory) {
+            return result;
+        }
+        let mut caller = *cursor;
+        let link = guess::by_record(space, &mut caller, memory)?;
+        // Code that keeps no frame pointer leaves that of an outer frame in place. It shows when the record returns
+        // from a call to some other function, one that has an unwind entry.
+        if self.method == Method::Auto
+            && let Some((module, Call::Direct(address))) = guess::call_site(space, link.raw)
+            && module.id == site.module.id
+            && matches!(self.rules.get(Site { module, address, interrupted: true }).0, Rule::Plain(..))
+        {
+            return Err(Reason::NoUnwindInfo.into());
+        }
+        *cursor = caller;
+        Ok(link)
+    }
+
+    #[cold]
+    fn find_frame_pointer(
+        &mut self,
+        space: &impl AddressSpace,
+        site: Site,
+        cursor: &Cursor,
+        memory: &mut impl Memory,
+    ) -> Result<u64, Stop> {
+        let shape = self.shapes.get(site, &mut self.rules.tracer).ok_or(MISSING)?;
+        let mut search = Search::new(site.module, shape, cursor.registers.get(SP).ok_or(MISSING)?);
+        if let Some(fp) = search.certain(space, memory, &mut self.search_budget) {
+            return Ok(fp);
+        }
+        let mut tried = None;
+        while let Some(fp) = search.possible(tried, space, memory, &mut self.search_budget) {
+            if self.on_trial {
+                return Ok(fp);
+            }
+            let mut trial = *cursor;
+            trial.registers.set(FP, Some(fp));
+            self.on_trial = true;
+            let end = self.run(space, &mut trial, memory, cursor.depth + TRIAL_FRAMES, drop);
+            self.on_trial = false;
+            match end {
+                Stop::Root | Stop::Cut(Reason::TooDeep) => return Ok(fp),
+                Stop::OutOfStack if trial.depth > cursor.depth + 3 => return Ok(fp),
+                _ => tried = Some(fp),
+            }
+        }
+        Err(if search.ran_out { Stop::OutOfStack } else { MISSING })
     }
 }
