@@ -120,6 +120,9 @@ impl Symbols {
     pub fn release_pages(&self) {
         let separate = [&self.local, &self.fetched].into_iter().filter_map(|object| object.get()?.as_ref());
         separate.chain([&self.binary]).for_each(|object| object.file.elf.release_pages());
+        if let Some(Ok(mut dwarf)) = self.dwarf.get().and_then(Option::as_ref).map(Mutex::try_lock) {
+            dwarf.release_pages();
+        }
     }
 
     fn find_frames(&self, address: u64, unwind_start: Option<u64>, frames: &mut Vec<Frame>) -> Option<u64> {

@@ -47,7 +47,7 @@ impl Directory {
     }
 
     /// The other units that hold `address`. An error comes once; the units that could be read are used after it.
-    pub fn unlisted(&mut self, address: u64, files: &mut Files, code: &Range<u64>) -> Result<Vec<EntryId>> {
+    pub fn unlisted(&mut self, address: u64, files: &Files, code: &Range<u64>) -> Result<Vec<EntryId>> {
         if self.unlisted.is_none() {
             let mut ranges = Vec::new();
             let outcome = self.read_unlisted(files, |range, unit| {
@@ -59,15 +59,15 @@ impl Directory {
         Ok(self.unlisted.as_ref().map(|ranges| claims(ranges, address)).unwrap_or_default())
     }
 
-    fn read_unlisted(&self, files: &mut Files, mut each: impl FnMut(Range<u64>, u64)) -> Result<()> {
-        let sections = files.sections(Files::MAIN).clone();
+    fn read_unlisted(&self, files: &Files, mut each: impl FnMut(Range<u64>, u64)) -> Result<()> {
+        let sections = files.sections(Files::MAIN);
         let mut outcome = Ok(());
         let mut offset = 0;
         while offset < sections.info.len() {
             let len = record_len(&sections.info, offset)?;
             if !self.listed_units.contains(&offset) {
                 let start = EntryId { file: Files::MAIN, offset };
-                outcome = outcome.and(files.unit_ranges(start, len, |range| each(range, offset)));
+                outcome = outcome.and(files.unit_ranges(start, |range| each(range, offset)));
             }
             offset += len;
         }

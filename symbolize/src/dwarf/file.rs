@@ -1,18 +1,20 @@
 //! One file's DWARF sections, and its units, which are opened one at a time.
 //!
-//! The large sections are never taken whole: gimli is handed one unit or one line program, and strings are copied out.
+//! `.debug_info` and `.debug_str` are copied out in small pieces even when the file is mapped: they are read all
+//! over, and one page fault can make megabytes of them resident.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gimli::{AttributeValue, DebugInfoOffset, LittleEndian, SectionId};
+use gimli::{AttributeValue, LittleEndian, Section as _, SectionId};
 use rustc_hash::FxHashMap;
 
 use super::unit::Unit;
-use super::{Reader, Value};
+use super::{Reader, Value, leb};
 use crate::Bytes;
 use crate::bytes::{u32_at, u64_at};
 use crate::demangle::MAX_SYMBOL_LEN;
@@ -27,8 +29,9 @@ pub(super) struct Sections {
     pub line_strings: Contents,
     /// Abbreviations, addresses, ranges and string offsets.
     pub tables: gimli::Dwarf<Reader>,
+    table_bytes: Vec<Bytes>,
     /// Units may share a line program and entries a range list, so a small file could ask for endless work.
-    /// This many more rows and ranges may be decoded.
+    /// This many more bytes and ranges may be decoded.
     budget: AtomicU64,
 }
 
@@ -42,10 +45,11 @@ impl Sections {
     ) -> Result<Sections> {
         use SectionId::{DebugAbbrev, DebugAddr, DebugRanges, DebugRngLists, DebugStrOffsets};
         let mut size = 0;
+        let mut table_bytes = Vec::new();
         let mut load = |id| load(id).inspect(|contents| size += contents.len());
         let mut tables = gimli::Dwarf::load(|id| match id {
             DebugAbbrev | DebugAddr | DebugRanges | DebugRngLists | DebugStrOffsets => {
-                load(id)?.into_bytes().map(reader)
+                load(id)?.into_bytes().inspect(|bytes| table_bytes.push(bytes.clone())).map(reader)
             }
             _ => Ok(reader(Bytes::default())),
         })?;
@@ -54,8 +58,8 @@ impl Sections {
         }
         let (info, line) = (load(SectionId::DebugInfo)?, load(SectionId::DebugLine)?);
         let line_strings = load(SectionId::DebugLineStr)?;
-        let budget = AtomicU64::new(size.saturating_mul(4).max(1 << 20));
-        Ok(Sections { path, info, line, strings, line_strings, tables, budget })
+        let budget = AtomicU64::new(size.saturating_mul(4).max(16 << 20));
+        Ok(Sections { path, info, line, strings, line_strings, tables, table_bytes, budget })
     }
 
     pub fn spend(&self, work: u64) -> Result<()> {
@@ -125,6 +129,14 @@ impl Files {
         FileId(self.files.len() - 1)
     }
 
+    pub fn release_pages(&self) {
+        let linked = [Some(Files::MAIN), self.supplementary].into_iter().flatten();
+        for sections in linked.map(|file| self.sections(file)) {
+            sections.line.release_pages();
+            sections.table_bytes.iter().for_each(Bytes::release_pages);
+        }
+    }
+
     pub fn sections(&self, file: FileId) -> &Arc<Sections> {
         &self.files[file.0].sections
     }
@@ -162,29 +174,20 @@ impl Files {
     /// A unit of the caller's own, which is not remembered.
     pub fn read_unit(&mut self, start: EntryId) -> Result<Unit> {
         let File { sections, abbreviations, .. } = &mut self.files[start.file.0];
-        let header = parse_header(sections.info.read(start.offset, record_len(&sections.info, start.offset)?)?)?;
-        let shared = match abbreviations.get(&header.debug_abbrev_offset().0) {
-            Some(shared) => shared.clone(),
-            None => sections.tables.abbreviations(&header)?,
-        };
-        abbreviations.insert(header.debug_abbrev_offset().0, shared.clone());
-        Unit::new(start, sections.clone(), header, shared)
+        Unit::new(start, sections, |header| match abbreviations.entry(header.debug_abbrev_offset().0) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(slot) => Ok(slot.insert(sections.tables.abbreviations(header)?).clone()),
+        })
     }
 
-    /// The addresses of a unit's code, from its first entry alone.
-    pub fn unit_ranges(&mut self, start: EntryId, len: u64, each: impl FnMut(Range<u64>)) -> Result<()> {
-        const PREFIX: u32 = 4096;
+    /// The addresses of a unit's code, from its first entry and that entry's abbreviation alone.
+    pub fn unit_ranges(&self, start: EntryId, each: impl FnMut(Range<u64>)) -> Result<()> {
         let sections = self.sections(start.file);
-        let mut prefix = sections.info.peek(start.offset, len.min(PREFIX.into()) as usize)?;
-        // Saying that the unit ends with the prefix saves reading the rest.
-        if len > PREFIX.into() && u32_at(&prefix, 0) != Some(u32::MAX) {
-            prefix[..4].copy_from_slice(&(PREFIX - 4).to_le_bytes());
-        }
-        let short = parse_header(prefix.into()).and_then(|header| {
-            let abbreviations = sections.tables.abbreviations(&header)?;
-            Unit::new(start, sections.clone(), header, abbreviations)
-        });
-        let unit = short.or_else(|_| self.read_unit(start))?;
+        let unit = Unit::new(start, sections, |header| {
+            let alone =
+                first_abbreviation(sections, header).ok_or_else(|| damaged("bad DWARF: unknown abbreviation"))?;
+            Ok(Arc::new(gimli::DebugAbbrev::from(alone).abbreviations(gimli::DebugAbbrevOffset(0))?))
+        })?;
         unit.ranges(&unit.root.extent, each)
     }
 
@@ -222,6 +225,25 @@ impl Files {
     }
 }
 
-fn parse_header(unit: Bytes) -> Result<gimli::UnitHeader<Reader>> {
-    Ok(gimli::DebugInfo::from(reader(unit)).header_from_offset(DebugInfoOffset(0))?)
+/// A table that holds only the abbreviation of a unit's first entry.
+fn first_abbreviation(sections: &Sections, header: &gimli::UnitHeader<Reader>) -> Option<Reader> {
+    let wanted = leb::unsigned(&mut header.range_from(header.root_offset()..).ok()?.bytes())?;
+    let mut rest = sections.tables.debug_abbrev.reader().bytes().get(header.debug_abbrev_offset().0..)?;
+    loop {
+        let start = rest;
+        let code = leb::unsigned(&mut rest).filter(|&code| code != 0)?;
+        let _tag_and_children = (leb::unsigned(&mut rest)?, rest.split_off_first()?);
+        loop {
+            match (leb::unsigned(&mut rest)?, leb::unsigned(&mut rest)?) {
+                (0, 0) => break,
+                (_, form) if form == u64::from(gimli::DW_FORM_implicit_const.0) => drop(leb::signed(&mut rest)?),
+                _ => {}
+            }
+        }
+        let declaration = &start[..start.len() - rest.len()];
+        sections.spend(declaration.len() as u64).ok()?;
+        if code == wanted {
+            return Some(reader([declaration, &[0]].concat().into()));
+        }
+    }
 }

@@ -1,32 +1,30 @@
-//! A unit's line table. Rows are kept only for the sequences that were asked for.
+//! A unit's line table. Only every few rows are kept, and the program is run on from the nearest.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{CompleteLineProgram, DebugLine, DebugLineOffset, LineSequence};
+use gimli::{DebugLine, DebugLineOffset, LineProgramHeader};
 use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::file::{Files, reader, record_len};
+use super::program::{Machine, Row};
 use super::unit::Unit;
 use crate::demangle::bounded;
-use crate::error::Result;
+use crate::error::{Result, damaged};
 use crate::ranges::RangeMap;
+
+const ROWS_BETWEEN_MARKS: u32 = 48;
 
 pub(super) struct Lines {
     unit: Arc<Unit>,
-    program: CompleteLineProgram<Reader>,
-    by_address: RangeMap<usize>,
-    sequences: Vec<(LineSequence<Reader>, Option<Box<[Row]>>)>,
+    header: LineProgramHeader<Reader>,
+    machine: Machine,
+    /// The marks of each sequence.
+    sequences: RangeMap<Range<usize>>,
+    /// Rows, each with the number of the program's bytes that follow it.
+    marks: Vec<(Row, usize)>,
     paths: FxHashMap<u32, Option<Arc<str>>>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Row {
-    /// From the start of the sequence.
-    offset: u32,
-    pub file: u32,
-    pub line: u32,
 }
 
 impl Lines {
@@ -38,25 +36,45 @@ impl Lines {
         unit.sections.spend(len)?;
         let program = DebugLine::from(reader(section.read(offset, len)?));
         let program = program.program(DebugLineOffset(0), unit.parsed.header.address_size(), None, None)?;
-        let (program, sequences) = program.sequences()?;
-        let sequences: Vec<_> =
-            sequences.into_iter().filter(|sequence| code.contains(&sequence.start)).map(|s| (s, None)).collect();
-        let by_address = sequences.iter().enumerate().map(|(index, (s, _))| (s.start..s.end, index)).collect();
-        let by_address = RangeMap::new(by_address);
-        Ok(Some(Lines { unit: unit.clone(), program, by_address, sequences, paths: FxHashMap::default() }))
+        let header = program.header().clone();
+        let (machine, instructions) = (Machine::new(&header), header.raw_program_buf());
+        let (mut sequences, mut marks) = (Vec::new(), Vec::new());
+        let mut rest = instructions.bytes();
+        while !rest.is_empty() {
+            let first = marks.len();
+            let mut until_mark = 0;
+            let end = machine.run(&mut rest, Row::INITIAL, |row, left| {
+                if until_mark == 0 {
+                    marks.push((row, left));
+                    until_mark = ROWS_BETWEEN_MARKS;
+                }
+                until_mark -= 1;
+                Some(())
+            });
+            let end = end.ok_or_else(|| damaged("bad DWARF: a line program is cut short"))?;
+            match marks.get(first).filter(|(row, _)| code.contains(&row.address)) {
+                Some((row, _)) => sequences.push((row.address..end, first..marks.len())),
+                None => marks.truncate(first),
+            }
+        }
+        marks.shrink_to_fit();
+        let (sequences, paths) = (RangeMap::new(sequences), FxHashMap::default());
+        Ok(Some(Lines { unit: unit.clone(), header, machine, sequences, marks, paths }))
     }
 
-    pub fn row(&mut self, address: u64) -> Option<Row> {
-        let (range, &index) = self.by_address.covering(address).next()?;
-        let (sequence, rows) = &mut self.sequences[index];
-        let rows = rows.get_or_insert_with(|| decode(&self.program, sequence));
-        let offset = u32::try_from(address - range.start).ok()?;
-        rows[..rows.partition_point(|row| row.offset <= offset)].last().copied()
+    /// Of several rows at one address, the last describes the instruction.
+    pub fn row(&self, address: u64) -> Option<Row> {
+        let marks = &self.marks[self.sequences.covering(address).next()?.1.clone()];
+        let &(mut found, left) = marks[..marks.partition_point(|(row, _)| row.address <= address)].last()?;
+        let program = self.header.raw_program_buf();
+        let mut rest = &program.bytes()[program.len() - left..];
+        self.machine.run(&mut rest, found, |row, _| (row.address <= address).then(|| found = row));
+        Some(found)
     }
 
     /// The full path of a source file.
     pub fn path(&mut self, files: &Files, index: u32) -> Option<Arc<str>> {
-        let (unit, header) = (&self.unit, self.program.header());
+        let (unit, header) = (&self.unit, &self.header);
         let read = || {
             let file = header.file(index.into())?;
             let mut path = files.string(unit, &file.path_name()).ok()?;
@@ -74,22 +92,4 @@ impl Lines {
         };
         self.paths.entry(index).or_insert_with(read).clone()
     }
-}
-
-fn decode(program: &CompleteLineProgram<Reader>, sequence: &LineSequence<Reader>) -> Box<[Row]> {
-    let mut rows: Vec<Row> = Vec::new();
-    let mut machine = program.resume_from(sequence);
-    while let Ok(Some((_, row))) = machine.next_row()
-        && !row.end_sequence()
-        && let Ok(offset) = u32::try_from(row.address().wrapping_sub(sequence.start))
-    {
-        let line = row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0);
-        let file = row.file_index().try_into().unwrap_or(u32::MAX);
-        // Of several rows at one address, the last describes the instruction.
-        rows.pop_if(|last| last.offset == offset);
-        if rows.last().is_none_or(|last| (last.file, last.line) != (file, line)) {
-            rows.push(Row { offset, file, line });
-        }
-    }
-    rows.into()
 }

@@ -3,8 +3,11 @@
 mod directory;
 mod file;
 mod functions;
+mod leb;
 mod lines;
 mod names;
+mod program;
+mod scan;
 mod split;
 mod unit;
 
@@ -22,11 +25,17 @@ use file::{EntryId, Files};
 use functions::Inlines;
 use lines::Lines;
 use names::Names;
+use scan::Scanner;
 use split::SplitFiles;
 use unit::Unit;
 
 type Reader = gimli::EndianReader<gimli::LittleEndian, Bytes>;
 type Value = gimli::AttributeValue<Reader>;
+
+/// Inlined calls that are nested deeper than this are left out.
+const MAX_INLINE_DEPTH: usize = 256;
+/// Mapped line programs and range lists leave resident memory after this many lookups.
+const LOOKUPS_BETWEEN_RELEASES: u32 = 512;
 
 pub(crate) struct Dwarf {
     main: Found,
@@ -38,6 +47,7 @@ pub(crate) struct Dwarf {
     names: Names,
     /// The units that were hit, by their start. `None` for a damaged one.
     hit: FxHashMap<EntryId, Option<CodeUnit>>,
+    lookups_since_release: u32,
 }
 
 /// What is known of a unit that was hit.
@@ -45,7 +55,9 @@ struct CodeUnit {
     /// The unit with the functions: the split one, if there is one.
     unit: Arc<Unit>,
     functions: RangeMap<EntryId>,
-    inlines: FxHashMap<EntryId, Inlines>,
+    /// By the offset of the function or call.
+    inlines: FxHashMap<u64, Inlines>,
+    scanner: Scanner,
     lines: Option<Lines>,
 }
 
@@ -66,7 +78,14 @@ impl Dwarf {
             files.supplementary = warnings.check(&found.path, split::sections_of(&found)).map(|s| files.add(s));
         }
         let (split, names, hit) = Default::default();
-        Ok(Dwarf { main: main.clone(), code, files, directory, split, names, hit })
+        Ok(Dwarf { main: main.clone(), code, files, directory, split, names, hit, lookups_since_release: 0 })
+    }
+
+    /// Takes the mapped debug sections out of resident memory, and leaves those that the unwinder reads.
+    pub fn release_pages(&mut self) {
+        self.lookups_since_release = 0;
+        self.files.release_pages();
+        self.split.release_pages();
     }
 
     /// Appends the frames at `address` and returns the function's start, or does nothing if DWARF has nothing to say.
@@ -77,9 +96,13 @@ impl Dwarf {
         locator: &Locator,
         frames: &mut Vec<Frame>,
     ) -> Option<u64> {
+        self.lookups_since_release += 1;
+        if self.lookups_since_release == LOOKUPS_BETWEEN_RELEASES {
+            self.release_pages();
+        }
         let mut units = self.directory.listed(address);
         if units.is_empty() {
-            let unlisted = self.directory.unlisted(address, &mut self.files, &self.code);
+            let unlisted = self.directory.unlisted(address, &self.files, &self.code);
             units = locator.warnings.check(&self.main.path, unlisted)?;
         }
         let with_function = units
@@ -88,7 +111,7 @@ impl Dwarf {
         // Assembly has lines, but often no entries for its functions.
         let (start, function) = with_function.or_else(|| Some((*units.first()?, None)))?;
         let Dwarf { files, names, hit, main, .. } = self;
-        let CodeUnit { unit, inlines, lines, .. } = hit.get_mut(&start)?.as_mut()?;
+        let CodeUnit { unit, inlines, scanner, lines, .. } = hit.get_mut(&start)?.as_mut()?;
         let mut name_of = |files: &mut Files, entry| locator.warnings.check(&main.path, names.of(files, entry))?;
         let (function_start, name) = match (symbol, function) {
             (Some(symbol), _) => (symbol.range.start, symbol.name.clone()),
@@ -96,19 +119,21 @@ impl Dwarf {
             (None, None) => return None,
         };
         let mut frame = Frame { function: name, file: None, line: 0 };
-        if let Some((_, entry)) = function {
-            let inlines = inlines.entry(entry).or_insert_with(|| {
-                locator.warnings.check(&unit.sections.path, Inlines::read(files, unit, entry)).unwrap_or_default()
+        let mut caller = function.map(|(_, entry)| entry.offset);
+        for _ in 0..MAX_INLINE_DEPTH {
+            let Some(offset) = caller else { break };
+            let inlines = inlines.entry(offset).or_insert_with(|| {
+                let read = Inlines::read(files, unit, scanner, EntryId { offset, ..unit.start });
+                locator.warnings.check(&unit.sections.path, read).unwrap_or_default()
             });
-            for call in inlines.at(address) {
-                frame.file = lines.as_mut().zip(call.file).and_then(|(lines, file)| lines.path(files, file));
-                frame.line = call.line;
-                let Some(function) = name_of(files, call.callee) else {
-                    frames.push(frame);
-                    return Some(function_start);
-                };
-                frames.push(std::mem::replace(&mut frame, Frame { function, file: None, line: 0 }));
-            }
+            let Some(call) = inlines.at(address) else { break };
+            (frame.file, frame.line) = (lines.as_mut().and_then(|lines| lines.path(files, call.file)), call.line);
+            let Some(function) = name_of(files, call.callee) else {
+                frames.push(frame);
+                return Some(function_start);
+            };
+            frames.push(std::mem::replace(&mut frame, Frame { function, file: None, line: 0 }));
+            caller = call.inner.map(u64::from);
         }
         if let Some(lines) = lines
             && let Some(row) = lines.row(address)
@@ -134,7 +159,7 @@ impl Dwarf {
         let split = warnings.check(path, self.split.unit(&skeleton, &mut self.files, locator)).flatten();
         let unit = split.map_or(skeleton, Arc::new);
         let functions = warnings.check(&unit.sections.path, functions::index(&unit, &self.code)).unwrap_or_default();
-        Some(CodeUnit { unit, functions, inlines: FxHashMap::default(), lines })
+        Some(CodeUnit { unit, functions, inlines: FxHashMap::default(), scanner: Inlines::scanner(), lines })
     }
 }
 

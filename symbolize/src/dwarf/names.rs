@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::Value;
 use super::file::{EntryId, FileId, Files};
-use super::unit::{Unit, read_entry};
+use super::scan::Scanner;
+use super::unit::Unit;
 use crate::demangle::{bounded, demangle};
 use crate::error::{Result, damaged};
 
@@ -22,10 +23,10 @@ pub(super) struct Names {
     scopes: FxHashMap<EntryId, Vec<Scope>>,
 }
 
-/// A namespace, type or function that has entries inside it.
+/// A namespace, type or function.
 struct Scope {
-    start: u64,
-    end: u64,
+    offset: u64,
+    /// The index of the one around it.
     parent: Option<u32>,
 }
 
@@ -79,7 +80,7 @@ impl Names {
         while parts.len() <= MAX_SCOPES
             && let Some(scope) = self.scope_around(&unit, at)?
         {
-            let tag = read_entry(&mut unit.entries(Some(scope))?, |_, _| {})?;
+            let tag = unit.read_entry(scope, |_, _| {})?;
             at = scope;
             match find(files, scope)? {
                 Found::Mangled(holder, value) => {
@@ -101,12 +102,13 @@ impl Names {
 
     fn scope_around(&mut self, unit: &Unit, entry: EntryId) -> Result<Option<EntryId>> {
         if !self.scopes.contains_key(&unit.start) {
-            read_scopes(unit, self.scopes.entry(unit.start).or_default())?;
+            self.scopes.insert(unit.start, Vec::new());
+            self.scopes.insert(unit.start, read_scopes(unit)?);
         }
         let scopes = &self.scopes[&unit.start];
-        let nearest = scopes[..scopes.partition_point(|scope| scope.start < entry.offset)].last();
-        let mut outwards = std::iter::successors(nearest, |scope| scopes.get(scope.parent? as usize));
-        Ok(outwards.find(|scope| entry.offset < scope.end).map(|scope| EntryId { offset: scope.start, ..entry }))
+        let index = scopes.binary_search_by_key(&entry.offset, |scope| scope.offset).ok();
+        let parent = index.and_then(|index| scopes[index].parent);
+        Ok(parent.map(|parent| EntryId { offset: scopes[parent as usize].offset, ..entry }))
     }
 }
 
@@ -122,7 +124,7 @@ fn find(files: &mut Files, mut entry: EntryId) -> Result<Found> {
     for _ in 0..MAX_REFERENCES {
         let unit = files.unit_of(entry)?;
         let (mut mangled, mut plain, mut next) = (None, None, None);
-        read_entry(&mut unit.entries(Some(entry))?, |name, value| match name {
+        unit.read_entry(entry, |name, value| match name {
             gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => mangled = Some(value),
             gimli::DW_AT_name => plain = Some(value),
             gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => next = files.reference(&unit, &value),
@@ -140,27 +142,22 @@ fn find(files: &mut Files, mut entry: EntryId) -> Result<Found> {
     Err(damaged("bad DWARF: entries refer to each other in a circle"))
 }
 
-fn read_scopes(unit: &Unit, scopes: &mut Vec<Scope>) -> Result<()> {
-    use gimli::{DW_TAG_class_type, DW_TAG_enumeration_type, DW_TAG_namespace};
-    use gimli::{DW_TAG_structure_type, DW_TAG_subprogram, DW_TAG_union_type};
-    let mut entries = unit.entries(None)?;
-    let mut open: Vec<(isize, u32)> = Vec::new();
-    while !entries.is_empty() {
-        let (start, depth) = (unit.next_entry(&entries).offset, entries.next_depth());
-        while let Some((_, index)) = open.pop_if(|(outer, _)| *outer >= depth) {
-            scopes[index as usize].end = start;
-        }
-        let Some(abbreviation) = entries.read_abbreviation()? else { continue };
-        entries.skip_attributes(abbreviation.attributes())?;
-        let tag = abbreviation.tag();
-        let is_type = [DW_TAG_class_type, DW_TAG_structure_type, DW_TAG_union_type, DW_TAG_enumeration_type];
-        if abbreviation.has_children()
-            && open.len() < MAX_SCOPES
-            && (tag == DW_TAG_namespace || tag == DW_TAG_subprogram || is_type.contains(&tag))
-        {
-            scopes.push(Scope { start, end: u64::MAX, parent: open.last().map(|&(_, index)| index) });
-            open.push((depth, scopes.len() as u32 - 1));
-        }
-    }
-    Ok(())
+fn read_scopes(unit: &Unit) -> Result<Vec<Scope>> {
+    const TAGS: [gimli::DwTag; 6] = [
+        gimli::DW_TAG_namespace,
+        gimli::DW_TAG_class_type,
+        gimli::DW_TAG_structure_type,
+        gimli::DW_TAG_union_type,
+        gimli::DW_TAG_enumeration_type,
+        gimli::DW_TAG_subprogram,
+    ];
+    let mut scopes = Vec::new();
+    let mut open = Vec::new();
+    Scanner::new(|abbreviation| TAGS.contains(&abbreviation.tag())).scan(unit, unit.first_entry(), |visit| {
+        open.truncate(visit.nesting);
+        scopes.push(Scope { offset: visit.entry.offset, parent: open.last().copied() });
+        open.push(scopes.len() as u32 - 1);
+        Ok(())
+    })?;
+    Ok(scopes)
 }

@@ -61,6 +61,10 @@ pub(super) struct SplitFiles {
 }
 
 impl SplitFiles {
+    pub fn release_pages(&self) {
+        self.packages.iter().flatten().flat_map(|package| &package.parts).for_each(|(_, part)| part.release_pages());
+    }
+
     /// The full unit that `skeleton` stands for, if it stands for one.
     pub fn unit(&mut self, skeleton: &Unit, files: &mut Files, locator: &Locator) -> Result<Option<Unit>> {
         let (Some(id), Some(name)) = (skeleton.parsed.dwo_id, &skeleton.root.dwo_name) else { return Ok(None) };

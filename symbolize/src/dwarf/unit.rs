@@ -3,17 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{Abbreviation, Abbreviations, AttributeValue, DwAt, UnitHeader, UnitOffset, UnitType};
+use gimli::{Abbreviations, AttributeValue, DwAt, DwTag, EntriesRaw, UnitHeader, UnitOffset, UnitType};
 
-use super::file::{EntryId, Sections};
+use super::file::{EntryId, Sections, reader, record_len};
 use super::{Reader, Value};
+use crate::bytes::u32_at;
 use crate::error::{Result, damaged};
 
-pub(super) type Entries<'a> = gimli::EntriesRaw<'a, Reader>;
+/// A single entry is read with the first of these sizes that holds it.
+const ENTRY_WINDOWS: [usize; 3] = [128, 2 << 10, 128 << 10];
 
 pub(super) struct Unit {
     pub start: EntryId,
     pub sections: Arc<Sections>,
+    len: u64,
+    /// Holds only the first bytes of the unit.
     pub parsed: gimli::Unit<Reader>,
     pub root: Root,
 }
@@ -51,13 +55,14 @@ impl Unit {
     /// Unlike `gimli::Unit::new`, this leaves the line program and all strings unread.
     pub fn new(
         start: EntryId,
-        sections: Arc<Sections>,
-        header: UnitHeader<Reader>,
-        abbreviations: Arc<Abbreviations>,
+        sections: &Arc<Sections>,
+        abbreviations: impl FnOnce(&UnitHeader<Reader>) -> Result<Arc<Abbreviations>>,
     ) -> Result<Unit> {
+        let len = record_len(&sections.info, start.offset)?;
+        let header = parse_header(sections.info.peek(start.offset, len.min(64) as usize)?)?;
         let (encoding, kind) = (header.encoding(), sections.tables.file_type);
-        let mut parsed = gimli::Unit {
-            abbreviations: abbreviations.clone(),
+        let parsed = gimli::Unit {
+            abbreviations: abbreviations(&header)?,
             name: None,
             comp_dir: None,
             low_pc: 0,
@@ -70,10 +75,13 @@ impl Unit {
                 UnitType::Skeleton(id) | UnitType::SplitCompilation(id) => Some(id),
                 _ => None,
             },
-            header: header.clone(),
+            header,
         };
-        let mut root = Root::default();
-        read_entry(&mut header.entries_raw(&abbreviations, None)?, |name, value| match (name, value) {
+        let mut unit = Unit { start, sections: sections.clone(), len, parsed, root: Root::default() };
+        let mut attributes = Vec::new();
+        unit.read_entry(unit.first_entry(), |name, value| attributes.push((name, value)))?;
+        let Unit { parsed, root, .. } = &mut unit;
+        attributes.into_iter().for_each(|(name, value)| match (name, value) {
             (gimli::DW_AT_comp_dir, value) => root.directory = Some(value),
             (gimli::DW_AT_dwo_name | gimli::DW_AT_GNU_dwo_name, value) => root.dwo_name = Some(value),
             (_, AttributeValue::DebugLineRef(offset)) => root.line_program = Some(offset.0 as u64),
@@ -83,8 +91,7 @@ impl Unit {
             (_, AttributeValue::DebugRngListsBase(base)) => parsed.rnglists_base = base,
             (_, AttributeValue::DwoId(id)) => parsed.dwo_id = Some(id),
             (name, value) => root.extent.note(name, value),
-        })?;
-        let mut unit = Unit { start, sections, parsed, root };
+        });
         // A split unit's addresses are in its skeleton's file, at a base that is set later.
         if kind == gimli::DwarfFileType::Main {
             unit.parsed.low_pc = unit.address(unit.root.extent.low.as_ref())?.unwrap_or(0);
@@ -94,18 +101,38 @@ impl Unit {
 
     /// The offset just past the unit.
     pub fn end(&self) -> u64 {
-        self.start.offset + self.parsed.header.length_including_self() as u64
+        self.start.offset + self.len
     }
 
-    /// The entries from `first` on, or all of them.
-    pub fn entries(&self, first: Option<EntryId>) -> Result<Entries<'_>> {
-        let offset = first.map(|entry| UnitOffset((entry.offset - self.start.offset) as usize));
-        Ok(self.parsed.entries_raw(offset)?)
+    pub fn first_entry(&self) -> EntryId {
+        EntryId { offset: self.start.offset + self.parsed.header.root_offset().0 as u64, ..self.start }
     }
 
-    /// The entry that `entries` reads next.
-    pub fn next_entry(&self, entries: &Entries) -> EntryId {
-        EntryId { offset: self.start.offset + entries.next_offset().0 as u64, ..self.start }
+    /// Up to `len` of the unit's bytes, from `offset` in the section.
+    pub fn window(&self, offset: u64, len: usize) -> Result<Reader> {
+        Ok(reader(self.sections.info.peek(offset, self.end().saturating_sub(offset).min(len as u64) as usize)?.into()))
+    }
+
+    /// Calls `each` with the attributes of `entry`, perhaps more than once, and returns its tag.
+    pub fn read_entry(&self, entry: EntryId, mut each: impl FnMut(DwAt, Value)) -> Result<DwTag> {
+        for len in ENTRY_WINDOWS {
+            if let Ok((tag, _)) = self.parse_entry(self.window(entry.offset, len)?, &mut each) {
+                return Ok(tag);
+            }
+        }
+        Err(damaged("bad DWARF: an entry cannot be read"))
+    }
+
+    /// Calls `each` with the attributes of the entry that `bytes` starts with, and returns its tag and size.
+    #[inline]
+    pub fn parse_entry(&self, bytes: Reader, mut each: impl FnMut(DwAt, Value)) -> gimli::Result<(DwTag, usize)> {
+        let mut entries = EntriesRaw::new(bytes, self.parsed.encoding(), &self.parsed.abbreviations, UnitOffset(0));
+        let abbreviation = entries.read_abbreviation()?.ok_or(gimli::Error::MissingUnitDie)?;
+        for &specification in abbreviation.attributes() {
+            let attribute = entries.read_attribute_inline(specification)?;
+            each(attribute.name(), attribute.value());
+        }
+        Ok((abbreviation.tag(), entries.next_offset().0))
     }
 
     /// Calls `each` with every range of `extent` that is not empty.
@@ -136,22 +163,10 @@ impl Unit {
     }
 }
 
-/// Reads the next entry, which must be there, and returns its tag.
-pub(super) fn read_entry(entries: &mut Entries, each: impl FnMut(DwAt, Value)) -> Result<gimli::DwTag> {
-    let abbreviation = entries.read_abbreviation()?.ok_or_else(|| damaged("bad DWARF: an entry is missing"))?;
-    read_attributes(entries, abbreviation, each)?;
-    Ok(abbreviation.tag())
-}
-
-#[inline]
-pub(super) fn read_attributes(
-    entries: &mut Entries,
-    abbreviation: &Abbreviation,
-    mut each: impl FnMut(DwAt, Value),
-) -> Result<()> {
-    for &specification in abbreviation.attributes() {
-        let attribute = entries.read_attribute(specification)?;
-        each(attribute.name(), attribute.value());
-    }
-    Ok(())
+/// gimli wants all of a unit to parse its header, so the length is rewritten to say that `prefix` is all there is.
+fn parse_header(mut prefix: Vec<u8>) -> Result<UnitHeader<Reader>> {
+    let field = if u32_at(&prefix, 0) == Some(u32::MAX) { 4..12 } else { 0..4 };
+    let rest = (prefix.len() - field.end) as u64;
+    prefix[field.clone()].copy_from_slice(&rest.to_le_bytes()[..field.len()]);
+    Ok(gimli::DebugInfo::from(reader(prefix.into())).header_from_offset(gimli::DebugInfoOffset(0))?)
 }

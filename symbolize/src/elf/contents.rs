@@ -112,6 +112,12 @@ impl Contents {
         if text.len() == MAX_SYMBOL_LEN { Ok(text) } else { Err(outside()) }
     }
 
+    pub fn release_pages(&self) {
+        if let Storage::Plain { source, offset } = &self.storage {
+            source.release_pages(*offset, self.len);
+        }
+    }
+
     pub fn into_bytes(self) -> Result<Bytes> {
         match self.storage {
             Storage::Plain { source, offset } => source.read(offset, self.len),

@@ -120,7 +120,7 @@ impl Elf {
 
     /// Takes the file's mapped pages out of resident memory.
     pub fn release_pages(&self) {
-        self.source.release_pages();
+        self.source.release_pages(0, self.source.len());
     }
 
     /// Why the section headers could not be used, if they could not.

@@ -72,8 +72,8 @@ impl Source {
             .is_ok_and(|now| now.len() == self.len && ((now.mtime(), now.mtime_nsec()) == *modified || same_contents()))
     }
 
-    pub fn release_pages(&self) {
-        if let Some(bytes) = &self.bytes {
+    pub fn release_pages(&self, offset: u64, len: u64) {
+        if let Some(bytes) = self.bytes.as_ref().and_then(|bytes| bytes.slice(offset, len)) {
             bytes.release_pages();
         }
     }
