@@ -53,13 +53,13 @@ fn main() {
         let program = program(functions);
         let mut addresses: Vec<u64> = (0..functions).map(|index| TEXT + index * FUNCTION_SIZE + 100).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut addresses);
-        let frame = |&address: &u64| [0, 0, 0, 0, 0, 0, 0, address].into_iter().flat_map(u64::to_ne_bytes);
-        let stacks: Vec<Vec<u8>> =
-            addresses.chunks(DEPTH).map(|calls| calls.iter().flat_map(frame).collect()).collect();
+        let mut stack = [[[0; 8]; 8]; DEPTH];
         let (mut walker, mut frames) = (Walker::new(Method::Auto), Vec::new());
         let mut pass = || {
             let start = Instant::now();
-            for stack in &stacks {
+            for calls in addresses.chunks(DEPTH) {
+                stack.iter_mut().zip(calls).for_each(|(frame, address)| frame[7] = address.to_ne_bytes());
+                let stack = stack.as_flattened().as_flattened();
                 frames.clear();
                 let registers = Registers::from_pc_sp(TEXT + 100, SP);
                 black_box(walker.walk(&program, &registers, &mut StackCopy::new(SP, stack), &mut frames));

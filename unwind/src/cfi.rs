@@ -54,9 +54,9 @@ impl Tables {
             .or_else(|| entry(Source::DebugFrame, self.nearest_in_debug_frame(address)))
     }
 
-    /// Whether every entry found so far in `.eh_frame` was found through `.eh_frame_hdr`.
+    /// Whether every entry found so far was found through `.eh_frame_hdr`.
     pub fn has_header(&self) -> bool {
-        self.eh_index.get().is_none()
+        self.eh_index.get().is_none() && self.debug_frame.get().is_none_or(Option::is_none)
     }
 
     /// The section that an entry's expressions point into.
@@ -90,6 +90,9 @@ impl Tables {
             return None;
         }
         let header = EhFrameHdr::new(bytes, NativeEndian).parse(bases, 8).ok()?;
+        if header.eh_frame_ptr().direct().ok() != bases.eh_frame.section {
+            return None;
+        }
         header.table()?.lookup(address, bases).ok()?.direct().ok()
     }
 
@@ -113,6 +116,11 @@ impl Entry<'_> {
 
     pub fn is_signal_trampoline(&self) -> bool {
         self.fde.is_signal_trampoline()
+    }
+
+    /// Go's linker alone counts a 64-bit stack in steps of four bytes.
+    pub fn is_from_go(&self) -> bool {
+        self.source == Source::DebugFrame && self.fde.cie().data_alignment_factor() == -4
     }
 
     /// The rules in force at `address`, or `None` if the entry is damaged.

@@ -28,7 +28,8 @@ pub fn call_site(space: &impl AddressSpace, raw: u64) -> Option<(&Module, Call)>
     Some((module, (NATIVE.call_before)(module.text(address).before(pc), pc)?))
 }
 
-fn could_be_return_address(space: &impl AddressSpace, raw: u64) -> bool {
+/// Whether a word points past a call, at a trampoline, or into code that cannot be read.
+pub fn could_be_return_address(space: &impl AddressSpace, raw: u64) -> bool {
     let Some((_, code)) = locate(space, raw) else { return false };
     let Code::Module { module, address } = code else { return true };
     let (text, pc) = (module.text(address), address.wrapping_add(1));

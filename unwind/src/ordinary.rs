@@ -9,7 +9,7 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, ModuleSectionInfo, Unwinder as _};
 
 use crate::arch::{ARM, FP, PRESERVED, SP};
-use crate::cfi::{Source, Tables};
+use crate::cfi::Tables;
 use crate::frame::{Cursor, Link};
 use crate::layout::{Layout, Place};
 use crate::rule::Site;
@@ -52,7 +52,7 @@ impl Default for Stepper {
 
 impl Stepper {
     /// Finds a seat for a site, if its frame is an ordinary one.
-    pub fn seat(&mut self, site: Site, layout: &Layout, source: Source) -> Option<Seat> {
+    pub fn seat(&mut self, site: Site, layout: &Layout) -> Option<Seat> {
         let fits = |offset: i32| (0..1 << 18).contains(&offset) && offset % 8 == 0;
         let ordinary = match (layout.base, layout.saved[0]) {
             (SP, Place::Register(FP)) => fits(layout.offset),
@@ -60,7 +60,7 @@ impl Stepper {
             (FP, Place::Stack(-16)) => layout.offset == 16,
             _ => false,
         };
-        let indexed = source == Source::EhFrame && site.module.tables.has_header() && site.address < MAX_ADDRESS;
+        let indexed = site.module.tables.has_header() && site.address < MAX_ADDRESS;
         if ARM || !ordinary || !indexed || layout.return_address != Place::Stack(-8) {
             return None;
         }

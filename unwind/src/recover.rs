@@ -3,11 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use crate::decode::{Call, Flow, NATIVE};
-use crate::guess::call_site;
+use crate::guess::{call_site, could_be_return_address};
 use crate::rule::Site;
 use crate::trace::Tracer;
 use crate::{AddressSpace, Memory, Module};
 
+/// Both ABIs keep the stack, and with it the record, aligned like this.
+const ALIGNMENT: u64 = 16;
 const MAX_SHAPES: usize = 4096;
 /// How far past the fixed part of a frame a call to the function itself is looked for.
 const DIRECT_REACH: u64 = 128 << 10;
@@ -54,72 +56,74 @@ pub enum Fit {
     Doubtful,
 }
 
-/// A search up one frame for its record.
+/// A search up one frame for its record. Each place looked at costs one of a `budget`.
 pub struct Search<'a> {
     module: &'a Module,
     shape: Shape,
     lowest: u64,
+    /// How far above `lowest` candidates have been given.
+    tried: u64,
     /// Part of the frame could not be read.
     pub ran_out: bool,
 }
 
 impl<'a> Search<'a> {
     pub fn new(module: &'a Module, shape: Shape, sp: u64) -> Self {
-        Self { module, shape, lowest: sp.wrapping_add(shape.distance.into()), ran_out: false }
+        Self { module, shape, lowest: sp.wrapping_add(shape.distance.into()), tried: 0, ran_out: false }
     }
 
-    /// The record, if it is where the prologue put it or its caller is proven. Each word read costs one of `budget`.
+    /// The record, if it is where the prologue put it or its caller is proven.
     pub fn certain(&mut self, space: &impl AddressSpace, memory: &mut impl Memory, budget: &mut u32) -> Option<u64> {
-        if self.shape.fixed && self.fit(self.lowest, space, memory).is_some() {
+        if self.shape.fixed && could_be_return_address(space, self.word_above(self.lowest, memory, budget)?) {
             return Some(self.lowest);
         }
-        self.scan(self.lowest, DIRECT_REACH, Fit::Proven, space, memory, budget)
-    }
-
-    /// The next place above `after` that may hold the record.
-    pub fn possible(
-        &mut self,
-        after: Option<u64>,
-        space: &impl AddressSpace,
-        memory: &mut impl Memory,
-        budget: &mut u32,
-    ) -> Option<u64> {
-        let from = after.map_or(self.lowest, |after| after.wrapping_add(8));
-        self.scan(from, INDIRECT_REACH, Fit::Possible, space, memory, budget)
-    }
-
-    fn scan(
-        &mut self,
-        from: u64,
-        reach: u64,
-        wanted: Fit,
-        space: &impl AddressSpace,
-        memory: &mut impl Memory,
-        budget: &mut u32,
-    ) -> Option<u64> {
-        let ran_out = std::mem::take(&mut self.ran_out);
-        // Both ABIs keep the stack, and with it the record, aligned to 16 bytes.
-        for record in (from.checked_next_multiple_of(16)?..self.lowest.saturating_add(reach)).step_by(16) {
-            *budget = budget.checked_sub(1)?;
-            if self.fit(record, space, memory) == Some(wanted) {
+        for offset in (0..DIRECT_REACH).step_by(ALIGNMENT as usize) {
+            let record = self.place(offset)?;
+            let word = self.word_above(record, memory, budget)?;
+            if self.fit(word, space) == Some(Fit::Proven) {
                 return Some(record);
             }
-            if self.ran_out {
-                break;
-            }
         }
-        self.ran_out |= ran_out;
         None
     }
 
-    fn fit(&mut self, record: u64, space: &impl AddressSpace, memory: &mut impl Memory) -> Option<Fit> {
+    /// The next place that may hold the record.
+    pub fn next_candidate(
+        &mut self,
+        space: &impl AddressSpace,
+        memory: &mut impl Memory,
+        budget: &mut u32,
+    ) -> Option<(u64, Fit)> {
+        while self.tried < INDIRECT_REACH {
+            let record = self.place(self.tried)?;
+            self.tried += ALIGNMENT;
+            let word = self.word_above(record, memory, budget)?;
+            if let Some(fit) = self.fit(word, space) {
+                return Some((record, fit));
+            }
+        }
+        None
+    }
+
+    fn place(&self, offset: u64) -> Option<u64> {
+        self.lowest.checked_add(offset)?.checked_next_multiple_of(ALIGNMENT)
+    }
+
+    fn word_above(&mut self, record: u64, memory: &mut impl Memory, budget: &mut u32) -> Option<u64> {
+        *budget = budget.checked_sub(1)?;
         let word = memory.read(record.wrapping_add(8));
         self.ran_out |= word.is_none();
-        Some(match call_site(space, word?)? {
-            (module, Call::Direct(target)) if module.id == self.module.id && target == self.shape.start => Fit::Proven,
-            (module, Call::Direct(target)) if !is_stub(module, target) => Fit::Doubtful,
-            _ => Fit::Possible,
-        })
+        word
+    }
+
+    fn fit(&self, word: u64, space: &impl AddressSpace) -> Option<Fit> {
+        match call_site(space, word) {
+            Some((module, Call::Direct(target))) if module.id == self.module.id && target == self.shape.start => {
+                Some(Fit::Proven)
+            }
+            Some((module, Call::Direct(target))) if !is_stub(module, target) => Some(Fit::Doubtful),
+            _ => could_be_return_address(space, word).then_some(Fit::Possible),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Row {
     return_address: RegisterRule<usize>,
     registers: [Option<RegisterRule<usize>>; COUNT],
     encoding: Encoding,
-    pub source: Source,
+    source: Source,
     /// The caller was interrupted by a signal.
     pub signal: bool,
 }
@@ -43,11 +43,6 @@ impl Row {
 
     pub fn is_root(&self) -> bool {
         self.return_address == RegisterRule::Undefined
-    }
-
-    /// Go's linker alone spells out that the caller's stack pointer is the canonical frame address.
-    pub fn is_from_go(&self) -> bool {
-        self.source == Source::DebugFrame && self.registers[usize::from(SP)] == Some(RegisterRule::ValOffset(0))
     }
 
     /// The row as a plain layout, if it is one.

@@ -14,8 +14,9 @@ use crate::ordinary::{Seat, Stepper};
 use crate::row::Row;
 use crate::trace::{self, Tracer};
 
-/// The cache starts afresh at this size, which just fills a hash table of about 10 MB.
-const MAX_RULES: usize = 114_000;
+/// The cache starts afresh at this many sites, which just fill a hash table of 6 MB, or at this many distinct rules.
+const MAX_SITES: usize = 229_000;
+const MAX_RULES: usize = 32_768;
 
 pub enum Rule {
     Root,
@@ -23,7 +24,7 @@ pub enum Rule {
     Planted,
     /// The trampoline that a signal handler returns to.
     Signal,
-    Plain(Layout, Option<Seat>),
+    Plain(Layout),
     General(Box<Row>),
     Inferred(Box<Inferred>),
     Damaged,
@@ -62,27 +63,43 @@ impl Site<'_> {
 
 #[derive(Default)]
 pub struct Rules {
-    cache: FxHashMap<(u64, u64), Rule>,
+    /// Indexes into `rules`. Kept small, since a large program's walks touch it all over.
+    sites: FxHashMap<(u64, u64), (u32, Option<Seat>)>,
+    rules: Vec<Rule>,
+    /// Most sites share a few hundred layouts.
+    layouts: FxHashMap<Layout, u32>,
     context: Box<UnwindContext<usize>>,
-    pub stepper: Stepper,
+    stepper: Stepper,
     pub tracer: Tracer,
 }
 
 impl Rules {
-    /// The rule for a site, and the stepper that its seat is in.
+    /// The rule for a site, and its seat in the stepper if it has one.
     #[inline]
-    pub fn get(&mut self, site: Site) -> (&Rule, &mut Stepper) {
-        if self.cache.len() >= MAX_RULES {
-            self.cache.clear();
-            self.stepper = Stepper::default();
+    pub fn get(&mut self, site: Site) -> (&Rule, Option<Seat>, &mut Stepper) {
+        let (index, seat) = self.sites.get(&site.key()).copied().unwrap_or_else(|| self.add(site));
+        (&self.rules[index as usize], seat, &mut self.stepper)
+    }
+
+    #[cold]
+    fn add(&mut self, site: Site) -> (u32, Option<Seat>) {
+        if self.sites.len() >= MAX_SITES || self.rules.len() >= MAX_RULES {
+            *self = Self::default();
         }
-        let rule = self.cache.entry(site.key());
-        (rule.or_insert_with(|| find(site, &mut self.context, &mut self.stepper, &mut self.tracer)), &mut self.stepper)
+        let (rule, next) = (find(site, &mut self.context, &mut self.tracer), self.rules.len() as u32);
+        let found = match &rule {
+            Rule::Plain(layout) => (*self.layouts.entry(*layout).or_insert(next), self.stepper.seat(site, layout)),
+            _ => (next, None),
+        };
+        if found.0 == next {
+            self.rules.push(rule);
+        }
+        self.sites.insert(site.key(), found);
+        found
     }
 }
 
-#[cold]
-fn find(site: Site, context: &mut UnwindContext<usize>, stepper: &mut Stepper, tracer: &mut Tracer) -> Rule {
+fn find(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer) -> Rule {
     let entry = site.module.tables.find(site.address);
     // An entry that covers the program counter spares a look at the code, whose pages then stay out of memory.
     if entry.as_ref().is_none_or(|entry| entry.is_signal_trampoline() || !entry.range().contains(&site.pc()))
@@ -95,11 +112,11 @@ fn find(site: Site, context: &mut UnwindContext<usize>, stepper: &mut Stepper, t
         None => Rule::Damaged,
         Some(row) if row.is_root() || site.module.entry == Some(entry.range().start) => Rule::Root,
         // Go's entries tell neither of frame pointers, nor of roots, nor of its switches between stacks.
-        Some(row) if !ARM && row.is_from_go() => {
+        Some(_) if !ARM && entry.is_from_go() => {
             trampoline(site, context).unwrap_or_else(|| infer(site, Some(entry.range()), tracer))
         }
         Some(row) => match row.layout() {
-            Some(layout) => Rule::Plain(layout, stepper.seat(site, &layout, row.source)),
+            Some(layout) => Rule::Plain(layout),
             None => Rule::General(Box::new(row)),
         },
     }
@@ -128,6 +145,10 @@ fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule 
     let (pc, text) = (site.pc(), site.module.text(site.address));
     if site.module.entry.is_some_and(|entry| trace::is_in_startup(text, entry, site.address)) {
         return Rule::Root;
+    }
+    if site.interrupted && (NATIVE.is_resolver_jump)(text.before(pc), text.from(pc)) {
+        let layout = Layout { offset: Layout::at_entry().offset + 16, ..Layout::at_entry() };
+        return Rule::Inferred(Box::new(Inferred { layouts: [Some(layout), None], sure: true, after_clone: false }));
     }
     let after_clone = site.interrupted && (NATIVE.is_after_clone)(text.before(pc));
     if site.interrupted

@@ -3,7 +3,7 @@
 use crate::arch::{FP, SP};
 use crate::decode::Call;
 use crate::frame::{Link, Stop};
-use crate::recover::{Search, Shapes};
+use crate::recover::{Fit, Search, Shapes};
 use crate::rule::{Inferred, Rule, Rules, Site};
 use crate::{AddressSpace, Code, Cursor, End, Frame, MAX_FRAMES, Memory, Reason, Registers, guess, signal};
 
@@ -65,7 +65,18 @@ impl Walker {
         frames: &mut Vec<Frame>,
     ) -> End {
         frames.push(Frame { address: regs.pc(), sp: regs.sp(), slot: 0, raw: 0 });
-        self.resume(space, &Cursor::new(regs), memory, frames)
+        let (cursor, known) = (Cursor::new(regs), frames.len());
+        let mut end = self.finish(space, cursor, memory, frames);
+        // Few walks need the other registers: those that go on later, and those that were cut for want of one.
+        let needs_all = matches!(end, End::OutOfStack(_) | End::Cut(Reason::MissingRegister | Reason::NoUnwindInfo));
+        if needs_all && !self.thorough {
+            self.thorough = true;
+            frames.truncate(known);
+            end = self.finish(space, cursor, memory, frames);
+        }
+        // Deep stacks come in runs, so the next walk starts the way this one had to go.
+        self.thorough = needs_all;
+        end
     }
 
     /// Appends the callers of the last frame of a walk that ran out of stack.
@@ -76,20 +87,22 @@ impl Walker {
         memory: &mut impl Memory,
         frames: &mut Vec<Frame>,
     ) -> End {
-        let known = frames.len();
-        self.thorough = false;
-        loop {
-            self.search_budget = SEARCH_BUDGET;
-            let mut cursor = *cursor;
-            match self.run(space, &mut cursor, memory, MAX_FRAMES as u32, |frame| frames.push(frame)) {
-                MISSING | Stop::Cut(Reason::NoUnwindInfo) if !self.thorough => {
-                    self.thorough = true;
-                    frames.truncate(known);
-                }
-                Stop::Root => return End::Root,
-                Stop::OutOfStack => return End::OutOfStack(cursor),
-                Stop::Cut(reason) => return End::Cut(reason),
-            }
+        self.thorough = true;
+        self.finish(space, *cursor, memory, frames)
+    }
+
+    fn finish(
+        &mut self,
+        space: &impl AddressSpace,
+        mut cursor: Cursor,
+        memory: &mut impl Memory,
+        frames: &mut Vec<Frame>,
+    ) -> End {
+        self.search_budget = SEARCH_BUDGET;
+        match self.run(space, &mut cursor, memory, MAX_FRAMES as u32, |frame| frames.push(frame)) {
+            Stop::Root => End::Root,
+            Stop::OutOfStack => End::OutOfStack(cursor),
+            Stop::Cut(reason) => End::Cut(reason),
         }
     }
 
@@ -167,10 +180,10 @@ impl Walker {
             Code::Unreadable => return Err(Reason::UnreadableFile.into()),
         };
         loop {
-            let (rule, stepper) = self.rules.get(site);
+            let (rule, seat, stepper) = self.rules.get(site);
             let mut signal = false;
             let link = match rule {
-                Rule::Plain(layout, seat) => {
+                Rule::Plain(layout) => {
                     let seat = seat.filter(|_| !self.thorough);
                     let quick = seat.and_then(|seat| stepper.step(site, seat, layout, cursor, memory));
                     quick.map_or_else(|| layout.step(cursor, memory), Ok)
@@ -225,7 +238,7 @@ impl Walker {
         if self.method == Method::Auto
             && let Some((module, Call::Direct(address))) = guess::call_site(space, link.raw)
             && module.id == site.module.id
-            && matches!(self.rules.get(Site { module, address, interrupted: true }).0, Rule::Plain(..))
+            && module.tables.find(address).is_some_and(|callee| !callee.range().contains(&site.address))
         {
             return Err(Reason::NoUnwindInfo.into());
         }
@@ -246,8 +259,7 @@ impl Walker {
         if let Some(fp) = search.certain(space, memory, &mut self.search_budget) {
             return Ok(fp);
         }
-        let mut tried = None;
-        while let Some(fp) = search.possible(tried, space, memory, &mut self.search_budget) {
+        while let Some((fp, fit)) = search.next_candidate(space, memory, &mut self.search_budget) {
             if self.on_trial {
                 return Ok(fp);
             }
@@ -257,9 +269,13 @@ impl Walker {
             let end = self.run(space, &mut trial, memory, cursor.depth + TRIAL_FRAMES, drop);
             self.on_trial = false;
             match end {
-                Stop::Root | Stop::Cut(Reason::TooDeep) => return Ok(fp),
-                Stop::OutOfStack if trial.depth > cursor.depth + 3 => return Ok(fp),
-                _ => tried = Some(fp),
+                Stop::OutOfStack if trial.depth < cursor.depth + 4 => return Err(end),
+                // Either a tail call or a stale frame, and to look further might skip a real one.
+                Stop::Root | Stop::OutOfStack | Stop::Cut(Reason::TooDeep) if fit == Fit::Doubtful => {
+                    return Err(MISSING);
+                }
+                Stop::Root | Stop::OutOfStack | Stop::Cut(Reason::TooDeep) => return Ok(fp),
+                Stop::Cut(_) => {}
             }
         }
         Err(if search.ran_out { Stop::OutOfStack } else { MISSING })

@@ -3,7 +3,8 @@
 use super::Effect::{Add, Clobber, Load, Store};
 use super::{Call, Effect, Flow, Instruction, InstructionSet, SCRATCH, ends_near, starts_near};
 
-pub const SET: InstructionSet = InstructionSet { decode, call_before, is_sigreturn, is_stack_base, is_after_clone };
+pub const SET: InstructionSet =
+    InstructionSet { decode, call_before, is_sigreturn, is_stack_base, is_after_clone, is_resolver_jump };
 
 const LR: u8 = 30;
 const SVC: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
@@ -59,6 +60,8 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         _ if word.is(0xfe00_0000, 0xd600_0000) || word.is(0xffe0_001f, 0xd420_0000) || word.0 >> 16 == 0 => Flow::Stop,
         // nop, and the `bti c` and paciasp that open a function.
         0xd503_201f | 0xd503_245f | 0xd503_233f => Flow::Padding,
+        // The head of a lazy PLT pushes two words, which the resolver drops.
+        0xa9bf_7bf0 => Flow::Leave(LR),
         _ if word.is(0x0a00_0000, 0x0800_0000) => return Some(transfer(word)),
         _ => return Some(Instruction::new(4, compute(word).as_slice(), Flow::Next)),
     };
@@ -140,6 +143,11 @@ fn is_stack_base(before: &[u8], after: &[u8]) -> bool {
 
 fn is_after_clone(before: &[u8]) -> bool {
     ends_near(before, 8, &SVC) && asks_for_clone(before, 24)
+}
+
+fn is_resolver_jump(before: &[u8], after: &[u8]) -> bool {
+    // stp x16, x30, [sp, #-16]!, and later br x17.
+    ends_near(before, 16, &0xa9bf_7bf0_u32.to_le_bytes()) && starts_near(after, 16, &0xd61f_0220_u32.to_le_bytes())
 }
 
 /// Whether the number of clone or clone3 is loaded within reach.

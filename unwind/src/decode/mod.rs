@@ -61,6 +61,8 @@ pub struct InstructionSet {
     pub is_stack_base: fn(before: &[u8], after: &[u8]) -> bool,
     /// Just past a `clone` system call, where parent and child have not yet parted.
     pub is_after_clone: fn(before: &[u8]) -> bool,
+    /// In the head of a lazy PLT, once two words have been pushed for the resolver.
+    pub is_resolver_jump: fn(before: &[u8], after: &[u8]) -> bool,
 }
 
 pub const NATIVE: InstructionSet = if ARM { aarch64::SET } else { x86_64::SET };

@@ -6,7 +6,8 @@ use yaxpeax_x86::long_mode::{self, InstDecoder, Opcode, Operand, RegSpec, regist
 use super::Effect::{Add, Clobber, Load, Store};
 use super::{Call, Effect, Flow, Instruction, InstructionSet, SCRATCH, ends_near, starts_near};
 
-pub const SET: InstructionSet = InstructionSet { decode, call_before, is_sigreturn, is_stack_base, is_after_clone };
+pub const SET: InstructionSet =
+    InstructionSet { decode, call_before, is_sigreturn, is_stack_base, is_after_clone, is_resolver_jump };
 
 const RBX: u8 = 3;
 const RBP: u8 = 6;
@@ -86,7 +87,9 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         (Opcode::JMP | Opcode::JMPF | Opcode::RETF | Opcode::HLT | Opcode::INT, ..) => flow(Flow::Stop),
         (Opcode::UD0 | Opcode::UD1 | Opcode::UD2 | Opcode::ENTER, ..) => flow(Flow::Stop),
         // The head of a lazy PLT pushes a second word for the resolver, which drops both.
-        (Opcode::PUSH, Global, _) if matches!(bytes.get(6..), Some([0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..])) => {
+        (Opcode::PUSH, Global, _)
+            if bytes.split_at_checked(6).is_some_and(|(push, rest)| is_resolver_jump(push, rest)) =>
+        {
             does(&[grow(-8)])
         }
         (Opcode::PUSH, Whole(from), _) => does(&[Store { from, base: RSP, offset: -8 }, grow(8)]),
@@ -156,6 +159,10 @@ fn is_stack_base(before: &[u8], after: &[u8]) -> bool {
 
 fn is_after_clone(before: &[u8]) -> bool {
     ends_near(before, 12, SYSCALL) && asks_for_clone(before, 56)
+}
+
+fn is_resolver_jump(before: &[u8], after: &[u8]) -> bool {
+    matches!(before, [.., 0xff, 0x35, _, _, _, _]) && matches!(after, [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..])
 }
 
 /// Whether the number of clone or clone3 is loaded within reach.
