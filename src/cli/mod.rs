@@ -1,10 +1,15 @@
 //! The command line: one file a command. This is no part of the library's API.
 
 mod console;
+mod diff;
 mod filters;
+mod inject;
 mod inputs;
+mod lines;
 mod output_names;
 mod outputs;
+mod report;
+mod script;
 mod summary;
 mod table;
 mod time_range;
@@ -31,6 +36,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     // One variant a command, in the order of the help: record, top, report, diff, index, serve, script, inject, list, doctor.
+    /// Filter a stored profile; print its hottest functions or write any format
+    Report(report::ReportArgs),
+    /// Show what got slower or faster between two profiles; a gate for CI
+    Diff(diff::DiffArgs),
+    /// Print every sample, as `perf script` does
+    Script(script::ScriptArgs),
+    /// Pass a profile through, for scripts that call `perf inject --jit`
+    Inject(inject::InjectArgs),
 }
 
 /// Whether the program was called through a link named `perf`, and so takes perf's defaults.
@@ -38,8 +51,13 @@ fn called_as_perf() -> bool {
     std::env::args_os().next().is_some_and(|program| Path::new(&program).file_name() == Some("perf".as_ref()))
 }
 
-fn run(command: Command, _console: Console) -> Result<ExitCode> {
-    match command {}
+fn run(command: Command, console: Console) -> Result<ExitCode> {
+    match command {
+        Command::Report(args) => report::run(args, console),
+        Command::Diff(args) => Ok(diff::run(args, console)),
+        Command::Script(args) => script::run(args, console),
+        Command::Inject(args) => inject::run(args, console),
+    }
 }
 
 /// Runs the command that the process's arguments name.

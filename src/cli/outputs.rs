@@ -79,7 +79,7 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
         .try_map(|name| FORMATS.iter().find(|row| row.1 == name).map(|row| row.0).ok_or("no such format"))
 }
 
-fn percentage(text: &str) -> Result<f64, String> {
+pub(super) fn percentage(text: &str) -> Result<f64, String> {
     let percent = text.trim_end_matches('%').parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
     percent.ok_or_else(|| "give a percentage from 0 to 100, as in 0.1".into())
 }

@@ -1,12 +1,25 @@
-//! Lays out the table of functions, and shortens long names to fit it.
+//! Lays out and prints tables, and shortens long names to fit them.
 
 use std::borrow::Cow;
-use std::fmt::Write;
-use std::io::IsTerminal;
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
 
-use crate::Unit;
+use crate::format::file::buffered;
 use crate::profile::stats::FunctionWeight;
 use crate::text::{self, percent, printable};
+use crate::{Error, Result, Unit};
+
+pub(super) fn print(text: &str) -> Result<()> {
+    stream(|out| out.write_all(text.as_bytes()))
+}
+
+/// Writes to stdout. It is no error if the reader leaves early, as `head` does.
+pub(super) fn stream(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    match buffered(io::stdout().lock(), fill) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("write to stdout", &cause)),
+        _ => Ok(()),
+    }
+}
 
 /// The columns and rows of the terminal, if `stream` is one.
 pub(super) fn terminal_size(stream: &impl IsTerminal) -> Option<(usize, usize)> {
@@ -21,8 +34,12 @@ pub(super) fn amount(weight: u64, unit: Unit) -> String {
 }
 
 /// Lines of right-aligned figures, each followed by a name. The first row is the heading.
-/// Names are shortened to fit `width`, if there is one.
-pub(super) fn columns(rows: &[(Vec<String>, &str)], width: Option<usize>) -> String {
+/// `fit` makes each name printable, and short enough for `width` if there is one.
+pub(super) fn columns(
+    rows: &[(Vec<String>, impl AsRef<str>)],
+    width: Option<usize>,
+    fit: fn(&str, usize) -> Cow<'_, str>,
+) -> String {
     let count = rows.first().map_or(0, |row| row.0.len());
     let widest = |column: usize| rows.iter().map(|row| row.0[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..count).map(widest).collect();
@@ -32,7 +49,8 @@ pub(super) fn columns(rows: &[(Vec<String>, &str)], width: Option<usize>) -> Str
         for (figure, width) in figures.iter().zip(&widths) {
             let _ = write!(table, "{figure:>width$}  ");
         }
-        table += &shorten(name, room);
+        table += &fit(name.as_ref(), room);
+        table.truncate(table.trim_end_matches(' ').len());
         table.push('\n');
     }
     table
@@ -49,7 +67,7 @@ pub(super) fn functions(rows: &[FunctionWeight], whole: u64, unit: Unit, width: 
         figures.extend(has_waits.then(|| amount(row.off_cpu, unit)));
         (figures, row.name)
     });
-    columns(&[(heading, "function")].into_iter().chain(lines).collect::<Vec<_>>(), width)
+    columns(&[(heading, "function")].into_iter().chain(lines).collect::<Vec<_>>(), width, shorten)
 }
 
 /// Makes a name printable and at most `width` characters long. Arguments go first, then the leading parts of
@@ -73,10 +91,16 @@ pub(super) fn shorten(name: &str, width: usize) -> Cow<'_, str> {
             return format!("…{tail}").into();
         }
     }
-    if length <= width {
-        return tail.to_owned().into();
+    clip(tail, width).into_owned().into()
+}
+
+/// Makes a text printable, and cuts off what goes beyond `width` characters.
+pub(super) fn clip(text: &str, width: usize) -> Cow<'_, str> {
+    let text = printable(text);
+    if text.chars().count() <= width {
+        return text;
     }
-    tail.chars().take(width.saturating_sub(1)).chain((width > 0).then_some('…')).collect::<String>().into()
+    text.chars().take(width.saturating_sub(1)).chain((width > 0).then_some('…')).collect::<String>().into()
 }
 
 /// Drops generic arguments and parameter lists, and turns `<Type as Trait>::method` into `Type::method`.

@@ -6,8 +6,10 @@ pub(crate) mod frames;
 pub(crate) mod native;
 mod open;
 mod save;
+#[cfg(feature = "cli")]
+pub(crate) mod script;
 #[cfg(feature = "svg")]
-mod svg;
+pub(crate) mod svg;
 pub(crate) mod tree;
 
 pub(crate) use open::read;

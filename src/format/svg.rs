@@ -132,7 +132,7 @@ fn lines(tree: &Tree, least: u64) -> (String, Vec<usize>) {
 }
 
 /// inferno trims lines, takes `# ` for a comment, and takes a number at the end of a name for a second weight.
-fn shown(name: &str) -> Cow<'_, str> {
+pub(crate) fn shown(name: &str) -> Cow<'_, str> {
     let name = name.trim();
     let ends_in_number = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(' ');
     match name {

@@ -45,7 +45,7 @@ impl Profile {
 }
 
 /// What a weight of one stands for.
-fn measure(meta: &Meta) -> &str {
+pub(crate) fn measure(meta: &Meta) -> &str {
     match meta.unit {
         Unit::Nanoseconds => "nanoseconds",
         Unit::Events => meta.event.split(':').next().unwrap_or_default(),

@@ -5,8 +5,10 @@ mod copy;
 pub(crate) mod filter;
 mod kinds;
 pub(crate) mod log;
-mod merge;
+pub(crate) mod merge;
 pub(crate) mod pattern;
+#[cfg(feature = "cli")]
+mod rename;
 pub(crate) mod stats;
 pub(crate) mod tables;
 pub(crate) mod varint;

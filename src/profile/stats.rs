@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 
 use super::tables::{FunctionId, StackId, Table, Tables, Trace};
 use super::{Cut, Profile, State, Total, Unit};
+use crate::format::frames::NO_STACK;
 use crate::text::percent;
 
 pub(crate) const STATES: [State; 5] =
     [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled];
-
-/// Stands for the leaf of a sample that has no frames.
-const NO_FRAMES: &str = "[no frames]";
 
 /// Adds without overflow: weights come from files.
 pub(crate) fn add(sum: &mut u64, amount: u64) {
@@ -121,7 +119,7 @@ pub(crate) fn function_weights<'a, 'b>(
         match (trace.state.marker(), leaf) {
             (None, Some(leaf)) => add(&mut functions[leaf.function].own, weight),
             (marker, _) => {
-                let name = marker.unwrap_or(NO_FRAMES);
+                let name = marker.unwrap_or(NO_STACK);
                 let row = markers.entry(name).or_insert(FunctionWeight { name, ..Default::default() });
                 add(&mut row.own, weight);
                 add(&mut row.total, weight);

@@ -1,0 +1,146 @@
+//! Measures how much each function changed, and whether sampling noise explains it.
+
+use std::collections::BTreeMap;
+
+use super::names::UNMATCHED;
+use crate::profile::stats::function_weights;
+use crate::profile::tables::{Table, TraceId};
+use crate::{Error, Profile, Result, State};
+
+/// The chance that noise alone makes any function at all look changed in a given direction.
+const FALSE_ALARMS: f64 = 0.01;
+
+/// A part of one profile.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Part {
+    pub weight: u64,
+    /// Of the profile's whole weight, from 0 to 1.
+    pub share: f64,
+    /// The sum of the squares of its samples' shares, which estimates the variance of its weight.
+    squares: f64,
+}
+
+/// A function's own or total weight, before and after.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Change {
+    pub parts: [Part; 2],
+    /// The growth of its share in percentage points, or of its weight in percent of the first profile's.
+    pub points: f64,
+    pub is_beyond_noise: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Row<'a> {
+    pub name: &'a str,
+    pub own: Change,
+    pub total: Change,
+}
+
+impl Row<'_> {
+    /// Whether it grew by more than `threshold` points, and by more than noise explains.
+    pub fn exceeds(&self, threshold: f64) -> bool {
+        !self.name.ends_with(UNMATCHED)
+            && [self.own, self.total].iter().any(|change| change.points > threshold && change.is_beyond_noise)
+    }
+}
+
+pub(super) struct Comparison<'a> {
+    pub wholes: [Part; 2],
+    /// By change in own weight, then in total weight, the greatest first.
+    pub rows: Vec<Row<'a>>,
+}
+
+/// Both profiles must have some weight.
+pub(super) fn compare(profiles: &[Profile; 2], absolute: bool) -> Result<Comparison<'_>> {
+    // Squares are added up as integers, in these steps, by the code that adds up weights.
+    const STEPS: f64 = (1u64 << 62) as f64;
+    let mut wholes = [Part::default(); 2];
+    let mut functions = BTreeMap::<&str, [[Part; 2]; 2]>::new();
+    for (side, profile) in profiles.iter().enumerate() {
+        let weight = profile.summary().weight;
+        let squares = squared_shares(profile, weight as f64)?;
+        wholes[side] = Part { weight, share: 1.0, squares: squares.rows().iter().sum() };
+        let steps = profile.traces().map(|(id, trace, _)| (trace, (squares[id] * STEPS).ceil() as u64));
+        for (row, is_squares) in (profile.function_weights().into_iter().map(|row| (row, false)))
+            .chain(function_weights(&profile.tables, steps).into_iter().map(|row| (row, true)))
+        {
+            for (parts, amount) in functions.entry(row.name).or_default().iter_mut().zip([row.own, row.total]) {
+                let part = &mut parts[side];
+                if is_squares {
+                    part.squares += amount as f64 / STEPS;
+                } else {
+                    part.weight = part.weight.saturating_add(amount);
+                    part.share = part.weight as f64 / weight as f64;
+                }
+            }
+        }
+    }
+    let tests = 2.0 * functions.len() as f64;
+    let change = |parts: [Part; 2]| {
+        let (growth, variance) = if absolute { in_weight(parts, wholes) } else { in_share(parts, wholes) };
+        let is_beyond_noise = growth != 0.0 && normal_tail(growth.abs() / variance.sqrt()) * tests < FALSE_ALARMS;
+        // Rounding keeps a growth of exactly five points from counting as more than five.
+        Change { parts, points: (growth * 1e11).round() / 1e9, is_beyond_noise }
+    };
+    let row = |(name, [own, total]): (_, [_; 2])| Row { name, own: change(own), total: change(total) };
+    let mut rows: Vec<_> = functions.into_iter().map(row).collect();
+    rows.sort_by(|a, b| {
+        let by_size = |a: Change, b: Change| b.points.abs().total_cmp(&a.points.abs());
+        by_size(a.own, b.own).then(b.own.points.total_cmp(&a.own.points)).then(by_size(a.total, b.total))
+    });
+    Ok(Comparison { wholes, rows })
+}
+
+/// The growth of a share and its variance.
+///
+/// The variance is estimated both from each side alone and from the two pooled. Either is too small when one
+/// side has few samples, but never both at once, so the greater counts.
+fn in_share([a, b]: [Part; 2], [whole_a, whole_b]: [Part; 2]) -> (f64, f64) {
+    let alone = |part: Part, whole: Part| {
+        (1.0 - part.share).powi(2) * part.squares + part.share.powi(2) * (whole.squares - part.squares).max(0.0)
+    };
+    // A profile's `squares` is one over its number of samples, if they weigh the same.
+    let both = whole_a.squares + whole_b.squares;
+    let share = (a.share * whole_b.squares + b.share * whole_a.squares) / both;
+    (b.share - a.share, (alone(a, whole_a) + alone(b, whole_b)).max(share * (1.0 - share) * both))
+}
+
+/// As [`in_share`], for a weight as a fraction of the first profile's.
+fn in_weight([a, b]: [Part; 2], [whole_a, whole_b]: [Part; 2]) -> (f64, f64) {
+    let scale = whole_b.weight as f64 / whole_a.weight as f64;
+    let (before, after) = (a.share, b.share * scale);
+    let (sample_a, sample_b) = (whole_a.squares, whole_b.squares * scale);
+    (after - before, (a.squares + b.squares * scale * scale).max(before * sample_b + after * sample_a))
+}
+
+/// An upper bound on the chance that a standard normal variable exceeds `z`, close for `z` above 3.
+fn normal_tail(z: f64) -> f64 {
+    (-z * z / 2.0).exp() / (z * std::f64::consts::TAU.sqrt())
+}
+
+/// For each trace, the sum of the squares of its samples' shares of `whole`.
+fn squared_shares(profile: &Profile, whole: f64) -> Result<Table<TraceId, f64>> {
+    let mut squares = profile.tables.traces.map(|_| 0.0);
+    // An entry read from folded text stands for many samples.
+    let period = (profile.meta.duration == 0).then(|| folded_period(profile) as f64 / whole);
+    let replayed = profile.log.replay(|entry| {
+        let share = entry.weight as f64 / whole;
+        squares[entry.trace] += share * period.unwrap_or(share);
+        Ok(())
+    });
+    replayed.map(|()| squares).map_err(|error| Error::io("read the samples", &error))
+}
+
+/// What one sample weighs in folded text: 1, unless all weights are multiples of a period such as 1,003,009 ns.
+/// A round divisor proves nothing, since weights may have been scaled or rounded.
+fn folded_period(profile: &Profile) -> u64 {
+    let running = profile.traces().filter(|(_, trace, _)| trace.state == State::Running);
+    let (divisor, heaviest) = running.fold((0, 0), |(mut divisor, heaviest), (.., total)| {
+        let mut rest = total.weight;
+        while rest != 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        (divisor, total.weight.max(heaviest))
+    });
+    if divisor > 10_000 && divisor < heaviest && !divisor.is_multiple_of(1000) { divisor } else { 1 }
+}

@@ -1,0 +1,70 @@
+//! Gives a function the same name in two builds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regex::Regex;
+
+use crate::Profile;
+
+/// What the unnamed functions of a file are called, together, when the two profiles hold different builds of it.
+pub(super) const UNMATCHED: &str = "+0x?";
+
+/// What differs from build to build, and what takes its place.
+const RULES: [(&str, &str); 8] = [
+    // LLVM's and GCC's suffixes, as other demanglers leave them.
+    (
+        r"( \[clone [^\]]*\]| \(\.[a-z_]+[.0-9]*\)|\.(llvm|constprop|isra|part|lto_priv|__uniq)\.[0-9]+|\.cold(\.[0-9]+)?)+$",
+        "",
+    ),
+    // Rust's symbol hashes and crate disambiguators.
+    (r"::h[0-9a-f]{16}$|\[[0-9a-f]{12,16}\]", ""),
+    (r"\{\{closure\}\}", "{closure}"),
+    // The numbers of closures, impl blocks and lambdas shift when one is added above.
+    (r"#[0-9]+\}", "}"),
+    (r"\$_[0-9]+", "$$_"),
+    (r"\$\$Lambda(\$[0-9]+)?[/.]0x[0-9a-f]+", "$$$$Lambda"),
+    // V8 marks the tier that compiled a function.
+    (r"^(JS|LazyCompile|Function):[~*^+]", "$1:"),
+    (r"0x[0-9a-f]{8,}", "0x?"),
+];
+
+/// Renames the functions of both profiles.
+pub(super) fn unify(profiles: &mut [Profile; 2]) {
+    let rules = RULES.map(|(pattern, stand_in)| (Regex::new(pattern).expect("the rules are well formed"), stand_in));
+    let [ours, theirs] = profiles.each_ref().map(builds);
+    let is_same_build = |file: &str| {
+        ours.get(file)
+            .is_some_and(|ids| ids.len() == 1 && ids.iter().all(|id| !id.is_empty()) && theirs.get(file) == Some(ids))
+    };
+    for profile in profiles {
+        profile.rename_functions(|name| match unnamed_in(name) {
+            Some(file) if is_same_build(file) => name.to_owned(),
+            Some(file) => format!("{file}{UNMATCHED}"),
+            None => stable(name, &rules),
+        });
+    }
+}
+
+/// The build ids of each file name.
+fn builds(profile: &Profile) -> BTreeMap<String, BTreeSet<Box<[u8]>>> {
+    let mut builds = BTreeMap::<_, BTreeSet<_>>::new();
+    for module in profile.tables.modules.rows() {
+        builds.entry(module.file_name().to_owned()).or_default().insert(module.build_id.clone());
+    }
+    builds
+}
+
+/// The file of `FILE+0xSTART`.
+fn unnamed_in(name: &str) -> Option<&str> {
+    let (file, start) = name.rsplit_once("+0x")?;
+    u64::from_str_radix(start, 16).is_ok().then_some(file)
+}
+
+fn stable(name: &str, rules: &[(Regex, &str)]) -> String {
+    let is_mangled = name.starts_with("_Z") || name.starts_with("_R");
+    let name = if is_mangled { nperf_symbolize::demangle(name.as_bytes()).to_string() } else { name.to_owned() };
+    rules.iter().fold(name, |name, (pattern, stand_in)| match pattern.is_match(&name) {
+        true => pattern.replace_all(&name, *stand_in).into_owned(),
+        false => name,
+    })
+}

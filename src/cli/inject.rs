@@ -1,0 +1,37 @@
+//! `nperf inject`: passes a profile through, since the names that `perf inject --jit` would add are in it already.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::inputs::InputArgs;
+use super::outputs::OutputArgs;
+use super::{Console, report};
+use crate::{Format, Result};
+
+#[derive(Args, Debug)]
+pub(super) struct InjectArgs {
+    /// The file to write, or - for stdout
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    /// Changes nothing: generated code is named while it is recorded
+    #[arg(short, long)]
+    jit: bool,
+    /// Changes nothing: build ids are always kept
+    #[arg(short, long, alias = "buildid-all", overrides_with = "build_ids")]
+    build_ids: bool,
+    #[arg(long, hide = true)]
+    ignore_vmlinux: bool,
+    #[command(flatten)]
+    inputs: InputArgs,
+}
+
+pub(super) fn run(args: InjectArgs, console: Console) -> Result<ExitCode> {
+    let mut outputs = OutputArgs::default();
+    outputs.format = (args.output == *"-").then_some(Format::Native);
+    outputs.output.push(args.output);
+    let outputs = outputs.plan(&[])?;
+    let profile = args.inputs.load(console)?;
+    Ok(report::write(&outputs, &profile, Console { quiet: true, ..console }))
+}
