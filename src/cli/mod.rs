@@ -3,6 +3,7 @@
 mod console;
 mod diff;
 mod filters;
+mod index;
 mod inject;
 mod inputs;
 mod lines;
@@ -40,6 +41,8 @@ enum Command {
     Report(report::ReportArgs),
     /// Show what got slower or faster between two profiles; a gate for CI
     Diff(diff::DiffArgs),
+    /// Make a static site of a folder of profiles: a page for each, and an index
+    Index(index::IndexArgs),
     /// Print every sample, as `perf script` does
     Script(script::ScriptArgs),
     /// Pass a profile through, for scripts that call `perf inject --jit`
@@ -55,6 +58,7 @@ fn run(command: Command, console: Console) -> Result<ExitCode> {
     match command {
         Command::Report(args) => report::run(args, console),
         Command::Diff(args) => Ok(diff::run(args, console)),
+        Command::Index(args) => index::run(args, console),
         Command::Script(args) => script::run(args, console),
         Command::Inject(args) => inject::run(args, console),
     }

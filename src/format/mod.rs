@@ -3,6 +3,8 @@
 pub(crate) mod file;
 mod folded;
 pub(crate) mod frames;
+#[cfg(feature = "html")]
+pub(crate) mod html;
 pub(crate) mod native;
 mod open;
 mod save;

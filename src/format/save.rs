@@ -79,6 +79,8 @@ impl Format {
             Self::Folded => Ok(super::folded::write),
             #[cfg(feature = "svg")]
             Self::Svg => Ok(super::svg::write),
+            #[cfg(feature = "html")]
+            Self::Html => Ok(super::html::write),
             #[allow(unreachable_patterns, reason = "which arms there are depends on the features")]
             _ => {
                 let name = self.name();

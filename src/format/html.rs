@@ -1,0 +1,103 @@
+//! The interactive page: the sources in `web/src` and a packed profile, in one file that needs no network.
+
+#[cfg(test)]
+mod fixtures;
+mod notices;
+mod payload;
+
+use std::io::{self, Write};
+
+use super::Style;
+use crate::Profile;
+use crate::text::printable;
+
+macro_rules! sources {
+    ($($name:literal),*) => { [$(include_str!(concat!("../../web/src/", $name))),*] };
+}
+
+/// Each follows those that it imports.
+const SCRIPTS: [&str; 18] = sources![
+    "payload.js",
+    "tree.js",
+    "model.js",
+    "measure.js",
+    "graph.js",
+    "names.js",
+    "units.js",
+    "view.js",
+    "dom.js",
+    "palette.js",
+    "flame.js",
+    "activity.js",
+    "timeline.js",
+    "table.js",
+    "header.js",
+    "controls.js",
+    "page.js",
+    "main.js"
+];
+
+/// What a page starts with, up to its title. The policy forbids every request.
+pub(crate) const HEAD: &str = r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+"#;
+
+pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let target = Some(profile.meta.target.as_str()).filter(|target| !target.is_empty());
+    let title = printable(style.title.as_deref().or(target).unwrap_or("Profile"));
+    let packed = payload::pack(profile, style, &title)?;
+    let [css, body] = sources!["page.css", "body.html"];
+    write!(out, "{HEAD}<title>{}</title>\n<style>\n{css}</style>\n{body}", escape(&title))?;
+    // Base64 has no character that could end the element, so no name from the profile can.
+    out.write_all(br#"<script id="profile" type="application/octet-stream">"#)?;
+    out.write_all(&base64(&packed))?;
+    out.write_all(b"</script>\n<script type=\"module\">\n")?;
+    // The scripts become one module, which has nothing left to import.
+    let mut lines = SCRIPTS.iter().flat_map(|script| script.split_inclusive('\n'));
+    lines.try_for_each(|line| if line.starts_with("import ") { Ok(()) } else { out.write_all(line.as_bytes()) })?;
+    out.write_all(b"</script>\n</html>\n")
+}
+
+/// Text that is fit for an element or for an attribute in double quotes.
+pub(crate) fn escape(text: &str) -> String {
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// Without padding, which browsers do not need.
+fn base64(bytes: &[u8]) -> Vec<u8> {
+    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    let digit = |bits: u8| DIGITS[usize::from(bits & 63)];
+    let encode = |[a, b, c]: [u8; 3]| [digit(a >> 2), digit(a << 4 | b >> 4), digit(b << 2 | c >> 6), digit(c)];
+    let (groups, rest) = bytes.as_chunks();
+    let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
+    let mut text = groups.iter().copied().chain([last]).map(encode).collect::<Vec<_>>().into_flattened();
+    text.truncate((4 * bytes.len()).div_ceil(3));
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn base64_takes_any_length() {
+        let texts = ["", "f", "fo", "foo", "foob"].map(|plain| String::from_utf8(base64(plain.as_bytes())).unwrap());
+        assert_eq!(texts, ["", "Zg", "Zm8", "Zm9v", "Zm9vYg"]);
+        assert_eq!(base64(&[0xfb, 0xff, 0xfe]), b"+//+");
+    }
+
+    #[test]
+    fn no_name_becomes_markup() {
+        let name = "</title></script><!--<script>\u{1b}";
+        let profile = crate::format::read(format!("{name};{name} 3\n").as_bytes(), name).unwrap();
+        let mut page = Vec::new();
+        write(&profile, &Style::default(), &mut page).unwrap();
+        let page = String::from_utf8(page).unwrap();
+        let counts = ["<script", "</script>", "</title>", "<!--", "\u{1b}"].map(|tag| page.matches(tag).count());
+        assert_eq!(counts, [2, 2, 1, 0, 0]);
+    }
+}

@@ -1,0 +1,160 @@
+//! Made-up profiles with known figures, for the browser tests and the benchmark in `web/tests`.
+
+use std::path::PathBuf;
+
+use crate::profile::log::Entry;
+use crate::profile::tables::*;
+use crate::profile::{Cut, Meta, ProfileBuilder, Quality};
+use crate::{Profile, State, Unit};
+
+const MS: u64 = 1_000_000;
+const START: u64 = 5000 * MS;
+
+fn builder(milliseconds: u64) -> ProfileBuilder {
+    let meta = Meta {
+        target: "./server --port 80".into(),
+        event: "task-clock".into(),
+        period: MS,
+        frequency: 1000,
+        start: START,
+        start_unix: 1_700_000_000_000 * MS,
+        duration: milliseconds * MS,
+        ..Meta::default()
+    };
+    ProfileBuilder::new(meta, Quality::default())
+}
+
+/// A location of functions and their lines, each inlined into the one before.
+fn location(builder: &mut ProfileBuilder, kind: ModuleKind, frames: &[(&str, u32)]) -> LocationId {
+    let path = if kind == ModuleKind::Kernel { "[kernel.kallsyms]" } else { "/bin/server" };
+    let module = builder.module(Module { kind, path: path.into(), build_id: Box::default() });
+    let file = builder.file("src/server.rs");
+    let frames = frames.iter().map(|&(name, line)| Frame { function: builder.function(name), file, line }).collect();
+    builder.location(Location { module, address: 0, start: 0, frames, named: true })
+}
+
+fn calls(builder: &mut ProfileBuilder, frames: &[(&str, u32)]) -> StackId {
+    frames.iter().fold(StackId::EMPTY, |caller, &frame| {
+        let location = location(builder, ModuleKind::Elf, &[frame]);
+        builder.stack(caller, location)
+    })
+}
+
+fn running(builder: &mut ProfileBuilder, tid: u32, name: &str, stack: StackId) -> Trace {
+    let thread = builder.thread(Thread { pid: 100, tid, name: name.into(), process: "server".into() });
+    Trace { thread, span: SpanId::NONE, stack, state: State::Running, cut: None, stitched: false }
+}
+
+/// A sample in each of those milliseconds, or one stretch over them all.
+fn spend(builder: &mut ProfileBuilder, trace: Trace, milliseconds: std::ops::Range<u64>) {
+    let length = if trace.state == State::Running { 1 } else { milliseconds.end - milliseconds.start };
+    let trace = builder.trace(trace);
+    for at in milliseconds.step_by(length as usize) {
+        builder.push(Entry { time: START + at * MS, trace, cpu: None, weight: length * MS });
+    }
+}
+
+/// One second of two threads, with every kind of frame, time and fault.
+pub(super) fn server() -> Profile {
+    let mut builder = builder(1000);
+    let b = &mut builder;
+    let parse_early = calls(b, &[("main", 1), ("parse", 10)]);
+    let parse_again = calls(b, &[("main", 1), ("parse", 11), ("parse", 12)]);
+    let main = calls(b, &[("main", 2)]);
+    let mix = location(b, ModuleKind::Elf, &[("hash", 20), ("mix", 30)]);
+    let wait = calls(b, &[("work", 40), ("wait", 50)]);
+    let schedule = location(b, ModuleKind::Kernel, &[("schedule", 0)]);
+    let stripped = b.module(Module { kind: ModuleKind::Elf, path: "/lib/libz.so".into(), build_id: Box::default() });
+    let unnamed = b.unnamed_location(stripped, 0x1234, 0x1200);
+    let [mix, wait, unnamed] = [(main, mix), (wait, schedule), (StackId::EMPTY, unnamed)].map(|(a, l)| b.stack(a, l));
+    let (main, worker) = (running(b, 100, "server", parse_early), running(b, 101, "worker", wait));
+    let span = b.span(SpanId::NONE, "request");
+    spend(b, main, 0..400);
+    spend(b, Trace { stack: parse_again, ..main }, 400..500);
+    spend(b, Trace { stack: mix, span, ..main }, 500..900);
+    spend(b, Trace { stack: mix, state: State::Preempted, ..main }, 900..1000);
+    spend(b, Trace { stack: unnamed, cut: Some(Cut::NoUnwindInfo), ..worker }, 900..1000);
+    spend(b, Trace { state: State::Blocked, ..worker }, 0..900);
+    b.profile.quality.lost_samples = 250;
+    b.profile.quality.warn("thread 7 is gone\n  check the list");
+    builder.finish()
+}
+
+fn crowd() -> Profile {
+    let mut builder = builder(10);
+    let stack = calls(&mut builder, &[("main", 1), ("spin", 2)]);
+    for tid in 1..=1000 {
+        let trace = running(&mut builder, tid, &format!("pool-{tid}"), stack);
+        spend(&mut builder, trace, 0..10);
+    }
+    builder.finish()
+}
+
+/// A sample at every depth of a recursion.
+fn deep() -> Profile {
+    let mut builder = builder(16_000);
+    let (location, mut stack) = (location(&mut builder, ModuleKind::Elf, &[("descend", 1)]), StackId::EMPTY);
+    for at in 0..16_000 {
+        stack = builder.stack(stack, location);
+        let trace = running(&mut builder, 100, "server", stack);
+        spend(&mut builder, trace, at..at + 1);
+    }
+    builder.finish()
+}
+
+/// Threads that each have their own name, and draw on 50,000 stacks about 40 deep, a few of them hot.
+fn busy(samples: u64, threads: u32) -> Profile {
+    let mut builder = builder(samples / u64::from(threads) + 1);
+    let mut dice = fastrand::Rng::with_seed(1);
+    let locations: Vec<_> = (0..30_000)
+        .map(|at| {
+            let name =
+                format!("crate{}::module{}::Table<K, alloc::string::String>::method{}", at / 1500, at / 90, at / 3);
+            location(&mut builder, ModuleKind::Elf, &[(&name, at)])
+        })
+        .collect();
+    let mut paths = vec![vec![StackId::EMPTY]];
+    for _ in 0..50_000.min(samples / 5) {
+        let known = &paths[dice.usize(..paths.len())];
+        let mut path = known[..known.len().saturating_sub(dice.usize(1..12)).max(1)].to_vec();
+        for _ in path.len()..dice.usize(35..45).max(path.len() + 1) {
+            path.push(builder.stack(path[path.len() - 1], locations[dice.usize(..locations.len())]));
+        }
+        paths.push(path);
+    }
+    let threads: Vec<_> =
+        (1..=threads).map(|tid| running(&mut builder, tid, &format!("tile-{tid}"), StackId::EMPTY)).collect();
+    for (at, thread) in (0..samples).zip(threads.iter().cycle()) {
+        let path = &paths[((paths.len() - 1) as f64).powf(dice.f64()) as usize];
+        let trace = builder.trace(Trace { stack: path[path.len() - 1], ..*thread });
+        let time = START + at * MS / threads.len() as u64 + dice.u64(..20_000);
+        builder.push(Entry { time, trace, cpu: None, weight: MS });
+    }
+    builder.finish()
+}
+
+/// Without a folder, as when all ignored tests are run, this still shows that the profiles can be written.
+fn save(profiles: &[(&str, Profile)]) {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = std::env::var_os("NPERF_FIXTURES").map_or(scratch.path().into(), PathBuf::from);
+    for (name, profile) in profiles {
+        let path = folder.join(format!("{name}.data"));
+        profile.save(&path).unwrap();
+        assert_eq!(Profile::open(&path).unwrap().summary(), profile.summary());
+    }
+}
+
+#[test]
+#[ignore = "run by web/tests, to write its profiles to $NPERF_FIXTURES"]
+fn for_tests() {
+    let mut faults = server();
+    (faults.meta.unit, faults.meta.event) = (Unit::Events, "page-faults:u".into());
+    let empty = builder(1000).finish();
+    save(&[("server", server()), ("faults", faults), ("empty", empty), ("crowd", crowd()), ("deep", deep())]);
+}
+
+#[test]
+#[ignore = "run by web/tests/bench.js, to write its profiles to $NPERF_FIXTURES"]
+fn for_benchmark() {
+    save(&[("usual", busy(50_000, 8)), ("million", busy(1_000_000, 128))]);
+}

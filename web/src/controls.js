@@ -1,0 +1,79 @@
+// Wires up the toolbar, the keys that work everywhere, and the bars that resize the panes.
+import { byId, followDrag } from "./dom.js";
+import { toggled } from "./view.js";
+
+/** @import { Page } from "./page.js" */
+
+/** @param {HTMLElement} bar @param {HTMLElement} pane @param {1 | -1} direction 1 if the pane is above the bar. */
+function resizeBy(bar, pane, direction) {
+  bar.addEventListener("pointerdown", (press) => {
+    const height = pane.offsetHeight;
+    followDrag(press, ({ y }) => (pane.style.height = `${Math.max(0, height + direction * (y - press.y))}px`));
+  });
+}
+
+/** @param {Page} page */
+function actionsOf(page) {
+  const { update, flame, timeline } = page;
+  const help = /** @type {HTMLDialogElement} */ (byId("help"));
+  /** @param {number} activity */
+  const toggle = (activity) => () => page.header.hasWaits && update({ hidden: toggled(page.view.hidden, activity) });
+  const isDark = () => getComputedStyle(document.documentElement).colorScheme === "dark";
+  const undoOne = () => {
+    const { zoom, search, range, window, threads } = page.view;
+    if (zoom) update({ zoom: null });
+    else if (search) update({ search: "" });
+    else if (range || window) update({ range: null, window: null });
+    else update(threads.length ? { threads: [] } : { selected: -1 });
+  };
+  /** @type {Record<string, () => unknown>} */
+  const actions = {
+    "/": () => /** @type {HTMLInputElement} */ (byId("search")).select(),
+    "?": () => (help.open ? help.close() : help.showModal()),
+    "[": () => timeline.stepRange(-1),
+    "]": () => timeline.stepRange(1),
+    0: () => page.reset(),
+    1: toggle(0),
+    2: toggle(1),
+    3: toggle(2),
+    Backspace: () => flame.zoomOut(),
+    Escape: undoOne,
+    c: () => navigator.clipboard?.writeText(flame.stackText()).catch(console.warn),
+    d: () => update({ theme: isDark() ? "light" : "dark" }, { replace: true }),
+    f: () => byId("functions").focus(),
+    g: () => byId("flame").focus(),
+    i: () => update({ inverted: !page.view.inverted, zoom: null }),
+    t: () => byId("tracks").focus(),
+    z: () => timeline.toggleWindow(),
+  };
+  return new Map(Object.entries(actions));
+}
+
+/** @param {Page} page */
+export function wireControls(page) {
+  const actions = actionsOf(page);
+  const search = /** @type {HTMLInputElement} */ (byId("search"));
+  const group = /** @type {HTMLSelectElement} */ (byId("group"));
+  const help = /** @type {HTMLDialogElement} */ (byId("help"));
+  for (const button of document.querySelectorAll("button[data-key]")) {
+    button.addEventListener("click", () => actions.get(button.getAttribute("data-key") ?? "")?.());
+  }
+  search.addEventListener("input", () => page.update({ search: search.value }, { replace: true }));
+  group.addEventListener("change", () => page.update({ groupBy: group.value, zoom: null }));
+  help.addEventListener("click", (event) => event.target === help && help.close());
+  addEventListener("keydown", (event) => {
+    // AltGr, which many keyboards need for brackets, also reports Ctrl and Alt.
+    const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+    if (isShortcut || (help.open && event.key !== "?")) return;
+    if (event.target === search) {
+      if (event.key === "Escape") page.update({ search: "" }, { replace: true });
+      if (event.key === "Escape" || event.key === "Enter") byId("flame").focus();
+    } else if (actions.has(event.key)) {
+      event.preventDefault();
+      if (event.key === "/") search.focus();
+      actions.get(event.key)?.();
+    }
+  });
+  resizeBy(byId("timeline-bar"), byId("tracks"), 1);
+  resizeBy(byId("table-bar"), byId("bottom"), -1);
+}

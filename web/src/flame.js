@@ -1,0 +1,240 @@
+// Draws the flame graph, and takes its mouse and keys.
+import { byId, element, freshCanvas, hideTooltip, showTooltip } from "./dom.js";
+import { fitName } from "./names.js";
+import { nounOf, showCount, showShare, showWeight } from "./units.js";
+
+/**
+ * @import { Box, Graph } from "./graph.js"
+ * @import { Found } from "./measure.js"
+ * @import { Kind, Model } from "./model.js"
+ * @import { Palette } from "./palette.js"
+ * @import { Update } from "./view.js"
+ * @typedef {{box: Box | null, x: number, width: number}} Placed Without a box, it stands for several thin ones.
+ * @typedef {{graph: Graph, zoomed: Box, found: Found | null, selected: number, palette: Palette}} Scene
+ */
+
+const BOX_HEIGHT = 18;
+const THINNEST = 1.5;
+/** A level of the inverted graph costs as much as it has traces, so it is laid out only this far past the screen. */
+const LEVELS_AHEAD = 200;
+
+/** @type {Partial<Record<Kind, string>>} */
+const KIND_NOTES = {
+  inlined: "inlined",
+  kernel: "kernel",
+  unnamed: "no symbol",
+  blocked: "asleep or waiting, up to when it next ran",
+  preempted: "switched out while still runnable",
+  counted: "CPU time that was counted, but that no sample shows",
+  truncated: "the outer frames are not known",
+};
+
+export class Flame {
+  #scroller = byId("flame");
+  #canvas = /** @type {HTMLCanvasElement} */ (byId("flame-canvas"));
+  /** @type {Placed[][]} */
+  #levels = [];
+  /** The box under the pointer or the keyboard's cursor. @type {Box | null} */
+  #cursor = null;
+  /** @type {Scene | null} */
+  #scene = null;
+
+  /** @param {Model} model @param {Update} update */
+  constructor(model, update) {
+    this.model = model;
+    this.update = update;
+    new ResizeObserver(() => this.#layOut()).observe(this.#scroller);
+    this.#scroller.addEventListener("scroll", () => (this.#scene?.graph.inverted ? this.#layOut() : this.#draw()));
+    this.#scroller.addEventListener("keydown", (event) => this.#press(event));
+    this.#scroller.addEventListener("blur", () => this.#point(null, 0, 0));
+    this.#canvas.addEventListener("mousemove", (event) => this.#point(this.#boxAt(event), event.x, event.y));
+    this.#canvas.addEventListener("mouseleave", () => this.#point(null, 0, 0));
+    this.#canvas.addEventListener("click", (event) => this.#zoom(this.#boxAt(event)));
+  }
+
+  /** @param {Scene} scene */
+  show(scene) {
+    const before = this.#scene;
+    this.#scene = scene;
+    if (scene.graph !== before?.graph) this.#cursor = null;
+    hideTooltip();
+    this.#layOut();
+    const { depth } = scene.zoomed;
+    const { scrollTop, clientHeight } = this.#scroller;
+    const top = depth * BOX_HEIGHT - scrollTop;
+    if (depth !== before?.zoomed.depth && (top < 0 || top > clientHeight / 3)) {
+      this.#scroller.scrollTop = (depth - 3) * BOX_HEIGHT;
+      this.#draw();
+    }
+  }
+
+  zoomOut() {
+    this.#zoom(this.#scene?.zoomed.parent ?? null);
+  }
+
+  /** The names from the top of the graph down to the cursor, or else to the zoomed box. */
+  stackText() {
+    const path = (this.#cursor ?? this.#scene?.zoomed)?.path() ?? [];
+    return path.slice(1).map((box) => this.model.nameOf(box.frame)).join("\n");
+  }
+
+  /** @param {Box | null} box */
+  #zoom(box) {
+    if (!box) return;
+    const { kind, name } = this.model.frames[box.frame];
+    const isFunction = !["thread", "span", "truncated"].includes(kind);
+    this.update({ zoom: box.depth ? [box.trace, box.depth] : null, selected: isFunction ? name : -1 });
+  }
+
+  #layOut() {
+    if (!this.#scene) return;
+    const { graph, zoomed } = this.#scene;
+    const { clientWidth, clientHeight, scrollTop } = this.#scroller;
+    const scale = clientWidth / zoomed.weight;
+    const inSight = Math.max(zoomed.depth, (scrollTop + clientHeight) / BOX_HEIGHT);
+    const limit = graph.inverted ? inSight + LEVELS_AHEAD : Infinity;
+    this.#levels = zoomed.weight ? zoomed.path().map((box) => [{ box, x: 0, width: clientWidth }]) : [];
+    for (let above = this.#levels.at(-1); above?.length && this.#levels.length < limit; above = this.#levels.at(-1)) {
+      /** @type {Placed[]} */
+      const level = [];
+      for (const { box, x: left } of above) {
+        let x = left;
+        let thin = 0;
+        for (const child of box ? graph.childrenOf(box) : []) {
+          const width = child.weight * scale;
+          if (width < THINNEST) {
+            thin += width;
+          } else {
+            level.push({ box: child, x, width });
+            x += width;
+          }
+        }
+        if (thin >= THINNEST) level.push({ box: null, x, width: thin });
+      }
+      this.#levels.push(level);
+    }
+    byId("flame-extent").style.height = `${this.#levels.length * BOX_HEIGHT}px`;
+    this.#draw();
+  }
+
+  #draw() {
+    if (!this.#scene) return;
+    const { clientWidth, clientHeight, scrollTop } = this.#scroller;
+    const pen = freshCanvas(this.#canvas, clientWidth, clientHeight);
+    pen.textBaseline = "middle";
+    pen.font = `12px ${this.#scene.palette.get("mono")}`;
+    const letter = pen.measureText("m").width;
+    const end = Math.min(this.#levels.length, Math.ceil((scrollTop + clientHeight) / BOX_HEIGHT));
+    for (let depth = Math.max(0, Math.floor(scrollTop / BOX_HEIGHT)); depth < end; depth++) {
+      const y = Math.round(depth * BOX_HEIGHT - scrollTop);
+      for (const placed of this.#levels[depth]) this.#drawBox(pen, this.#scene, placed, y, letter);
+    }
+  }
+
+  /** @param {CanvasRenderingContext2D} pen @param {Scene} scene @param {Placed} placed @param {number} y @param {number} letter */
+  #drawBox(pen, { palette, found, zoomed, selected }, placed, y, letter) {
+    const { box } = placed;
+    const x = Math.round(placed.x);
+    const width = Math.max(1, Math.round(placed.x + placed.width) - x - 1);
+    const height = BOX_HEIGHT - 1;
+    if (!box) {
+      pen.globalAlpha = 1;
+      pen.fillStyle = palette.get("thin");
+      pen.fillRect(x, y, width, height);
+      return;
+    }
+    const { kind, name } = this.model.frames[box.frame];
+    const text = this.model.names[name];
+    const matches = found?.frames[box.frame];
+    const onlyWaits = box.blocked + box.preempted > 0.999 * box.weight && !["thread", "span", "truncated"].includes(kind);
+    const wait = box.blocked >= box.preempted ? "blocked" : "preempted";
+    pen.globalAlpha = box.depth < zoomed.depth || (found && !matches) ? 0.5 : 1;
+    pen.fillStyle = matches ? palette.get("match") : palette.frame(onlyWaits ? wait : kind, text);
+    pen.fillRect(x, y, width, height);
+    if (!onlyWaits) {
+      const [blocked, preempted] = [box.blocked, box.preempted].map((part) => (width * part) / box.weight);
+      pen.fillStyle = palette.get("blocked-strong");
+      pen.fillRect(x, y + height - 2, blocked, 2);
+      pen.fillStyle = palette.get("preempted-strong");
+      pen.fillRect(x + blocked, y + height - 2, preempted, 2);
+    }
+    pen.globalAlpha = Math.max(0.8, pen.globalAlpha);
+    const room = Math.floor((width - 6) / letter);
+    if (room >= 3) {
+      pen.font = `${kind === "inlined" ? "italic " : ""}12px ${palette.get("mono")}`;
+      pen.fillStyle = palette.get("ink");
+      pen.fillText(fitName(text, room), x + 3, y + height / 2 + 1, width - 4);
+    }
+    if (box === this.#cursor || name === selected) {
+      pen.strokeStyle = palette.get(box === this.#cursor ? "ink" : "accent");
+      pen.lineWidth = 1.5;
+      pen.strokeRect(x + 0.75, y + 0.75, Math.max(0, width - 1.5), height - 1.5);
+    }
+  }
+
+  /** @param {MouseEvent} event */
+  #boxAt({ offsetX, offsetY }) {
+    const level = this.#levels[Math.floor((offsetY + this.#scroller.scrollTop) / BOX_HEIGHT)];
+    return level?.find(({ x, width }) => offsetX >= x && offsetX < x + width)?.box ?? null;
+  }
+
+  /** @param {Box | null} box @param {number} x @param {number} y */
+  #point(box, x, y) {
+    if (box !== this.#cursor) {
+      this.#cursor = box;
+      this.#canvas.style.cursor = box ? "pointer" : "";
+      this.#draw();
+    }
+    if (box && this.#scene) showTooltip(x, y, this.#describe(box, this.#scene));
+    else hideTooltip();
+  }
+
+  /** @param {Box} box @param {Scene} scene */
+  #describe(box, { graph, zoomed }) {
+    const { head, frames } = this.model;
+    const { kind, module } = frames[box.frame];
+    /** @param {number} weight */
+    const show = (weight) => showWeight(head, weight);
+    const amounts = [show(box.weight), `${showShare(box.weight, graph.root.weight)} of all`];
+    if (zoomed.depth && box.depth > zoomed.depth) amounts.push(`${showShare(box.weight, zoomed.weight)} of the zoom`);
+    if (head.duration && box.samples && nounOf(head) !== "samples") amounts.push(showCount(box.samples, "samples"));
+    const parts = [];
+    const self = graph.childrenOf(box).reduce((rest, child) => rest - child.weight, box.weight);
+    if (!graph.inverted && self >= 1) parts.push(`self ${show(self)}`);
+    if (box.blocked || box.preempted) {
+      const running = box.weight - box.blocked - box.preempted;
+      const states = Object.entries({ running, blocked: box.blocked, preempted: box.preempted });
+      parts.push(...states.filter((state) => state[1] >= 1).map(([name, weight]) => `${name} ${show(weight)}`));
+    }
+    return [
+      element("div", "name", fitName(this.model.nameOf(box.frame), 400)),
+      element("div", "", amounts.join(" · ")),
+      element("div", "", parts.join(" · ")),
+      element("div", "faint", [KIND_NOTES[kind], module].filter(Boolean).join(" · ")),
+    ];
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    if (!this.#scene || event.altKey || event.ctrlKey || event.metaKey) return;
+    const box = this.#cursor ?? this.#scene.zoomed;
+    if (event.key === "Enter") return this.#zoom(box);
+    if (!event.key.startsWith("Arrow")) return;
+    event.preventDefault();
+    const level = this.#levels[box.depth]?.filter((placed) => placed.box) ?? [];
+    const at = level.findIndex((placed) => placed.box === box);
+    const moves = new Map([
+      ["ArrowLeft", level[at - 1]],
+      ["ArrowRight", level[at + 1]],
+      ["ArrowUp", this.#levels[box.depth - 1]?.find((placed) => placed.box === box.parent)],
+      ["ArrowDown", this.#levels[box.depth + 1]?.find((placed) => placed.box?.parent === box)],
+    ]);
+    const placed = moves.get(event.key) ?? level[at];
+    if (!placed?.box) return;
+    const scroller = this.#scroller;
+    const y = placed.box.depth * BOX_HEIGHT;
+    scroller.scrollTop = Math.min(y, Math.max(scroller.scrollTop, y + 3 * BOX_HEIGHT - scroller.clientHeight));
+    const { left, top } = scroller.getBoundingClientRect();
+    this.#point(placed.box, left + placed.x, top + y - scroller.scrollTop + 4);
+  }
+}

@@ -1,0 +1,159 @@
+// The boxes of the flame graph. Only those that get drawn are ever made, so a zoom costs little in any profile.
+import { lowerBound } from "./tree.js";
+
+/**
+ * @import { Grouping, Model } from "./model.js"
+ * @import { Measure } from "./measure.js"
+ * @typedef {{root: Box, inverted: boolean, childrenOf(box: Box): Box[], find(trace: number, depth: number): Box}} Graph
+ */
+
+export class Box {
+  weight = 0;
+  samples = 0;
+  blocked = 0;
+  preempted = 0;
+  /** The heaviest first; null until they are asked for. @type {Box[] | null} */
+  children = null;
+
+  /**
+   * @param {Box | null} parent @param {number} frame
+   * @param {number} trace Any that passes through the box. With the depth, it names the box in a link.
+   * @param {(box: Box) => Box[]} expand
+   */
+  constructor(parent, frame, trace, expand) {
+    this.parent = parent;
+    /** @type {number} */
+    this.depth = parent ? parent.depth + 1 : 0;
+    this.frame = frame;
+    this.trace = trace;
+    this.expand = expand;
+  }
+
+  /** The boxes from the root down to this one. */
+  path() {
+    const path = [];
+    for (let box = /** @type {Box | null} */ (this); box; box = box.parent) path.push(box);
+    return path.reverse();
+  }
+}
+
+/**
+ * Callers above callees. A box is a range of the sorted traces, weighed by running sums.
+ * @param {Model} model @param {Grouping} grouping @param {Measure} measured
+ */
+function topDown(model, { tree: groups, order, sortedNodes, sortedLeaves }, measured) {
+  const [weight, samples, blocked, preempted] = [0, 1, 2, 3].map(() => new Float64Array(order.length + 1));
+  for (let at = 0; at < order.length; at++) {
+    const trace = order[at];
+    const own = measured.weights[trace];
+    weight[at + 1] = weight[at] + own;
+    samples[at + 1] = samples[at] + measured.samples[trace];
+    blocked[at + 1] = blocked[at] + (model.activity[trace] === 1 ? own : 0);
+    preempted[at + 1] = preempted[at] + (model.activity[trace] === 2 ? own : 0);
+  }
+
+  /**
+   * @param {Box | null} parent @param {boolean} isCall @param {number} node @param {number} from @param {number} to
+   * @returns {Box}
+   */
+  function make(parent, isCall, node, from, to) {
+    const box = new Box(parent, (isCall ? model.calls : groups).frame[node], order[from], (box) => {
+      if (isCall) return split(box, true, node, from, to);
+      const own = lowerBound(sortedNodes, from, to, node + 1);
+      return split(box, true, 0, from, own).concat(split(box, false, node, own, to));
+    });
+    box.weight = weight[to] - weight[from];
+    box.samples = samples[to] - samples[from];
+    box.blocked = blocked[to] - blocked[from];
+    box.preempted = preempted[to] - preempted[from];
+    return box;
+  }
+
+  /** @param {Box} parent @param {boolean} isCall @param {number} node @param {number} from @param {number} to */
+  function split(parent, isCall, node, from, to) {
+    const { end } = isCall ? model.calls : groups;
+    const keys = isCall ? sortedLeaves : sortedNodes;
+    const boxes = [];
+    for (let child = node + 1, at = lowerBound(keys, from, to, child); at < to; ) {
+      while (end[child] <= keys[at]) child = end[child];
+      const stop = lowerBound(keys, at, to, end[child]);
+      if (weight[stop] > weight[at]) boxes.push(make(parent, isCall, child, at, stop));
+      at = stop;
+    }
+    return boxes;
+  }
+
+  return make(null, false, 0, 0, order.length);
+}
+
+/**
+ * Callees above callers. Each trace waits in one box, and moves a frame outward when that box is expanded.
+ * @param {Model} model @param {Grouping} grouping @param {Measure} measured
+ */
+function bottomUp({ calls, leaves, activity, frames }, { tree: groups, nodes, order }, measured) {
+  /** A node of the calls if positive, of the groups if negative, and 0 past the outermost frame. */
+  const next = leaves.map((leaf, trace) => leaf || -nodes[trace]);
+  const placeOfFrame = new Int32Array(frames.length);
+
+  /** @param {Box | null} parent @param {number} frame @param {number[]} traces */
+  function make(parent, frame, traces) {
+    const box = new Box(parent, frame, traces[0], (box) => split(box, traces.splice(0)));
+    for (const trace of traces) {
+      const own = measured.weights[trace];
+      box.weight += own;
+      box.samples += measured.samples[trace];
+      if (activity[trace] === 1) box.blocked += own;
+      if (activity[trace] === 2) box.preempted += own;
+    }
+    return box;
+  }
+
+  /** @param {Box} parent @param {number[]} traces @returns {Box[]} */
+  function split(parent, traces) {
+    /** @type {{frame: number, traces: number[]}[]} */
+    const parts = [];
+    for (const trace of traces) {
+      const node = next[trace];
+      if (node === 0) continue;
+      const frame = node > 0 ? calls.frame[node] : groups.frame[-node];
+      next[trace] = node > 0 ? calls.parent[node] || -nodes[trace] : -groups.parent[-node];
+      placeOfFrame[frame] ||= parts.push({ frame, traces: [] });
+      parts[placeOfFrame[frame] - 1].traces.push(trace);
+    }
+    for (const { frame } of parts) placeOfFrame[frame] = 0;
+    return parts.map(({ frame, traces }) => make(parent, frame, traces));
+  }
+
+  const kept = [];
+  for (let trace = 0; trace < order.length; trace++) if (measured.weights[trace] > 0) kept.push(trace);
+  return make(null, 0, kept);
+}
+
+/**
+ * @param {Model} model @param {Grouping} grouping @param {Measure} measured @param {boolean} inverted
+ * @returns {Graph}
+ */
+export function buildGraph(model, grouping, measured, inverted) {
+  const root = (inverted ? bottomUp : topDown)(model, grouping, measured);
+  /** @param {Box} box */
+  const childrenOf = (box) => (box.children ??= box.expand(box).sort((a, b) => b.weight - a.weight));
+  return {
+    root,
+    inverted,
+    childrenOf,
+    /** The box at that depth of a trace, or the nearest above it that the view keeps. */
+    find(trace, depth) {
+      const frames = [];
+      for (let node = model.leaves[trace]; node; node = model.calls.parent[node]) frames.push(model.calls.frame[node]);
+      const { tree } = grouping;
+      for (let node = grouping.nodes[trace]; node; node = tree.parent[node]) frames.push(tree.frame[node]);
+      let box = root;
+      for (const frame of (inverted ? frames : frames.reverse()).slice(0, depth)) {
+        const child = childrenOf(box).find((child) => child.frame === frame);
+        if (!child) break;
+        box = child;
+      }
+      return box;
+    },
+  };
+}

@@ -1,0 +1,99 @@
+// What stands above the views: the recording's facts, the banner of what it lacks, and the switches.
+import { byId, element } from "./dom.js";
+import { ACTIVITIES } from "./model.js";
+import { showCount, showDuration, showMoment, showShare, showWeight } from "./units.js";
+import { toggled } from "./view.js";
+
+/**
+ * @import { Found, Measure } from "./measure.js"
+ * @import { Model } from "./model.js"
+ * @import { Palette } from "./palette.js"
+ * @import { Update, View } from "./view.js"
+ */
+
+const MOST_SPAN_SWITCHES = 200;
+
+/** @param {Model} model @param {Measure} whole The measure of everything. */
+function showFacts({ head }, whole) {
+  const period = head.unit === "nanoseconds" ? showDuration(head.period) : showCount(head.period, "");
+  const rate = head.frequency ? ` at ${showCount(head.frequency, "Hz")}` : head.period ? ` every ${period}` : "";
+  const facts = [
+    head.duration && showDuration(head.duration),
+    head.event && head.event + rate,
+    head.duration && showCount(whole.sampleCount, "samples"),
+    head.host,
+    head.startUnix && `${new Date(head.startUnix / 1e6).toISOString().slice(0, 19).replace("T", " ")} UTC`,
+  ];
+  byId("facts").textContent = facts.filter(Boolean).join(" · ");
+  Object.assign(byId("title"), { textContent: head.title, title: head.title });
+  Object.assign(byId("command"), { textContent: head.target, title: head.target, hidden: head.target === head.title });
+}
+
+/** @param {[string, string][]} notices */
+function showBanner(notices) {
+  const banner = /** @type {HTMLDetailsElement} */ (byId("banner"));
+  banner.hidden = !notices.length;
+  const items = notices.map(([what, more]) => element("li", "", element("b", "", what), more && `: ${more}`));
+  const summary = element("summary", "", notices.map(([what]) => what).join(" · "));
+  banner.replaceChildren(summary, element("ul", "", ...items));
+}
+
+/** @param {string} name @param {string} swatchClass @param {() => void} toggle */
+function makeSwitch(name, swatchClass, toggle) {
+  const box = Object.assign(element("input", ""), { type: "checkbox", onchange: toggle });
+  const swatch = element("i", `swatch ${swatchClass}`);
+  const amount = element("span", "faint");
+  return { box, swatch, amount, label: element("label", "switch", box, swatch, name, amount) };
+}
+
+export class Header {
+  /** @param {Model} model @param {Update} update @param {() => View} view @param {Measure} whole */
+  constructor(model, update, view, whole) {
+    this.model = model;
+    this.view = view;
+    showFacts(model, whole);
+    showBanner(model.head.notices);
+    this.activities = ACTIVITIES.map((name, at) =>
+      makeSwitch(name, name, () => update({ hidden: toggled(view().hidden, at) })),
+    );
+    this.hasWaits = whole.byActivity[1] + whole.byActivity[2] > 0;
+    if (this.hasWaits) byId("switches").append(...this.activities.map(({ label }) => label));
+    const spans = [...whole.bySpan.keys()].filter((span) => span > 0 && whole.bySpan[span] > 0);
+    spans.sort((a, b) => whole.bySpan[b] - whole.bySpan[a]);
+    this.spans = (spans.length ? [...spans.slice(0, MOST_SPAN_SWITCHES), 0] : []).map((span) => {
+      const name = span ? `span ${model.spanNames[span]}` : "outside spans";
+      return { span, ...makeSwitch(name, "thread", () => update({ hiddenSpans: toggled(view().hiddenSpans, span) })) };
+    });
+    byId("switches").append(...this.spans.map(({ label }) => label));
+  }
+
+  /** @param {Measure} measured @param {Found | null} found @param {Palette} palette @param {string} complaint About the search. */
+  show(measured, found, palette, complaint) {
+    const { head } = this.model;
+    const view = this.view();
+    this.activities.forEach(({ box, amount }, at) => {
+      box.checked = !view.hidden.includes(at);
+      amount.textContent = showWeight(head, measured.byActivity[at]);
+    });
+    for (const { span, box, swatch, amount } of this.spans) {
+      box.checked = !view.hiddenSpans.includes(span);
+      amount.textContent = showWeight(head, measured.bySpan[span]);
+      if (span) swatch.style.background = palette.span(span);
+    }
+    const { range } = view;
+    const stretch = range ? ` from ${range.map((time) => showMoment(time, (range[1] - range[0]) / 10)).join(" to ")}` : "";
+    byId("shown").textContent = showWeight(head, measured.total) + stretch;
+    byId("empty").hidden = measured.total > 0;
+    byId("empty").textContent = this.model.tracks.length
+      ? "No samples are left by this range, these threads and these switches. Reset shows everything."
+      : "This profile has no samples.";
+
+    let matched = 0;
+    for (let trace = 0; found && trace < found.traces.length; trace++) {
+      if (found.traces[trace]) matched += measured.weights[trace];
+    }
+    const share = matched ? `${showShare(matched, measured.total)} matched (${showWeight(head, matched)})` : "no match";
+    byId("matched").textContent = complaint || (found ? share : "");
+    byId("search").ariaInvalid = String(complaint !== "");
+  }
+}

@@ -1,0 +1,157 @@
+// Adds up the samples that the view keeps: by trace, by function, by line, and those that a search finds.
+
+/**
+ * @import { Grouping, Model } from "./model.js"
+ * @import { View } from "./view.js"
+ * @import { Tree } from "./tree.js"
+ * @typedef {ReturnType<typeof measure>} Measure
+ * @typedef {{name: number, frame: number, self: number, total: number}} FunctionRow
+ * @typedef {NonNullable<ReturnType<typeof search>>} Found
+ */
+
+/**
+ * Each trace's weight and samples in a range of time. A stretch counts for the part of it that lies inside.
+ * @param {Model} model @param {View["range"]} range
+ */
+function weighTraces({ entries, traces, activity, head }, range) {
+  const weights = new Float64Array(activity.length);
+  const samples = new Float64Array(activity.length);
+  const from = range?.[0] ?? 0;
+  const to = range && range[1] < head.duration ? range[1] : Infinity;
+  for (let entry = 0; entry < entries.trace.length; entry++) {
+    const trace = entries.trace[entry];
+    const time = entries.time[entry];
+    if (range && traces.state[trace] !== 0 && head.unit === "nanoseconds") {
+      weights[trace] += Math.max(0, Math.min(to, time + entries.weight[entry]) - Math.max(from, time));
+    } else if (time >= from && time < to) {
+      weights[trace] += entries.weight[entry];
+      samples[trace] += entries.count[entry];
+    }
+  }
+  for (let trace = 0; trace < weights.length; trace++) {
+    const isSample = traces.state[trace] === 0;
+    const byEntries = isSample || head.sampleWorth === 1;
+    if (head.countSamples) weights[trace] = byEntries ? samples[trace] : weights[trace] / head.sampleWorth;
+    if (!isSample) samples[trace] = 0;
+  }
+  return { weights, samples };
+}
+
+/** @param {Model} model @param {View} view */
+export function measure(model, view) {
+  const { weights, samples } = weighTraces(model, view.range);
+  const picked = new Uint8Array(model.tracks.length).fill(view.threads.length ? 0 : 1);
+  for (const track of view.threads) picked[track] = 1;
+  const spanIsOff = new Uint8Array(model.spanNames.length);
+  for (const span of view.hiddenSpans) spanIsOff[span] = 1;
+  const activityIsOff = [0, 1, 2].map((activity) => view.hidden.includes(activity));
+  /** Whether the switches let each trace through, whatever its thread and time. */
+  const shown = new Uint8Array(weights.length);
+  // These three ignore their own switch, so that a switch that is off still says what it would add.
+  const byActivity = [0, 0, 0];
+  const bySpan = new Float64Array(model.spanNames.length);
+  const byTrack = new Float64Array(model.tracks.length);
+  let total = 0;
+  let sampleCount = 0;
+  for (let trace = 0; trace < weights.length; trace++) {
+    const track = model.trackOfTrace[trace];
+    const span = model.spanOfTrace[trace];
+    const activity = model.activity[trace];
+    shown[trace] = activityIsOff[activity] || spanIsOff[span] ? 0 : 1;
+    if (picked[track] && !spanIsOff[span]) byActivity[activity] += weights[trace];
+    if (picked[track] && !activityIsOff[activity]) bySpan[span] += weights[trace];
+    if (shown[trace] && activity === 0) byTrack[track] += weights[trace];
+    if (!shown[trace] || !picked[track]) weights[trace] = samples[trace] = 0;
+    total += weights[trace];
+    sampleCount += samples[trace];
+  }
+  return { weights, samples, total, sampleCount, shown, picked, byActivity, bySpan, byTrack };
+}
+
+/** @param {Model} model @param {Float64Array} weights */
+export function measureFunctions({ calls, leaves, frames, names }, weights) {
+  const own = new Float64Array(calls.end.length);
+  for (let trace = 0; trace < weights.length; trace++) own[leaves[trace]] += weights[trace];
+  const below = own.slice();
+  for (let node = below.length - 1; node > 0; node--) below[calls.parent[node]] += below[node];
+  const nameOfFrame = Int32Array.from(frames, (frame) => frame.name);
+  const self = new Float64Array(names.length);
+  const total = new Float64Array(names.length);
+  // Up to this node a function is on the stack already, and recursion must not count it again.
+  const countedUntil = new Int32Array(names.length);
+  /** @type {FunctionRow[]} */
+  const rows = [];
+  for (let node = 1; node < below.length; node++) {
+    if (below[node] === 0) continue;
+    const name = nameOfFrame[calls.frame[node]];
+    self[name] += own[node];
+    if (countedUntil[name] === 0) rows.push({ name, frame: calls.frame[node], self: 0, total: 0 });
+    if (node >= countedUntil[name]) {
+      total[name] += below[node];
+      countedUntil[name] = calls.end[node];
+    }
+  }
+  for (const row of rows) {
+    row.self = self[row.name];
+    row.total = total[row.name];
+  }
+  return rows;
+}
+
+/**
+ * A function's lines, the hottest first. A stack counts for the innermost call, so lines add up to the function.
+ * @param {Model} model @param {Float64Array} weights @param {number} name
+ */
+export function measureLines({ sites, firstSite, stacks, traces, head }, weights, name) {
+  const siteOfLocation = new Int32Array(firstSite.length).fill(-1);
+  for (let location = 0; location + 1 < firstSite.length; location++) {
+    for (let site = firstSite[location]; site < firstSite[location + 1]; site++) {
+      if (sites.name[site] === name) siteOfLocation[location] = site;
+    }
+  }
+  const siteOfStack = new Int32Array(stacks.caller.length).fill(-1);
+  for (let stack = 1; stack < siteOfStack.length; stack++) {
+    const site = siteOfLocation[stacks.location[stack]];
+    siteOfStack[stack] = site >= 0 ? site : siteOfStack[stacks.caller[stack]];
+  }
+  const self = new Float64Array(sites.name.length);
+  const total = new Float64Array(sites.name.length);
+  for (let trace = 0; trace < weights.length; trace++) {
+    const stack = traces.stack[trace];
+    const site = siteOfStack[stack];
+    if (site < 0) continue;
+    total[site] += weights[trace];
+    if (traces.state[trace] === 0 && site + 1 === firstSite[stacks.location[stack] + 1]) self[site] += weights[trace];
+  }
+  /** @type {Map<string, {file: string, line: number, self: number, total: number}>} */
+  const lines = new Map();
+  total.forEach((weight, site) => {
+    if (weight === 0) return;
+    const key = `${sites.file[site]} ${sites.line[site]}`;
+    const row = lines.get(key) ?? { file: head.files[sites.file[site]], line: sites.line[site], self: 0, total: 0 };
+    row.self += self[site];
+    row.total += weight;
+    lines.set(key, row);
+  });
+  return [...lines.values()].sort((a, b) => b.total - a.total);
+}
+
+/**
+ * The frames whose names match, and the traces that have such a frame.
+ * @param {Model} model @param {Grouping} grouping @param {RegExp | null} pattern
+ */
+export function search(model, grouping, pattern) {
+  if (!pattern) return null;
+  const frames = Uint8Array.from(model.frames, (frame, at) => +(at > 0 && pattern.test(model.names[frame.name])));
+  /** @param {Tree} tree */
+  const inherit = ({ parent, frame }) => {
+    const found = new Uint8Array(parent.length);
+    for (let node = 1; node < found.length; node++) found[node] = found[parent[node]] | frames[frame[node]];
+    return found;
+  };
+  const inCalls = inherit(model.calls);
+  const inGroups = inherit(grouping.tree);
+  const traces = new Uint8Array(model.leaves.length);
+  for (let at = 0; at < traces.length; at++) traces[at] = inCalls[model.leaves[at]] | inGroups[grouping.nodes[at]];
+  return { frames, traces };
+}

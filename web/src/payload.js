@@ -1,0 +1,106 @@
+// Unpacks the profile that src/format/html/payload.rs put in the page.
+
+/**
+ * @typedef {object} Head The part of the profile that is JSON.
+ * @property {string} title
+ * @property {string} target
+ * @property {string} host
+ * @property {string} event
+ * @property {"nanoseconds" | "events" | "samples"} unit
+ * @property {boolean} countSamples
+ * @property {number} sampleWorth The weight that counts as a sample; 1 when not known.
+ * @property {number} period
+ * @property {number} frequency
+ * @property {number} startUnix In nanoseconds; 0 when not known.
+ * @property {number} duration In nanoseconds; 0 when samples have no times.
+ * @property {string} groupBy
+ * @property {[string, string][]} notices What is wrong, and more on it.
+ * @property {string[]} functions
+ * @property {string[]} files
+ * @property {{name: string, isKernel: boolean}[]} modules
+ * @property {{name: string, process: string, pid: number, tid: number, roots: Record<string, string | null>}[]} threads
+ * @property {{name: string, parent: number}[]} spans
+ * @typedef {ReturnType<typeof readPayload>} Payload
+ */
+
+/** Reads columns of LEB128 numbers, each behind its length. */
+class Reader {
+  /** @param {Uint8Array} bytes */
+  constructor(bytes) {
+    this.bytes = bytes;
+    this.at = 0;
+  }
+
+  number() {
+    let byte = this.bytes[this.at++];
+    let number = byte & 127;
+    for (let scale = 128; byte > 127; scale *= 128) {
+      byte = this.bytes[this.at++];
+      number += (byte & 127) * scale;
+    }
+    return number;
+  }
+
+  text() {
+    const length = this.number();
+    this.at += length;
+    return new TextDecoder().decode(this.bytes.subarray(this.at - length, this.at));
+  }
+
+  ids() {
+    const column = new Int32Array(this.number());
+    for (let row = 0; row < column.length; row++) column[row] = this.number();
+    return column;
+  }
+
+  amounts() {
+    const column = new Float64Array(this.number());
+    for (let row = 0; row < column.length; row++) column[row] = this.number();
+    return column;
+  }
+}
+
+/** @param {Uint8Array} bytes */
+function readPayload(bytes) {
+  const reader = new Reader(bytes);
+  const payload = {
+    head: /** @type {Head} */ (JSON.parse(reader.text())),
+    locations: { module: reader.ids(), named: reader.ids(), frameCount: reader.ids() },
+    /** The frames of each location in turn, outermost first. */
+    sites: { name: reader.ids(), file: reader.ids(), line: reader.ids() },
+    stacks: { caller: reader.ids(), location: reader.ids() },
+    traces: { thread: reader.ids(), span: reader.ids(), stack: reader.ids(), state: reader.ids(), cut: reader.ids() },
+    entries: { time: reader.amounts(), trace: reader.ids(), weight: reader.amounts(), count: reader.ids() },
+  };
+  const { caller } = payload.stacks;
+  for (let stack = 0; stack < caller.length; stack++) caller[stack] = stack - caller[stack];
+  const { time } = payload.entries;
+  for (let entry = 0, microseconds = 0; entry < time.length; entry++) {
+    microseconds += time[entry] % 2 ? -(time[entry] + 1) / 2 : time[entry] / 2;
+    time[entry] = microseconds * 1000;
+  }
+  return payload;
+}
+
+/** @param {string} base64 */
+export async function unpack(base64) {
+  const text = atob(base64);
+  const packed = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
+  const source = new ReadableStream({
+    start(stream) {
+      stream.enqueue(packed);
+      stream.close();
+    },
+  });
+  const inflated = source.pipeThrough(new DecompressionStream("deflate-raw")).getReader();
+  const parts = [];
+  for (let part = await inflated.read(); !part.done; part = await inflated.read()) parts.push(part.value);
+  const bytes = new Uint8Array(parts.reduce((sum, part) => sum + part.length, 0));
+  let at = 0;
+  for (const part of parts) {
+    bytes.set(part, at);
+    at += part.length;
+  }
+  return readPayload(bytes);
+}

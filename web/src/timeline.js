@@ -1,0 +1,193 @@
+// The timeline: one row a thread, where threads are picked and a range of time is dragged out.
+import { Activity } from "./activity.js";
+import { LongList, byId, element, followDrag } from "./dom.js";
+import { showCount, showDuration, showMoment, showWeight } from "./units.js";
+import { toggled } from "./view.js";
+
+/**
+ * @import { Backdrop } from "./activity.js"
+ * @import { Found, Measure } from "./measure.js"
+ * @import { Model } from "./model.js"
+ * @import { Palette } from "./palette.js"
+ * @import { Pair, Update, View } from "./view.js"
+ */
+
+const TRACK_HEIGHT = 20;
+const OVERVIEW_HEIGHT = 26;
+
+export class Timeline {
+  #scroller = byId("tracks");
+  #axis = byId("axis");
+  /** The row that the keyboard is on, and that a click with Shift extends from. */
+  #cursor = 0;
+  /** @type {Backdrop | null} */
+  #backdrop = null;
+
+  /** @param {Model} model @param {Update} update @param {() => View} view */
+  constructor(model, update, view) {
+    this.model = model;
+    this.update = update;
+    this.view = view;
+    this.activity = new Activity(model);
+    this.list = new LongList(this.#scroller, TRACK_HEIGHT, (track) => this.#row(track));
+    const panel = byId("timeline");
+    // The first frame of folded text is not always a thread.
+    const hasThreads = model.head.threads.some((thread) => thread.roots.name !== null);
+    panel.hidden = model.head.duration ? !model.tracks.length : !hasThreads || model.tracks.length < 2;
+    panel.classList.toggle("timeless", !model.head.duration);
+    this.#scroller.style.height = `${Math.min(model.tracks.length, innerHeight < 800 ? 4.5 : 6.5) * TRACK_HEIGHT}px`;
+    panel.addEventListener("pointerdown", (event) => this.#drag(event));
+    this.#scroller.addEventListener("keydown", (event) => this.#press(event));
+    byId("all-threads").addEventListener("click", () => update({ threads: [] }));
+    new ResizeObserver(() => {
+      if (this.#backdrop && this.#backdrop.width !== this.#axis.clientWidth) this.#draw(this.#backdrop);
+    }).observe(this.#axis);
+  }
+
+  /** @param {Measure} measured @param {Found | null} found @param {Palette} palette */
+  show(measured, found, palette) {
+    this.#draw({ measured, found, palette, window: this.#window(), width: 0 });
+  }
+
+  /** Shows only the chosen range, or everything again. */
+  toggleWindow() {
+    const { range, window } = this.view();
+    this.update({ window: String(range) === String(window) ? null : range });
+  }
+
+  /** Moves the range by its own length, or starts one at either end. @param {1 | -1} direction */
+  stepRange(direction) {
+    const { duration } = this.model.head;
+    const [start, end] = this.#window();
+    const tenth = Math.ceil((end - start) / 10);
+    const [from, to] = this.view().range ?? (direction > 0 ? [start - tenth, start] : [end, end + tenth]);
+    const next = Math.max(0, Math.min(duration - (to - from), from + direction * (to - from)));
+    /** @type {Pair} */
+    const range = [next, next + to - from];
+    if (duration) this.update(range[0] < start || range[1] > end ? { range, window: range } : { range });
+  }
+
+  /** @returns {Pair} */
+  #window() {
+    return this.view().window ?? [0, this.model.head.duration];
+  }
+
+  /** @param {Backdrop} backdrop */
+  #draw(backdrop) {
+    this.#backdrop = backdrop = { ...backdrop, width: this.#axis.clientWidth };
+    const { threads, range } = this.view();
+    const all = showCount(this.model.tracks.length, "threads");
+    byId("all-threads").textContent = threads.length ? `${threads.length} of ${all} · show all` : all;
+    this.list.reset(this.model.tracks.length);
+    if (!this.model.head.duration || !backdrop.width) return;
+    this.#axis.replaceChildren(...this.#ticks(backdrop), this.activity.draw(backdrop, -1, OVERVIEW_HEIGHT));
+    this.#markRange(range);
+  }
+
+  /** @param {Backdrop} backdrop */
+  #ticks({ window: [start, end], width }) {
+    const least = Math.max(1, ((end - start) * 100) / width);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+    const first = Math.ceil(start / step);
+    return Array.from({ length: Math.ceil(end / step) - first }, (_, at) => {
+      const time = (first + at) * step;
+      const tick = element("span", "tick", showMoment(time, step));
+      tick.style.left = `${((time - start) / (end - start)) * width}px`;
+      return tick;
+    });
+  }
+
+  /** @param {Pair | null} range */
+  #markRange(range) {
+    const mark = byId("range");
+    const [start, end] = this.#window();
+    mark.hidden = !range;
+    if (!range) return;
+    const width = this.#axis.clientWidth;
+    const [left, right] = range.map((time) => Math.max(0, Math.min(1, (time - start) / (end - start))) * width);
+    mark.style.left = `${this.#axis.offsetLeft + left}px`;
+    mark.style.width = `${right - left}px`;
+    mark.replaceChildren(element("span", "", showDuration(range[1] - range[0])));
+  }
+
+  /** @param {number} index */
+  #row(index) {
+    const backdrop = /** @type {Backdrop} */ (this.#backdrop);
+    const { head, tracks } = this.model;
+    const { name, tid, pid, process } = tracks[index];
+    const isPicked = this.view().threads.includes(index);
+    const box = Object.assign(element("input", ""), { type: "checkbox", checked: isPicked, tabIndex: -1 });
+    box.ariaLabel = name;
+    const amount = element("span", "amount", showWeight(head, backdrop.measured.byTrack[index], true));
+    const id = element("span", "faint", tid ? String(tid) : "");
+    const label = element("div", "label", box, element("span", "thread", name), id, amount);
+    label.title = tid ? `${name}: thread ${tid} of ${process} (${pid}). The figure leaves out waiting.` : name;
+    label.addEventListener("click", (event) => this.#pick(index, event, event.target === box));
+    const lane = element("div", "lane");
+    if (!head.duration) {
+      const bar = lane.appendChild(element("div", "bar"));
+      bar.style.width = `${(100 * tracks[index].onCpu) / (tracks[0].onCpu || 1)}%`;
+    } else if (backdrop.width) {
+      lane.append(this.activity.draw(backdrop, index, TRACK_HEIGHT - 2));
+    }
+    const row = element("div", "track", label, lane);
+    row.classList.toggle("left-out", !backdrop.measured.picked[index]);
+    row.classList.toggle("cursor", index === this.#cursor);
+    return row;
+  }
+
+  /** @param {number} index @param {MouseEvent | KeyboardEvent} event @param {boolean} adds */
+  #pick(index, event, adds) {
+    const { threads } = this.view();
+    const anchor = this.#cursor;
+    this.#cursor = index;
+    this.#scroller.focus();
+    if (event.shiftKey) {
+      const between = Array.from({ length: Math.abs(index - anchor) + 1 }, (_, at) => Math.min(index, anchor) + at);
+      this.update({ threads: [...new Set([...threads, ...between])] });
+    } else if (adds || event.ctrlKey || event.metaKey) {
+      this.update({ threads: toggled(threads, index) });
+    } else {
+      this.update({ threads: String(threads) === String(index) ? [] : [index] });
+    }
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    const moved = this.list.moved(event.key, this.#cursor);
+    if (moved >= 0) {
+      this.#cursor = moved;
+      this.list.reveal(moved);
+      this.list.reset(this.model.tracks.length);
+    } else if (event.key === " " || event.key === "Enter") {
+      this.#pick(this.#cursor, event, event.key === " ");
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+
+  /** @param {PointerEvent} press */
+  #drag(press) {
+    const onLane = press.target instanceof Element && press.target.closest(".lane");
+    if (!onLane || press.button !== 0 || !this.model.head.duration) return;
+    const [start, end] = this.#window();
+    const { left, width } = this.#axis.getBoundingClientRect();
+    /** @param {number} x */
+    const timeAt = (x) => Math.round(start + Math.max(0, Math.min(1, (x - left) / width)) * (end - start));
+    /** A click without a drag clears the range. @param {PointerEvent} event @returns {Pair | null} */
+    const rangeTo = ({ x }) => {
+      const [from, to] = [Math.min(x, press.x), Math.max(x, press.x)].map(timeAt);
+      return Math.abs(x - press.x) > 2 && from < to ? [from, to] : null;
+    };
+    followDrag(
+      press,
+      (event) => this.#markRange(rangeTo(event)),
+      (event) => {
+        if (event.type === "pointerup") this.update({ range: rangeTo(event) });
+        this.#markRange(this.view().range);
+      },
+    );
+  }
+}

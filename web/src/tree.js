@@ -1,0 +1,108 @@
+// Prefix trees in typed arrays, and the sorting and searching that go with them.
+
+/**
+ * @typedef {object} Tree Nodes in preorder, so that a subtree is a range of numbers. Node 0 is the root.
+ * @property {Int32Array} parent
+ * @property {Int32Array} frame
+ * @property {Int32Array} end One past each node's last descendant.
+ */
+
+export class TreeBuilder {
+  size = 1;
+  parent = new Int32Array(1024);
+  frame = new Int32Array(1024);
+  /** An open hash table of nodes, at most half full. A Map is several times slower with millions of keys. */
+  slots = new Int32Array(2048);
+
+  /** @param {number} parent @param {number} frame */
+  #slot(parent, frame) {
+    const mask = this.slots.length - 1;
+    const hash = Math.imul(Math.imul(parent, 0x9e3779b1) ^ frame, 0x85ebca6b);
+    for (let slot = (hash ^ (hash >>> 15)) & mask; ; slot = (slot + 1) & mask) {
+      const node = this.slots[slot];
+      if (node === 0 || (this.parent[node] === parent && this.frame[node] === frame)) return slot;
+    }
+  }
+
+  #grow() {
+    const { parent, frame, size } = this;
+    this.parent = new Int32Array(4 * size);
+    this.frame = new Int32Array(4 * size);
+    this.slots = new Int32Array(8 * size);
+    this.parent.set(parent);
+    this.frame.set(frame);
+    for (let node = 1; node < size; node++) this.slots[this.#slot(parent[node], frame[node])] = node;
+  }
+
+  /** @param {number} parent @param {number} frame */
+  child(parent, frame) {
+    if (this.size === this.parent.length) this.#grow();
+    const slot = this.#slot(parent, frame);
+    if (this.slots[slot] === 0) {
+      this.parent[this.size] = parent;
+      this.frame[this.size] = frame;
+      this.slots[slot] = this.size++;
+    }
+    return this.slots[slot];
+  }
+
+  /**
+   * @param {Int32Array} nodes Results of `child`, which get their numbers in the finished tree.
+   * @returns {Tree}
+   */
+  finish(nodes) {
+    const { parent, frame, size } = this;
+    const extent = new Int32Array(size).fill(1);
+    for (let node = size - 1; node > 0; node--) extent[parent[node]] += extent[node];
+    const tree = { parent: new Int32Array(size), frame: new Int32Array(size), end: new Int32Array(size) };
+    const place = new Int32Array(size);
+    // A node's `end` is where its next child goes, until the last child has its place.
+    tree.end[0] = 1;
+    for (let node = 1; node < size; node++) {
+      const above = place[parent[node]];
+      const at = (place[node] = tree.end[above]);
+      tree.end[above] += extent[node];
+      tree.parent[at] = above;
+      tree.frame[at] = frame[node];
+      tree.end[at] = at + 1;
+    }
+    for (let at = 0; at < nodes.length; at++) nodes[at] = place[nodes[at]];
+    return tree;
+  }
+}
+
+/**
+ * A stable counting sort of the indices of `keys`. Those with key `k` come to lie from `starts[k]` to `starts[k + 1]`.
+ * @param {Int32Array} keys @param {number} limit Above every key. @param {Int32Array} [earlier] The order of ties.
+ */
+export function sortByKey(keys, limit, earlier) {
+  const starts = new Int32Array(limit + 2);
+  for (let at = 0; at < keys.length; at++) starts[keys[at] + 2]++;
+  for (let key = 2; key < starts.length; key++) starts[key] += starts[key - 1];
+  const order = new Int32Array(keys.length);
+  for (let at = 0; at < keys.length; at++) {
+    const index = earlier ? earlier[at] : at;
+    order[starts[keys[index] + 1]++] = index;
+  }
+  return { order, starts };
+}
+
+/** @param {Int32Array} column @param {Int32Array} rows */
+export function gather(column, rows) {
+  const values = new Int32Array(rows.length);
+  for (let at = 0; at < rows.length; at++) values[at] = column[rows[at]];
+  return values;
+}
+
+/**
+ * The first place from `from` to `to` whose key is at least `key`.
+ * @param {Int32Array} keys @param {number} from @param {number} to @param {number} key
+ */
+export function lowerBound(keys, from, to, key) {
+  while (from < to) {
+    const middle = (from + to) >>> 1;
+    if (keys[middle] < key) from = middle + 1;
+    else to = middle;
+  }
+  return from;
+}

@@ -1,0 +1,41 @@
+// Writes quantities in their true units.
+
+/** @import { Head } from "./payload.js" */
+
+const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+
+/** @param {number} count @param {string} noun In the plural. */
+export function showCount(count, noun) {
+  return `${GROUPED.format(count)} ${Math.round(count) === 1 ? noun.replace(/s$/, "") : noun}`.trim();
+}
+
+/** @param {number} nanoseconds */
+export function showDuration(nanoseconds) {
+  if (nanoseconds >= 1e9) return `${(nanoseconds / 1e9).toFixed(2)} s`;
+  if (nanoseconds >= 1e6) return `${(nanoseconds / 1e6).toFixed(1)} ms`;
+  if (nanoseconds >= 1e3) return `${(nanoseconds / 1e3).toFixed(1)} µs`;
+  return nanoseconds ? `${Math.round(nanoseconds)} ns` : "0";
+}
+
+/** A moment, with enough digits to tell it from one `step` later. @param {number} time @param {number} step */
+export function showMoment(time, step) {
+  return `${(time / 1e9).toFixed(Math.min(9, Math.max(0, 9 - Math.floor(Math.log10(step)))))} s`;
+}
+
+/** @param {number} part @param {number} whole */
+export function showShare(part, whole) {
+  const percent = whole ? (100 * part) / whole : 0;
+  return percent > 0 && percent < 0.05 ? "<0.1%" : `${percent.toFixed(1)}%`;
+}
+
+/** What weights count, in the plural; empty when they are time. @param {Head} head */
+export function nounOf({ unit, countSamples, event }) {
+  if (countSamples || unit === "samples") return "samples";
+  return unit === "events" ? event.replace(/:\w+$/, "") || "events" : "";
+}
+
+/** @param {Head} head @param {number} weight @param {boolean} [bare] Leaves a count's noun to a column's heading. */
+export function showWeight(head, weight, bare) {
+  const noun = nounOf(head);
+  return noun ? showCount(weight, bare ? "" : noun) : showDuration(weight);
+}
