@@ -1,0 +1,227 @@
+//! Opens the events on a scope: one for each role, thread and CPU, all writing to that CPU's ring.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+
+use perf_event_open_sys::bindings::perf_event_attr;
+
+use crate::event::CorePmus;
+use crate::fd::{EventFd, Follow};
+use crate::ring::Ring;
+use crate::{Error, EventKind, Granted, Subject, THREAD_PREFIX, procfs, sys};
+
+/// What an event is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Samples the event that was asked for, and reports what a `Tracker` does.
+    Main,
+    /// Reports mappings, names, forks and exits where nothing is sampled.
+    Tracker,
+    /// Reports every context switch.
+    Switches,
+    /// Samples some context switches.
+    SwitchStacks,
+}
+
+/// A thread and its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Task {
+    /// The process.
+    pub pid: u32,
+    /// The thread.
+    pub tid: u32,
+}
+
+/// Whose execution is sampled.
+#[derive(Debug)]
+pub enum Scope {
+    /// A child that has yet to call `exec`, with the threads and children that it will start.
+    Launched {
+        /// The child.
+        pid: u32,
+        /// Start sampling at the `exec`, without [`Sampler::set_enabled`](crate::Sampler::set_enabled).
+        from_exec: bool,
+    },
+    /// Running processes with their later threads, and single threads without.
+    Tasks {
+        /// The processes.
+        processes: Vec<u32>,
+        /// Follow their later children too. Before Linux 5.13 they are followed in any case.
+        children: bool,
+        /// The single threads.
+        threads: Vec<Task>,
+    },
+    /// Whatever runs on some CPUs.
+    Cpus {
+        /// Those CPUs.
+        cpus: Vec<u32>,
+        /// Only what is in this cgroup's folder.
+        cgroup: Option<File>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Inherit {
+    No,
+    Threads,
+    All,
+}
+
+pub(crate) struct Opened {
+    pub fd: EventFd,
+    pub id: u64,
+    pub role: Role,
+}
+
+/// The events of one sampler.
+#[derive(Default)]
+pub(crate) struct Attached {
+    pub events: Vec<Opened>,
+    /// The threads that were there to be sampled.
+    pub tasks: Vec<Task>,
+    /// Some thread began while the events were being opened, and may have both inherited one and got its own.
+    pub may_repeat: bool,
+}
+
+pub(crate) struct Attacher<'a> {
+    granted: &'a Granted,
+    rings: Vec<(u32, &'a Ring)>,
+    sampling: Vec<Role>,
+    pmus: CorePmus,
+    thread_count: usize,
+    from_exec: bool,
+    attached: Attached,
+}
+
+/// Left for the files that targets have mapped, and for the outputs.
+const SPARE_DESCRIPTORS: u64 = 48;
+
+impl<'a> Attacher<'a> {
+    pub fn new(granted: &'a Granted, switches: bool, cpus: &[u32], rings: &'a [Ring]) -> Self {
+        let mut sampling = vec![Role::Main];
+        sampling.extend(switches.then_some(Role::Switches));
+        sampling.extend((switches && granted.may_sample_kernel).then_some(Role::SwitchStacks));
+        Self {
+            granted,
+            rings: cpus.iter().copied().zip(rings).collect(),
+            sampling,
+            pmus: if granted.event.is_hardware() { CorePmus::read() } else { CorePmus::default() },
+            thread_count: 1,
+            from_exec: false,
+            attached: Attached::default(),
+        }
+    }
+
+    pub fn attach(mut self, scope: &Scope) -> Result<Attached, Error> {
+        match scope {
+            &Scope::Launched { pid, from_exec } => {
+                self.from_exec = from_exec;
+                self.processes_and_threads(&[pid], Inherit::All, &[])?;
+            }
+            Scope::Tasks { processes, children, threads } => {
+                self.processes_and_threads(processes, if *children { Inherit::All } else { Inherit::Threads }, threads)?
+            }
+            Scope::Cpus { cpus, cgroup } => self.cpus(cpus, cgroup.as_ref())?,
+        }
+        Ok(self.attached)
+    }
+
+    fn processes_and_threads(&mut self, processes: &[u32], inherit: Inherit, threads: &[Task]) -> Result<(), Error> {
+        let single: BTreeSet<_> = threads.iter().copied().filter(|task| !processes.contains(&task.pid)).collect();
+        // An event sees only its own thread's mappings, so a single thread's siblings need trackers.
+        let pids: BTreeSet<_> = processes.iter().copied().chain(single.iter().map(|task| task.pid)).collect();
+        let (mut seen, sampling) = (HashSet::new(), self.sampling.clone());
+        // A thread that starts before its parent has events inherits none, so look again until nothing is new.
+        for round in 0..4 {
+            let new: Vec<_> = pids.iter().flat_map(|&pid| tasks_of(pid)).filter(|&task| seen.insert(task)).collect();
+            if new.is_empty() {
+                break;
+            }
+            self.attached.may_repeat |= round > 0;
+            let (whole, siblings): (Vec<_>, Vec<_>) = new.into_iter().partition(|task| processes.contains(&task.pid));
+            let named: Vec<_> = siblings.iter().copied().filter(|task| single.contains(task)).collect();
+            self.thread_count = self.thread_count.max(whole.len() + named.len());
+            self.reserve(((whole.len() + named.len()) * sampling.len() + siblings.len()) * self.rings.len())?;
+            for (tasks, inherit) in [(whole, inherit), (named, Inherit::No)] {
+                for task in tasks {
+                    if self.thread(task, &sampling, inherit)? {
+                        self.attached.tasks.push(task);
+                    }
+                }
+            }
+            for task in siblings {
+                self.thread(task, &[Role::Tracker], Inherit::Threads)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the thread was still there.
+    fn thread(&mut self, task: Task, roles: &[Role], inherit: Inherit) -> Result<bool, Error> {
+        for &role in roles {
+            let mut attr = self.granted.attr(role, self.thread_count);
+            attr.set_enable_on_exec(self.from_exec.into());
+            attr.set_inherit((inherit != Inherit::No).into());
+            attr.set_inherit_thread((inherit == Inherit::Threads && self.granted.inherits_by_thread).into());
+            // This reports the time of threads that end before their first sample.
+            let counts_time = role == Role::Main && self.granted.event.kind == EventKind::Clock;
+            attr.set_inherit_stat((counts_time && inherit != Inherit::No).into());
+            for ring in 0..self.rings.len() {
+                match self.open(attr, role, Follow::Thread(task.tid), ring) {
+                    Ok(()) => {}
+                    Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Ok(false),
+                    // A thread that is exiting has lost its memory, and with that its owner's right to it.
+                    Err(_) if procfs::stat(task.pid, task.tid).is_none_or(|stat| stat.is_exiting()) => {
+                        return Ok(false);
+                    }
+                    Err(cause) => return Err(Error::Open(Subject::Thread { pid: task.pid, tid: task.tid }, cause)),
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn cpus(&mut self, sampled: &[u32], cgroup: Option<&File>) -> Result<(), Error> {
+        self.reserve(self.rings.len() * self.sampling.len())?;
+        let follow = cgroup.map_or(Follow::Everything, |folder| Follow::Cgroup(folder.as_fd()));
+        for ring in 0..self.rings.len() {
+            let cpu = self.rings[ring].0;
+            // A process may map its code on one CPU and run it on another.
+            for role in if sampled.contains(&cpu) { self.sampling.clone() } else { vec![Role::Tracker] } {
+                let mut attr = self.granted.attr(role, 1);
+                attr.set_exclude_idle((role == Role::Main && self.granted.event.kind == EventKind::Clock).into());
+                self.open(attr, role, follow, ring).map_err(|cause| Error::Open(Subject::Cpu(cpu), cause))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, attr: perf_event_attr, role: Role, follow: Follow<'_>, ring: usize) -> io::Result<()> {
+        let (cpu, ring) = self.rings[ring];
+        let pmu = if role == Role::Main { self.pmus.config_bits(cpu) } else { 0 };
+        let fd = match EventFd::open(&perf_event_attr { config: attr.config | pmu, ..attr }, follow, Some(cpu)) {
+            // Arm's PMUs on older kernels refuse to be named, and are picked by the CPU instead.
+            Err(_) if pmu != 0 => EventFd::open(&attr, follow, Some(cpu))?,
+            opened => opened?,
+        };
+        fd.redirect(&ring.owner)?;
+        self.attached.events.push(Opened { id: fd.id()?, fd, role });
+        Ok(())
+    }
+
+    fn reserve(&self, events: usize) -> Result<(), Error> {
+        let needed = procfs::open_descriptors() + events as u64 + SPARE_DESCRIPTORS;
+        sys::reserve_descriptors(needed).map_err(|limit| Error::Descriptors { needed, limit })
+    }
+}
+
+/// A process's threads, less those of any profiler in this one.
+fn tasks_of(pid: u32) -> impl Iterator<Item = Task> {
+    let is_own = move |tid| {
+        pid == std::process::id()
+            && procfs::stat(pid, tid).is_some_and(|stat| stat.name.starts_with(THREAD_PREFIX.as_bytes()))
+    };
+    procfs::threads(pid).into_iter().filter(move |&tid| !is_own(tid)).map(move |tid| Task { pid, tid })
+}

@@ -1,0 +1,113 @@
+//! The drain on real events: order, wrapping, loss, and that it does not allocate.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::hint::black_box;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use nperf_sampler::{Body, Config, Event, Rate, Sampler, Scope, Task, procfs, sys};
+
+static WATCHED_THREAD: AtomicU32 = AtomicU32::new(0);
+static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+struct Counting;
+
+// SAFETY: it only counts, and leaves the allocating to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add((WATCHED_THREAD.load(Relaxed) == sys::thread_id()).into(), Relaxed);
+        // SAFETY: the caller's promises are passed on unchanged.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on unchanged.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Samples two busy threads at 4 kHz, into rings so small that they wrap all the time.
+fn with_sampler(test: impl FnOnce(&Sampler)) {
+    let _turn = ONE_AT_A_TIME.lock();
+    let done = AtomicBool::new(false);
+    let (announce, tids) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                announce.send(sys::thread_id()).unwrap();
+                let start = Instant::now();
+                while !done.load(Relaxed) && start.elapsed() < Duration::from_secs(20) {
+                    (0..10_000).for_each(|round| _ = black_box(round));
+                }
+            });
+        }
+        let threads = tids.iter().take(2).map(|tid| Task { pid: std::process::id(), tid }).collect();
+        let config = Config {
+            event: Event::named("task-clock").unwrap(),
+            rate: Rate::Frequency(4000),
+            register_mask: 0xff,
+            stack_bytes: Some(1000),
+            ring_bytes: Some(64 * 1024),
+            switches: false,
+        };
+        let sampler = Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads }).unwrap();
+        sampler.set_enabled(true);
+        test(&sampler);
+        done.store(true, Relaxed);
+    });
+}
+
+/// Takes that many samples, checking each, and returns how many records were reported lost.
+fn take_samples(sampler: &Sampler, wanted: usize) -> u64 {
+    let (mut samples, mut lost, mut horizon) = (0, 0, 0);
+    while samples < wanted {
+        let batch = sampler.next_batch().unwrap();
+        let mut latest = 0;
+        for record in batch.records() {
+            match record.body {
+                Body::Sample(sample) => {
+                    assert!(sampler.tasks().iter().any(|task| task.tid == record.tid));
+                    assert!(sample.registers.len() == 64 && sample.stack.len() <= 1000);
+                    assert!(latest <= record.time && record.time <= batch.horizon);
+                    (latest, samples) = (record.time, samples + 1);
+                }
+                Body::Lost(records) => lost += records,
+                _ => {}
+            }
+        }
+        assert!(batch.horizon >= horizon);
+        horizon = batch.horizon;
+        sampler.recycle(batch);
+    }
+    lost
+}
+
+#[test]
+fn the_drain_merges_rings_in_time_order_without_allocating() {
+    with_sampler(|sampler| {
+        take_samples(sampler, 200);
+        let pid = std::process::id();
+        let is_drain = |&tid: &u32| procfs::stat(pid, tid).is_some_and(|stat| stat.name == b"nperf:drain");
+        WATCHED_THREAD.store(procfs::threads(pid).into_iter().find(is_drain).unwrap(), Relaxed);
+        take_samples(sampler, 3000);
+        WATCHED_THREAD.store(0, Relaxed);
+        assert_eq!(ALLOCATIONS.load(Relaxed), 0);
+    });
+}
+
+#[test]
+fn a_stalled_consumer_costs_counted_samples() {
+    with_sampler(|sampler| {
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while sampler.lost_samples().is_none_or(|lost| lost < 100) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        let reported = take_samples(sampler, 8000);
+        assert!(reported >= 100 && sampler.lost_samples().is_none_or(|counted| counted >= reported));
+    });
+}
