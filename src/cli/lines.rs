@@ -121,3 +121,32 @@ fn read_source(path: &str) -> Option<String> {
     nperf_symbolize::open_regular(Path::new(path), None).ok()?.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::sketch::Sketch;
+
+    #[test]
+    fn a_line_of_a_recursive_function_counts_once_and_shows_its_source() {
+        let mut profile = Sketch::new()
+            .add(("main", 1), "tree::walk@2;tree::walk@2;tree::walk@9", 0, 3)
+            .add(("main", 1), "tree::walk@9", 1, 1)
+            .add(("main", 1), "tree::walker@5", 2, 4)
+            .finish();
+        let source = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&source, (1..=10).map(|line| format!("code {line}\r\n")).collect::<String>()).unwrap();
+        profile.tables.files[FileId(1)] = source.path().to_str().unwrap().into();
+
+        let text = render(&profile, "walk", None).unwrap();
+        let lines: Vec<_> = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        assert_eq!(lines[0], "tree::walk: 50.0% (4.0 ms) self, 50.0% (4.0 ms) total");
+        assert_eq!(lines[4..7], ["1 code 1", "75.0% 3.0 ms 2 code 2", "3 code 3"]);
+        assert_eq!(lines[8..], ["…", "7 code 7", "8 code 8", "100.0% 4.0 ms 100.0% 4.0 ms 9 code 9", "10 code 10"]);
+    }
+
+    #[test]
+    fn only_regular_files_are_read() {
+        assert_eq!(read_source("/dev/zero"), None);
+    }
+}

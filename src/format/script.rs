@@ -181,3 +181,56 @@ fn function(name: &str) -> String {
         None => name,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use inferno::collapse::{Collapse, perf};
+
+    use super::*;
+    use crate::profile::sketch::Sketch;
+
+    fn text(sketch: Sketch, fields: &[Field]) -> String {
+        let mut out = Vec::new();
+        let layout = Layout { fields: fields.to_vec(), nanoseconds: false, relative_time: false };
+        write(&sketch.finish(), &layout, &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn samples_come_in_time_order_with_markers_as_frames() {
+        let sketch = Sketch::new().add(("bank", 11), "main;run&step", 2, 1).add(
+            ("net", 12),
+            "[span:poll];[truncated];app+0x1000;[off-cpu]",
+            1,
+            30,
+        );
+        let expected = "net 12 5.001000: 30000000 task-clock:\n\
+            \t0 [off-cpu]+0x0 ([unknown])\n\
+            \t1010 app+0x1000+0x10 (/opt/my_app)\n\
+            \t0 [truncated]+0x0 ([unknown])\n\
+            \t0 [span:poll]+0x0 ([unknown])\n\n\
+            bank 11 5.002000: 1000000 task-clock:\n\
+            \t1010 step+0x10 (/opt/my_app)\n\
+            \t1010 run+0x10 (/opt/my_app)\n\
+            \t1010 main+0x10 (/opt/my_app)\n\n";
+        assert_eq!(text(sketch, &Field::DEFAULT), expected);
+    }
+
+    #[test]
+    fn without_frames_a_sample_is_one_line() {
+        let sketch = Sketch::new().add(("bank", 11), "main", 2, 1);
+        assert_eq!(text(sketch, &[Field::Cpu, Field::Pid, Field::Tid]), "10/11 [001]\n");
+    }
+
+    #[test]
+    fn inferno_reads_awkward_names_whole() {
+        let names = ["GC Thread 12 x", "#1", "", "a\nb;c", "7"];
+        let stack = "(anonymous namespace)::run;Ptr::operator->";
+        let sketch = names.into_iter().fold(Sketch::new(), |sketch, name| sketch.add((name, 5), stack, 0, 1));
+        let mut folded = Vec::new();
+        perf::Folder::default().collapse(text(sketch, &Field::DEFAULT).as_bytes(), &mut folded).unwrap();
+        let expected = ["7", ":5", "GC_Thread_12_x", "_1", "a?b:c"]
+            .map(|name| format!("{name};{{anonymous}}::run;Ptr::operator→ 1000000\n"));
+        assert_eq!(String::from_utf8(folded).unwrap(), expected.concat());
+    }
+}

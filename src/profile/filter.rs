@@ -177,11 +177,11 @@ impl Filter {
 /// ```
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("run.folded");
-/// # std::fs::write(&path, "bank;run;execute;memcpy 30\nbank;run;commit 20\n")?;
+/// # std::fs::write(&path, "main;run;execute;memcpy 30\nmain;run;commit 20\n")?;
 /// let filter = nperf::Filter::new().focus("^execute$")?.hide("memcpy")?;
 /// let profile = nperf::Profile::open(&path)?.filter(&filter)?;
 /// let functions: Vec<_> = profile.stacks().flat_map(|stack| stack.frames()).map(|frame| frame.function()).collect();
-/// assert_eq!(functions, ["execute", "run"]);
+/// assert_eq!(functions, ["execute", "run", "main"]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[cfg(feature = "regex")]

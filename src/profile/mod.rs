@@ -7,8 +7,12 @@ mod kinds;
 pub(crate) mod log;
 pub(crate) mod merge;
 pub(crate) mod pattern;
+#[cfg(test)]
+mod reading_tests;
 #[cfg(feature = "cli")]
 mod rename;
+#[cfg(test)]
+pub(crate) mod sketch;
 pub(crate) mod stats;
 pub(crate) mod tables;
 pub(crate) mod varint;

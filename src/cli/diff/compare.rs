@@ -144,3 +144,53 @@ fn folded_period(profile: &Profile) -> u64 {
     });
     if divisor > 10_000 && divisor < heaviest && !divisor.is_multiple_of(1000) { divisor } else { 1 }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::log::Entry;
+    use crate::profile::sketch::{MS, Sketch};
+
+    /// Samples 40 functions of falling shares. The fourth takes a further `extra` of all samples.
+    fn sampled(dice: &mut fastrand::Rng, samples: usize, extra: f64, uneven: bool) -> Profile {
+        let mut sketch = Sketch::new();
+        let traces: Vec<_> =
+            (0..40).map(|at| sketch.trace(("main", 1), &format!("main;part{};f{at}", at % 4))).collect();
+        for _ in 0..samples {
+            let at = if dice.f64() < extra { 3 } else { (dice.f64().powi(3) * 40.0) as usize };
+            let weight = if uneven { MS << dice.u32(..5) } else { MS };
+            sketch.builder.push(Entry { time: 0, trace: traces[at], cpu: None, weight });
+        }
+        sketch.finish()
+    }
+
+    fn failing(profiles: &[Profile; 2], absolute: bool, threshold: f64) -> Vec<&str> {
+        let rows = compare(profiles, absolute).unwrap().rows;
+        rows.into_iter().filter(|row| row.exceeds(threshold)).map(|row| row.name).collect()
+    }
+
+    #[test]
+    fn noise_alone_rarely_trips_even_a_threshold_of_nothing() {
+        let mut dice = fastrand::Rng::with_seed(6);
+        let cases = [([300, 300], false), ([10, 1000], false), ([1000, 10], false), ([300, 300], true)];
+        for (sizes, uneven) in cases {
+            let alarms = (0..150).filter(|_| {
+                let profiles = sizes.map(|size| sampled(&mut dice, size, 0.0, uneven));
+                !failing(&profiles, false, 0.0).is_empty()
+                    || (sizes[0] == sizes[1] && !failing(&profiles, true, 0.0).is_empty())
+            });
+            let alarms = alarms.count();
+            assert!(alarms <= 3, "{alarms} false alarms in 150, with {sizes:?} samples");
+        }
+    }
+
+    #[test]
+    fn a_growth_of_nine_points_in_2000_samples_is_caught() {
+        let mut dice = fastrand::Rng::with_seed(7);
+        for absolute in [false, true].repeat(15) {
+            let profiles = [0.0, 0.1].map(|extra| sampled(&mut dice, 2000, extra, false));
+            assert_eq!(failing(&profiles, absolute, 5.0).first(), Some(&"f3"));
+            assert!(failing(&profiles, absolute, 15.0).is_empty());
+        }
+    }
+}

@@ -15,14 +15,21 @@ use crate::{Profile, Unit};
 /// Of the whole width. It doubles until the folded text is within [`MAX_TEXT`].
 const MIN_WIDTH: f64 = 0.0005;
 const MAX_TEXT: usize = 16 << 20;
-/// inferno takes whole numbers, and multiplies their differences; the greater profile weighs this much.
-const STEPS: f64 = 1e12;
+/// inferno's colour scale overflows not far above this.
+const MAX_WEIGHT: f64 = 1e16;
 
 pub(super) fn write(profiles: &[Profile; 2], style: &Style, absolute: bool, out: &mut dyn Write) -> io::Result<()> {
     let trees = profiles.each_ref().map(|profile| Tree::new(profile, style));
     let [before, after] = trees.each_ref().map(|tree| tree.nodes[0].total as f64);
-    let step = if absolute { before.max(after) } else { after } / STEPS;
-    let scales = [if absolute { 1.0 } else { after / before } / step, 1.0 / step];
+    // inferno takes whole numbers, and its `factor` would distort the changes that it shows.
+    let (unit, parts) = match profiles[1].unit() {
+        Unit::Nanoseconds if after >= 1e10 => ("ms", 1e6),
+        Unit::Nanoseconds => ("µs", 1e3),
+        Unit::Events => (event_name(&profiles[1]), 1.0),
+        Unit::Samples => ("samples", 1.0),
+    };
+    let (prefix, parts) = if before.max(after) / parts > MAX_WEIGHT { ("million ", parts * 1e6) } else { ("", parts) };
+    let scales = [if absolute { 1.0 } else { after / before } / parts, 1.0 / parts];
     let mut least = after * MIN_WIDTH;
     let lines = loop {
         match lines(&trees, scales, least) {
@@ -30,19 +37,12 @@ pub(super) fn write(profiles: &[Profile; 2], style: &Style, absolute: bool, out:
             None => least *= 2.0,
         }
     };
-    let (unit, parts) = match profiles[1].unit() {
-        Unit::Nanoseconds if least >= 1e6 => ("ms", 1e6),
-        Unit::Nanoseconds => ("µs", 1e3),
-        Unit::Events => (event_name(&profiles[1]), 1.0),
-        Unit::Samples => ("samples", 1.0),
-    };
 
     let mut options = Options::default();
     options.title = printable(style.title.as_deref().unwrap_or("Differential Flame Graph")).into_owned();
     let measure = if absolute { "weight" } else { "share" };
     options.subtitle = Some(format!("widths are B's; red: own {measure} grew, blue: it shrank"));
-    options.count_name = printable(unit).into_owned();
-    options.factor = step / parts;
+    options.count_name = format!("{prefix}{}", printable(unit));
     options.min_width = 0.0;
     options.direction = if style.svg.inverted { Direction::Inverted } else { Direction::Straight };
     options.text_truncate_direction = TextTruncateDirection::Right;

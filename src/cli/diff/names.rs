@@ -68,3 +68,42 @@ fn stable(name: &str, rules: &[(Regex, &str)]) -> String {
         false => name,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::sketch::Sketch;
+
+    fn unified(names: [&str; 2], build_ids: [u8; 2]) -> [String; 2] {
+        let mut profiles = [0, 1].map(|side| {
+            let mut sketch = Sketch::new();
+            sketch.module.build_id = [build_ids[side]].into();
+            sketch.add(("main", 1), names[side], 0, 1).finish()
+        });
+        unify(&mut profiles);
+        profiles.map(|profile| profile.function_weights()[0].name.to_owned())
+    }
+
+    #[test]
+    fn a_function_keeps_its_name_across_builds() {
+        for names in [
+            ["bank::run::h0123456789abcdef", "_ZN4bank3run17hfedcba9876543210E.llvm.99"],
+            ["bank[0123456789abcdef]::run::{closure#2}", "bank::run::{{closure}}"],
+            ["parse.constprop.0.isra.1", "parse [clone .cold]"],
+            ["main::{lambda(int)#1}::operator()", "main::{lambda(int)#3}::operator()"],
+            ["Main$$Lambda$14/0x0000000800c01234.run", "Main$$Lambda/0x00007f12.run"],
+            ["JS:~hash app.js:1:1", "JS:*hash app.js:1:1"],
+        ] {
+            let [a, b] = unified(names, [1, 2]);
+            assert_eq!(a, b);
+        }
+        assert_eq!(unified(["sha256", "sha512"], [1, 2]), ["sha256", "sha512"]);
+    }
+
+    #[test]
+    fn unnamed_functions_are_told_apart_only_within_one_build() {
+        let names = ["my app+0x10", "my app+0x20"];
+        assert_eq!(unified(names, [1, 1]), names);
+        assert_eq!(unified(names, [1, 2]), ["my app+0x?"; 2]);
+    }
+}
