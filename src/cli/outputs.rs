@@ -316,3 +316,56 @@ pub(super) fn open_in_browser(page: &Path) -> Result<(), String> {
     }
     Err(failure)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        outputs: OutputArgs,
+    }
+
+    /// `@` in the line stands for the folder.
+    fn plan(folder: &Path, line: &str) -> Result<Outputs> {
+        let words = line.split(' ').map(|word| word.replace('@', folder.to_str().unwrap()));
+        Flags::parse_from(["nperf".into()].into_iter().chain(words)).outputs.plan(&[])
+    }
+
+    #[test]
+    fn bad_outputs_are_refused_up_front_and_leave_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        for (line, culprit) in [
+            ("-o @/a.svg -o @/no/a.svg", "create the folder"),
+            ("-o @", "directory"),
+            ("-o @/a.png", ".folded"),
+            ("-o @/a.svg -o @/./a.svg", "twice"),
+            ("-o -", "--format"),
+            ("-o @/a.svg --format folded", "contradicts"),
+            ("-o @/a.folded --open", "no picture"),
+        ] {
+            let error = plan(folder.path(), line).err().expect(line).to_string();
+            assert!(error.contains(culprit), "{line}: {error}");
+        }
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn one_failure_does_not_cost_the_other_outputs() {
+        let folder = tempfile::tempdir().unwrap();
+        let profile = |text: &str| crate::format::read(text.as_bytes(), "input").unwrap();
+        std::fs::create_dir(folder.path().join("gone")).unwrap();
+        let mut outputs =
+            plan(folder.path(), "-o @/a.data -o @/gone/a.svg -o @/b.txt -o @/c.data --format folded").unwrap();
+        std::fs::remove_dir(folder.path().join("gone")).unwrap();
+        assert!(outputs.take_native_stream().unwrap().unwrap().0.ends_with("a.data"));
+        let written = outputs.write(&profile("a 1\nb 2\n"), &profile("a 1\n"), false, Console::default());
+        assert!(written.failed);
+        assert_eq!(written.files.len(), 2);
+        assert_eq!(std::fs::read_to_string(&written.files[0]).unwrap(), "a 1\n");
+        assert_eq!(Profile::open(&written.files[1]).unwrap().traces().count(), 2);
+    }
+}

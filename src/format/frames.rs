@@ -125,11 +125,8 @@ impl Scale {
         if !style.count_samples || meta.unit == Unit::Samples {
             return Self { unit: meta.unit, parts: 1, counts: false, knows_period: false };
         }
-        let period = match (meta.period, meta.unit) {
-            (0, Unit::Nanoseconds) => 1_000_000_000u64.checked_div(meta.frequency).unwrap_or(0),
-            (period, _) => period,
-        };
-        Self { unit: Unit::Samples, parts: period.max(1), counts: true, knows_period: period > 0 }
+        let period = period(profile);
+        Self { unit: Unit::Samples, parts: period.unwrap_or(1), counts: true, knows_period: period.is_some() }
     }
 
     /// A measured stretch counts as the samples that would have fallen in it.
@@ -147,4 +144,11 @@ impl Scale {
 /// The event's name without perf's modifiers, for use as a unit.
 pub(crate) fn event_name(profile: &Profile) -> &str {
     profile.meta.event.split(':').next().filter(|name| !name.is_empty()).unwrap_or("events")
+}
+
+/// The usual weight of a sample, if there is one.
+pub(crate) fn period(profile: &Profile) -> Option<u64> {
+    let meta = &profile.meta;
+    let by_rate = 1_000_000_000u64.checked_div(meta.frequency).filter(|_| meta.unit == Unit::Nanoseconds);
+    [Some(meta.period), by_rate].into_iter().flatten().find(|&period| period > 0)
 }

@@ -1,17 +1,27 @@
 //! The file formats, one file each. A writer reads a [`Profile`](crate::Profile) and knows nothing of sampling.
 
 pub(crate) mod file;
+#[cfg(feature = "firefox")]
+mod firefox;
 mod folded;
 pub(crate) mod frames;
 #[cfg(feature = "html")]
 pub(crate) mod html;
 pub(crate) mod native;
 mod open;
+#[cfg(feature = "pprof")]
+mod pprof;
 mod save;
 #[cfg(feature = "cli")]
 pub(crate) mod script;
+#[cfg(feature = "speedscope")]
+mod speedscope;
 #[cfg(feature = "svg")]
 pub(crate) mod svg;
+#[cfg(test)]
+mod tests;
+#[cfg(any(feature = "speedscope", feature = "firefox"))]
+mod timeline;
 pub(crate) mod tree;
 
 pub(crate) use open::read;
@@ -36,13 +46,11 @@ pub(crate) enum GroupBy {
 }
 
 impl GroupBy {
-    /// Threads from folded text have no ids. Where the first frame may be a function they have no process either,
-    /// and that frame is in the stack already.
     pub fn root(self, thread: &Thread) -> Option<String> {
-        let has_ids = (thread.pid, thread.tid) != (0, 0);
+        let has_ids = thread.has_ids();
         match self {
             Self::None => None,
-            _ if !has_ids && thread.process.is_empty() => None,
+            _ if !thread.is_known() => None,
             Self::Tid if has_ids => Some(format!("{}-{}", thread.name, thread.tid)),
             Self::Process if has_ids => Some(format!("{}-{}", thread.process, thread.pid)),
             _ if thread.name.trim().is_empty() => Some("[unnamed]".into()),

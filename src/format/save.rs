@@ -81,6 +81,12 @@ impl Format {
             Self::Svg => Ok(super::svg::write),
             #[cfg(feature = "html")]
             Self::Html => Ok(super::html::write),
+            #[cfg(feature = "pprof")]
+            Self::Pprof => Ok(super::pprof::write),
+            #[cfg(feature = "speedscope")]
+            Self::Speedscope => Ok(super::speedscope::write),
+            #[cfg(feature = "firefox")]
+            Self::Firefox => Ok(super::firefox::write),
             #[allow(unreachable_patterns, reason = "which arms there are depends on the features")]
             _ => {
                 let name = self.name();

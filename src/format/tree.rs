@@ -5,7 +5,6 @@ use rustc_hash::FxHashMap;
 use super::Style;
 use super::frames::{Label, Labels, Scale, foldable};
 use crate::Profile;
-use crate::profile::tables::StackId;
 
 /// A frame under one chain of callers.
 #[derive(Default)]
@@ -36,20 +35,13 @@ impl<'a> Tree<'a> {
         let mut growth = Growth { nodes: vec![Node::default()], later_children: FxHashMap::default() };
         // Where each stack led under each thread, span and cut: every stack is walked once for each of those.
         let mut reached = FxHashMap::with_capacity_and_hasher(tables.stacks.len(), Default::default());
-        let (mut outer, mut missing) = (Vec::new(), Vec::new());
+        let mut outer = Vec::new();
         for (_, trace, total) in profile.traces() {
             labels.outer(trace, &mut outer);
             let base = outer.iter().fold(0, |node, &label| growth.child(node, label));
-            let (mut node, mut stack) = (base, trace.stack);
-            while stack != StackId::EMPTY {
-                if let Some(&known) = reached.get(&(base, stack)) {
-                    node = known;
-                    break;
-                }
-                missing.push(stack);
-                stack = tables.stacks[stack].caller;
-            }
-            for stack in missing.drain(..).rev() {
+            let (missing, known) = tables.unknown_part(trace.stack, |stack| reached.get(&(base, stack)).copied());
+            let mut node = known.unwrap_or(base);
+            for stack in missing.into_iter().rev() {
                 for frame in &tables.locations[tables.stacks[stack].location].frames {
                     node = growth.child(node, labels.function(frame.function));
                 }

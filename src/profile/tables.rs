@@ -163,6 +163,18 @@ pub(crate) struct Thread {
     pub process: Arc<str>,
 }
 
+impl Thread {
+    /// Threads from folded text have none.
+    pub fn has_ids(&self) -> bool {
+        (self.pid, self.tid) != (0, 0)
+    }
+
+    /// False for the first frame of a folded line, which may be a function and so is in the stack as well.
+    pub fn is_known(&self) -> bool {
+        self.has_ids() || !self.process.is_empty()
+    }
+}
+
 /// A node of the prefix tree of nested spans.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct SpanNode {
@@ -225,6 +237,23 @@ impl Tables {
     /// The frames of a stack, inlined ones included, leaf first.
     pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
         self.locations_of(stack).flat_map(|location| self.locations[location].frames.iter().rev())
+    }
+
+    /// The nodes of a stack, leaf first, up to the first that `known` has a value for, and that value.
+    pub fn unknown_part<T>(
+        &self,
+        mut stack: StackId,
+        known: impl Fn(StackId) -> Option<T>,
+    ) -> (Vec<StackId>, Option<T>) {
+        let mut part = Vec::new();
+        while stack != StackId::EMPTY {
+            if let Some(value) = known(stack) {
+                return (part, Some(value));
+            }
+            part.push(stack);
+            stack = self.stacks[stack].caller;
+        }
+        (part, None)
     }
 
     /// The names of a span and of those around it, innermost first.

@@ -164,7 +164,7 @@ impl Reader {
         for (line, weight) in stacks.rows.into_iter().zip(weights) {
             let name = line.first.map_or("", |first| &names.rows[first]);
             let is_thread = line.first.is_some_and(|first| threads.contains(&first));
-            // A thread with no process is shown as no frame: see `GroupBy::root`.
+            // See `Thread::is_known`.
             let process = if is_thread { name } else { "" };
             let thread = builder.thread(Thread { pid: 0, tid: 0, name: name.into(), process: process.into() });
             let mut node = line.rest;

@@ -1,0 +1,38 @@
+//! Several inputs as one profile.
+
+use super::*;
+
+fn merged(first: Profile, second: Profile) -> Result<Profile> {
+    Profile::merge(vec![("first".into(), first), ("second".into(), second)])
+}
+
+fn thread_ids(profile: &Profile) -> usize {
+    profile.tables.threads.rows().iter().map(|thread| thread.tid).collect::<std::collections::HashSet<_>>().len()
+}
+
+#[test]
+fn weights_add_up_and_only_other_hosts_threads_stay_apart() {
+    let one_host = merged(server(), server()).unwrap();
+    let mut elsewhere = server();
+    elsewhere.meta.host = "beta".into();
+    let two_hosts = merged(server(), elsewhere).unwrap();
+    assert_eq!((thread_ids(&one_host), thread_ids(&two_hosts)), (2, 4));
+    assert_eq!(two_hosts.meta.host, "alpha, beta");
+    assert!(text(&two_hosts, Format::Folded).ends_with("\nworker;run 2000000\n"));
+}
+
+#[test]
+fn times_are_aligned_by_the_wall_clock() {
+    let mut builder = ProfileBuilder::new(Meta { start: 77, ..meta() }, Quality::default());
+    builder.profile.meta.start_unix -= 30 * MS;
+    add(&mut builder, (1, "early"), &["run"], State::Running, 2, MS);
+    let both = merged(server(), builder.finish()).unwrap();
+    let times: Vec<_> = entries(&both).iter().map(|entry| (entry.time - both.meta.start) / MS).collect();
+    assert_eq!((times[0], times[times.len() - 1], both.meta.duration), (30, 2, 130 * MS));
+}
+
+#[test]
+fn different_units_are_refused() {
+    let error = merged(server(), open("main 1\n").unwrap()).unwrap_err().to_string();
+    assert!(error.contains("first counts nanoseconds") && error.contains("second counts samples"), "{error}");
+}

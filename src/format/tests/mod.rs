@@ -1,0 +1,206 @@
+//! Tests of the formats, and the made-up profiles that they share.
+
+#[cfg(any(feature = "pprof", feature = "speedscope", feature = "firefox", feature = "svg"))]
+mod exports;
+mod files;
+mod folded;
+mod merge;
+mod native;
+
+use fastrand::Rng;
+
+use super::Style;
+use crate::profile::log::Entry;
+use crate::profile::tables::*;
+use crate::profile::{Cut, Meta, ProfileBuilder, Quality};
+use crate::{Format, Profile, Result, State};
+
+const MS: u64 = 1_000_000;
+
+fn meta() -> Meta {
+    Meta {
+        target: "./server".into(),
+        host: "alpha".into(),
+        event: "task-clock".into(),
+        period: MS,
+        frequency: 1000,
+        off_cpu: true,
+        start: 5000 * MS,
+        start_unix: 1_700_000_000_000 * MS,
+        duration: 100 * MS,
+        ..Meta::default()
+    }
+}
+
+/// Adds an entry at `at` milliseconds. Frames are outermost first, and `a+b` has `b` inlined into `a`.
+fn add(builder: &mut ProfileBuilder, (tid, name): (u32, &str), frames: &[&str], state: State, at: u64, weight: u64) {
+    let thread = builder.thread(Thread { pid: 10, tid, name: name.into(), process: "server".into() });
+    let module =
+        builder.module(Module { kind: ModuleKind::Elf, path: "/bin/server".into(), build_id: [0xab, 1].into() });
+    let mut trace = Trace { thread, span: SpanId::NONE, stack: StackId::EMPTY, state, cut: None, stitched: false };
+    for &frame in frames {
+        if let Some(name) = frame.strip_prefix("span ") {
+            trace.span = builder.span(trace.span, name);
+        } else if frame == "cut" {
+            trace.cut = Some(Cut::NoUnwindInfo);
+        } else {
+            let file = builder.file("src/server.rs");
+            let frames = frame.split('+').map(|name| Frame { function: builder.function(name), file, line: 7 });
+            let frames: Box<[_]> = frames.collect();
+            let address = 0x1000 + 16 * u64::from(frames[0].function.0);
+            let location = builder.location(Location { module, address, start: address, frames, named: true });
+            trace.stack = builder.stack(trace.stack, location);
+        }
+    }
+    let trace = builder.trace(trace);
+    builder.push(Entry { time: builder.profile.meta.start + at * MS, trace, cpu: Some(0), weight });
+}
+
+/// Two threads, with every marker. The wait is logged after samples that came later.
+fn server() -> Profile {
+    let mut builder = ProfileBuilder::new(meta(), Quality::default());
+    let (main, worker) = ((10, "main"), (11, "worker"));
+    add(&mut builder, main, &["cut", "poll"], State::Running, 0, MS);
+    add(&mut builder, main, &[], State::Kernel, 1, MS);
+    for at in [0, 1, 12] {
+        add(&mut builder, worker, &["span block", "span hash", "run", "hash+Vec<u8>::mix"], State::Running, at, MS);
+    }
+    add(&mut builder, worker, &["run"], State::Running, 13, MS);
+    add(&mut builder, worker, &["span block", "run", "read"], State::Blocked, 2, 10 * MS);
+    builder.finish()
+}
+
+fn random_name(dice: &mut Rng) -> String {
+    const PIECES: [&str; 14] = ["a", "b", "main", " ", "1", ".", "<T>", "&", "é", ";", "\n", "\u{1b}", "\"", "# "];
+    (0..dice.usize(0..4)).map(|_| PIECES[dice.usize(..PIECES.len())]).collect()
+}
+
+/// Adds a few rows to every table, and returns the locations that were named late.
+fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<LocationId> {
+    let number = |dice: &mut Rng| dice.u64(..) >> dice.u32(0..64);
+    let kind = [ModuleKind::Elf, ModuleKind::Kernel, ModuleKind::Jit, ModuleKind::Unknown][dice.usize(..4)];
+    let module = builder.module(Module { kind, path: random_name(dice).into(), build_id: [dice.u8(..)].into() });
+    let mut renamed = Vec::new();
+    for _ in 0..dice.usize(1..6) {
+        builder.unnamed_location(module, number(dice), number(dice));
+        let location = LocationId::from_index(dice.usize(..builder.profile.tables.locations.len()));
+        let frames = (0..dice.usize(0..4)).map(|_| Frame {
+            function: builder.function(&random_name(dice)),
+            file: builder.file(&random_name(dice)),
+            line: number(dice) as u32,
+        });
+        let frames = frames.collect();
+        builder.name(location, number(dice), frames);
+        renamed.push(location);
+    }
+    for _ in 0..dice.usize(0..12) {
+        let tables = &builder.profile.tables;
+        let caller = StackId::from_index(dice.usize(..tables.stacks.len()));
+        let location = LocationId::from_index(dice.usize(..tables.locations.len()));
+        let parent = SpanId::from_index(dice.usize(..tables.spans.len()));
+        let (name, process) = (random_name(dice).into(), random_name(dice).into());
+        let trace = Trace {
+            thread: builder.thread(Thread { pid: dice.u32(1..), tid: dice.u32(1..), name, process }),
+            span: if dice.bool() { parent } else { builder.span(parent, &random_name(dice)) },
+            stack: if dice.bool() { caller } else { builder.stack(caller, location) },
+            state: [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled][dice.usize(..5)],
+            cut: dice.bool().then(|| Cut::from_number(dice.u64(1..15))),
+            stitched: dice.bool(),
+        };
+        let trace = builder.trace(trace);
+        for _ in 0..dice.usize(0..3) {
+            let cpu = dice.bool().then(|| dice.u32(..256));
+            builder.push(Entry { time: number(dice), trace, cpu, weight: number(dice) >> 10 });
+        }
+    }
+    builder.profile.meta.duration += MS;
+    builder.profile.quality.lost_samples += dice.u64(..2);
+    renamed
+}
+
+fn random_profile(seed: u64) -> Profile {
+    let (mut builder, mut dice) = (ProfileBuilder::new(meta(), Quality::default()), Rng::with_seed(seed));
+    for _ in 0..dice.usize(0..6) {
+        grow(&mut builder, &mut dice);
+    }
+    builder.finish()
+}
+
+fn bytes(profile: &Profile, format: Format, style: &Style) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    format.writer().unwrap()(profile, style, &mut bytes).unwrap();
+    bytes
+}
+
+fn text(profile: &Profile, format: Format) -> String {
+    String::from_utf8(bytes(profile, format, &Style::default())).unwrap()
+}
+
+fn open(bytes: impl AsRef<[u8]>) -> Result<Profile> {
+    super::read(bytes.as_ref(), "input")
+}
+
+fn entries(profile: &Profile) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    let replayed = profile.log.replay(|entry| {
+        entries.push(entry);
+        Ok(())
+    });
+    replayed.unwrap();
+    entries
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    std::io::copy(&mut flate2::read::GzEncoder::new(bytes, flate2::Compression::fast()), &mut packed).unwrap();
+    packed
+}
+
+/// The shape of five seconds of a Rust program at 10 kHz: 50,000 samples, 30,000 stack nodes, 8,000 locations of
+/// four frames, and 3,000 long names.
+fn large_profile() -> Profile {
+    let mut builder = ProfileBuilder::new(Meta { period: 100_000, ..meta() }, Quality::default());
+    let mut dice = Rng::with_seed(1);
+    let skewed = |dice: &mut Rng, below: usize| (dice.f64().powi(3) * below as f64) as usize;
+    let words: Vec<String> = (0..600).map(|_| (0..dice.usize(4..12)).map(|_| dice.lowercase()).collect()).collect();
+    let path = |dice: &mut Rng| [(); 3].map(|()| &*words[skewed(dice, words.len())]).join("::");
+    let paths: Vec<_> = (0..500).map(|_| path(&mut dice)).collect();
+    let functions: Vec<_> = (0..3000)
+        .map(|_| {
+            let [a, b, c] = [(); 3].map(|()| &paths[skewed(&mut dice, paths.len())]);
+            let name = format!("<{a}<{b}> as {c}>::{}", path(&mut dice));
+            (builder.function(&name), builder.file(&format!("src/{a}.rs")), dice.u32(..2000))
+        })
+        .collect();
+    let module = builder.module(Module { kind: ModuleKind::Elf, path: "/bin/rg".into(), build_id: [7; 20].into() });
+    for _ in 0..8000 {
+        let frames = [(); 4].map(|()| {
+            let (function, file, line) = functions[dice.usize(..functions.len())];
+            Frame { function, file, line: line + dice.u32(..20) }
+        });
+        let address = dice.u64(4096..3 << 20);
+        let start = address - dice.u64(..2000);
+        builder.location(Location { module, address, start, frames: frames.into(), named: true });
+    }
+    let thread = builder.thread(Thread { pid: 1, tid: 1, name: "rg".into(), process: "rg".into() });
+    let root = (0..8).fold(StackId::EMPTY, |caller, location| builder.stack(caller, LocationId(location)));
+    let mut traces = Vec::new();
+    for sample in 0..50_000 {
+        if traces.is_empty() || dice.f64() < 0.4 {
+            let known = builder.profile.tables.stacks.len() - root.index();
+            let mut stack = StackId::from_index(root.index() + skewed(&mut dice, known));
+            for _ in 0..dice.usize(1..3) {
+                stack = builder.stack(stack, LocationId(dice.u32(..8000)));
+            }
+            let (span, state) = (SpanId::NONE, State::Running);
+            traces.push(builder.trace(Trace { thread, span, stack, state, cut: None, stitched: false }));
+        }
+        let is_new = builder.profile.totals[traces[traces.len() - 1]].entries == 0;
+        let trace = traces[if is_new { traces.len() - 1 } else { skewed(&mut dice, traces.len()) }];
+        builder.push(Entry { time: sample * 100_000 + dice.u64(..2000), trace, cpu: Some(1), weight: 100_000 });
+        if sample % 5000 == 4999 {
+            builder.seal();
+        }
+    }
+    builder.finish()
+}

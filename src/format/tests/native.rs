@@ -1,0 +1,178 @@
+//! The native format gives back what went in, and owns up to all damage.
+
+use super::*;
+use crate::ErrorKind;
+use crate::format::native::{MAGIC, MAX_DEPTH, Writer};
+use crate::profile::log::deflate;
+
+fn assert_same(read: &Profile, written: &Profile) {
+    assert_eq!((&read.meta, &read.quality), (&written.meta, &written.quality));
+    assert_eq!((&read.tables, &read.totals), (&written.tables, &written.totals));
+    assert_eq!(entries(read), entries(written));
+}
+
+/// A file as a recorder writes it, with the profile that it holds.
+fn streamed(seed: u64) -> (Vec<u8>, Profile) {
+    let (mut builder, mut dice) = (ProfileBuilder::new(meta(), Quality::default()), Rng::with_seed(seed));
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file).unwrap();
+    for _ in 0..4 {
+        let renamed = grow(&mut builder, &mut dice);
+        let chunks = Vec::from_iter(builder.seal());
+        writer.append(&builder.profile, &renamed, &chunks).unwrap();
+    }
+    let profile = builder.finish();
+    writer.finish(&profile).unwrap();
+    (file, profile)
+}
+
+type Chunks = Vec<([u8; 4], Vec<u8>)>;
+
+fn split(file: &[u8]) -> Chunks {
+    let (mut chunks, mut rest) = (Vec::new(), &file[12..]);
+    while !rest.is_empty() {
+        let length = u32::from_le_bytes(rest[4..8].try_into().unwrap()) as usize;
+        chunks.push((rest[..4].try_into().unwrap(), rest[8..8 + length].to_vec()));
+        rest = &rest[12 + length..];
+    }
+    chunks
+}
+
+/// Puts chunks together as `docs/format.md` says.
+fn join(chunks: &Chunks) -> Vec<u8> {
+    let (mut file, mut checksum) = ([&MAGIC[..], &[1, 0, 0, 0]].concat(), flate2::Crc::new());
+    checksum.update(&file);
+    for (kind, payload) in chunks {
+        let chunk = [&kind[..], &(payload.len() as u32).to_le_bytes(), payload].concat();
+        checksum.update(&chunk);
+        file.extend(chunk.into_iter().chain(checksum.sum().to_le_bytes()));
+    }
+    file
+}
+
+/// Changes what a chunk holds, whether or not it is deflated.
+fn edit((kind, payload): &mut ([u8; 4], Vec<u8>), change: impl FnOnce(&mut Vec<u8>)) {
+    if [b"INFO", b"PROG", b"DONE"].contains(&&*kind) {
+        return change(payload);
+    }
+    let mut plain = crate::profile::log::inflate(payload, 1 << 20).unwrap();
+    change(&mut plain);
+    *payload = deflate(&plain);
+}
+
+#[test]
+fn a_saved_profile_comes_back_unchanged() {
+    for seed in 0..100 {
+        let mut profile = random_profile(seed);
+        profile.quality.warn("something was lost");
+        let file = bytes(&profile, Format::Native, &Style::default());
+        assert_same(&open(&file).unwrap(), &profile);
+        assert_same(&open(gzip(&file)).unwrap(), &profile);
+    }
+}
+
+#[test]
+fn a_streamed_profile_comes_back_with_its_latest_names() {
+    for seed in 0..100 {
+        let (file, profile) = streamed(seed);
+        assert_same(&open(file).unwrap(), &profile);
+    }
+}
+
+#[test]
+fn every_cut_and_every_changed_byte_gives_a_warning_or_a_refusal() {
+    let (file, whole) = streamed(3);
+    let whole = entries(&whole);
+    let mut most_kept = 0;
+    for at in 0..file.len() {
+        let flipped = |bits: u8| [&file[..at], &[file[at] ^ bits], &file[at + 1..]].concat();
+        for damaged in [file[..at].to_vec(), flipped(0x5a), flipped(1 << (at % 8))] {
+            let Ok(part) = open(damaged) else { continue };
+            assert!(!part.quality.warnings.is_empty(), "byte {at}");
+            assert!(whole.starts_with(&entries(&part)), "byte {at}");
+            assert!(part.tables.locations.rows().iter().all(|location| !location.frames.is_empty()));
+            most_kept = most_kept.max(entries(&part).len());
+        }
+    }
+    assert_eq!(most_kept, whole.len());
+}
+
+#[test]
+fn a_missing_or_repeated_chunk_and_bytes_past_the_end_are_noticed() {
+    let (file, _) = streamed(4);
+    let mut start = 12;
+    for (_, payload) in split(&file) {
+        let end = start + 12 + payload.len();
+        for damaged in [[&file[..start], &file[end..]].concat(), [&file[..end], &file[start..]].concat()] {
+            assert!(open(damaged).map_or(true, |part| !part.quality.warnings.is_empty()), "byte {start}");
+        }
+        start = end;
+    }
+}
+
+#[test]
+fn later_releases_can_add_optional_chunks_and_columns() {
+    let (file, profile) = streamed(5);
+    let mut chunks = split(&file);
+    chunks.iter_mut().for_each(|chunk| edit(chunk, |plain| plain.extend(b"a new column")));
+    chunks.insert(3, (*b"note", b"a new kind".to_vec()));
+    assert_same(&open(join(&chunks)).unwrap(), &profile);
+
+    chunks[3].0 = *b"NOTE";
+    let error = open(join(&chunks)).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("NOTE"), "{error}");
+}
+
+#[test]
+fn a_newer_version_is_refused_by_name() {
+    let (mut file, _) = streamed(6);
+    file[8] = 2;
+    let error = open(file).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("version 2"), "{error}");
+}
+
+#[test]
+fn nonsense_with_good_checksums_is_refused_or_safe_to_write_in_any_format() {
+    let (mut dice, mut refused, mut read) = (Rng::with_seed(7), 0, 0);
+    for seed in 0..400 {
+        let mut chunks = split(&streamed(seed % 8).0);
+        let at = dice.usize(..chunks.len() - 1);
+        edit(&mut chunks[at], |plain| {
+            let at = dice.usize(..plain.len());
+            plain.splice(at..=at, if dice.bool() { vec![dice.u8(..)] } else { [vec![0xff; 9], vec![1]].concat() });
+        });
+        let Ok(profile) = open(join(&chunks)) else {
+            refused += 1;
+            continue;
+        };
+        read += 1;
+        for write in crate::format::FORMATS.iter().filter_map(|row| row.0.writer().ok()) {
+            write(&profile, &Style { count_samples: dice.bool(), ..Style::default() }, &mut std::io::sink()).unwrap();
+        }
+    }
+    assert!(refused > 20 && read > 20, "{refused} refused, {read} read");
+}
+
+#[test]
+fn depth_and_expansion_have_limits() {
+    let recursion = |depth| {
+        let mut builder = ProfileBuilder::new(meta(), Quality::default());
+        add(&mut builder, (1, "main"), &vec!["again"; depth], State::Running, 0, MS);
+        bytes(&builder.finish(), Format::Native, &Style::default())
+    };
+    let deepest = open(recursion(MAX_DEPTH)).unwrap();
+    assert_eq!(text(&deepest, Format::Folded).matches(";again").count(), MAX_DEPTH);
+    assert!(open(recursion(MAX_DEPTH + 1)).unwrap_err().to_string().contains("32768"));
+
+    let mut chunks = split(&recursion(1));
+    chunks.insert(1, (*b"FILE", deflate(&vec![0; 1 << 20])));
+    assert!(open(join(&chunks)).unwrap_err().to_string().contains("too large"));
+}
+
+#[test]
+fn a_sample_takes_under_fourteen_bytes_with_its_names() {
+    let profile = large_profile();
+    let file = bytes(&profile, Format::Native, &Style::default());
+    assert!(file.len() < 14 * 50_000, "{} bytes", file.len());
+    assert_eq!(open(file).unwrap().totals, profile.totals);
+}
