@@ -16,7 +16,7 @@ macro_rules! sources {
 }
 
 /// Each follows those that it imports.
-const SCRIPTS: [&str; 18] = sources![
+const SCRIPTS: [&str; 20] = sources![
     "payload.js",
     "tree.js",
     "model.js",
@@ -30,6 +30,8 @@ const SCRIPTS: [&str; 18] = sources![
     "flame.js",
     "activity.js",
     "timeline.js",
+    "cells.js",
+    "details.js",
     "table.js",
     "header.js",
     "controls.js",

@@ -9,14 +9,17 @@ import { nounOf, showCount, showShare, showWeight } from "./units.js";
  * @import { Kind, Model } from "./model.js"
  * @import { Palette } from "./palette.js"
  * @import { Update } from "./view.js"
- * @typedef {{box: Box | null, x: number, width: number}} Placed Without a box, it stands for several thin ones.
+ * @typedef {{box: Box | null, x: number, width: number, thin?: number}} Placed Without a box, it is `thin` ones.
  * @typedef {{graph: Graph, zoomed: Box, found: Found | null, selected: number, palette: Palette}} Scene
  */
 
 const BOX_HEIGHT = 18;
-const THINNEST = 1.5;
+const THINNEST = 1;
 /** A level of the inverted graph costs as much as it has traces, so it is laid out only this far past the screen. */
 const LEVELS_AHEAD = 200;
+
+/** The kinds of frame that stand above the calls. @type {Kind[]} */
+const GROUP_KINDS = ["thread", "span", "truncated"];
 
 /** @type {Partial<Record<Kind, string>>} */
 const KIND_NOTES = {
@@ -75,14 +78,17 @@ export class Flame {
   /** The names from the top of the graph down to the cursor, or else to the zoomed box. */
   stackText() {
     const path = (this.#cursor ?? this.#scene?.zoomed)?.path() ?? [];
-    return path.slice(1).map((box) => this.model.nameOf(box.frame)).join("\n");
+    return path
+      .slice(1)
+      .map((box) => this.model.nameOf(box.frame))
+      .join("\n");
   }
 
   /** @param {Box | null} box */
   #zoom(box) {
     if (!box) return;
     const { kind, name } = this.model.frames[box.frame];
-    const isFunction = !["thread", "span", "truncated"].includes(kind);
+    const isFunction = !GROUP_KINDS.includes(kind);
     this.update({ zoom: box.depth ? [box.trace, box.depth] : null, selected: isFunction ? name : -1 });
   }
 
@@ -99,17 +105,19 @@ export class Flame {
       const level = [];
       for (const { box, x: left } of above) {
         let x = left;
+        let rest = 0;
         let thin = 0;
         for (const child of box ? graph.childrenOf(box) : []) {
           const width = child.weight * scale;
           if (width < THINNEST) {
-            thin += width;
+            rest += width;
+            thin++;
           } else {
             level.push({ box: child, x, width });
             x += width;
           }
         }
-        if (thin >= THINNEST) level.push({ box: null, x, width: thin });
+        if (rest >= THINNEST) level.push({ box: null, x, width: rest, thin });
       }
       this.#levels.push(level);
     }
@@ -141,12 +149,16 @@ export class Flame {
       pen.globalAlpha = 1;
       pen.fillStyle = palette.get("thin");
       pen.fillRect(x, y, width, height);
+      const note = `${showCount(placed.thin ?? 0, "boxes")} too thin to draw`;
+      pen.font = `12px ${palette.get("mono")}`;
+      pen.fillStyle = palette.get("faint");
+      if (note.length * letter < width - 6) pen.fillText(note, x + 3, y + height / 2 + 1);
       return;
     }
     const { kind, name } = this.model.frames[box.frame];
     const text = this.model.names[name];
     const matches = found?.frames[box.frame];
-    const onlyWaits = box.blocked + box.preempted > 0.999 * box.weight && !["thread", "span", "truncated"].includes(kind);
+    const onlyWaits = box.blocked + box.preempted > 0.999 * box.weight && !GROUP_KINDS.includes(kind);
     const wait = box.blocked >= box.preempted ? "blocked" : "preempted";
     pen.globalAlpha = box.depth < zoomed.depth || (found && !matches) ? 0.5 : 1;
     pen.fillStyle = matches ? palette.get("match") : palette.frame(onlyWaits ? wait : kind, text);

@@ -74,7 +74,7 @@ function topDown(model, { tree: groups, order, sortedNodes, sortedLeaves }, meas
     const { end } = isCall ? model.calls : groups;
     const keys = isCall ? sortedLeaves : sortedNodes;
     const boxes = [];
-    for (let child = node + 1, at = lowerBound(keys, from, to, child); at < to; ) {
+    for (let child = node + 1, at = lowerBound(keys, from, to, child); at < to;) {
       while (end[child] <= keys[at]) child = end[child];
       const stop = lowerBound(keys, at, to, end[child]);
       if (weight[stop] > weight[at]) boxes.push(make(parent, isCall, child, at, stop));

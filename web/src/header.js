@@ -81,7 +81,9 @@ export class Header {
       if (span) swatch.style.background = palette.span(span);
     }
     const { range } = view;
-    const stretch = range ? ` from ${range.map((time) => showMoment(time, (range[1] - range[0]) / 10)).join(" to ")}` : "";
+    const stretch = range
+      ? ` from ${range.map((time) => showMoment(time, (range[1] - range[0]) / 10)).join(" to ")}`
+      : "";
     byId("shown").textContent = showWeight(head, measured.total) + stretch;
     byId("empty").hidden = measured.total > 0;
     byId("empty").textContent = this.model.tracks.length

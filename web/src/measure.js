@@ -137,6 +137,32 @@ export function measureLines({ sites, firstSite, stacks, traces, head }, weights
 }
 
 /**
+ * What calls a function, and what it calls. Under recursion, that is the outermost caller and the innermost callee.
+ * @param {Model} model @param {Float64Array} weights @param {number} name
+ */
+export function measureNeighbours({ calls, leaves, frames }, weights, name) {
+  const isIt = Uint8Array.from(frames, (frame) => +(frame.name === name));
+  // By node: a frame, or 0 for none. A caller of -1 means that the function is not on the stack.
+  const callerOf = new Int32Array(calls.end.length).fill(-1);
+  const calleeOf = new Int32Array(calls.end.length);
+  for (let node = 1; node < callerOf.length; node++) {
+    const parent = calls.parent[node];
+    const frame = calls.frame[node];
+    callerOf[node] = isIt[frame] && callerOf[parent] < 0 ? calls.frame[parent] : callerOf[parent];
+    calleeOf[node] = isIt[frame] ? 0 : isIt[calls.frame[parent]] ? frame : calleeOf[parent];
+  }
+  const [callers, callees] = [callerOf, calleeOf].map((frameOf) => {
+    const sums = new Float64Array(frames.length);
+    for (let trace = 0; trace < weights.length; trace++) {
+      if (frameOf[leaves[trace]] > 0) sums[frameOf[leaves[trace]]] += weights[trace];
+    }
+    const found = [...sums.keys()].filter((frame) => sums[frame] > 0);
+    return found.map((frame) => ({ frame, weight: sums[frame] })).sort((a, b) => b.weight - a.weight);
+  });
+  return { callers, callees };
+}
+
+/**
  * The frames whose names match, and the traces that have such a frame.
  * @param {Model} model @param {Grouping} grouping @param {RegExp | null} pattern
  */

@@ -42,7 +42,10 @@ export class Model {
     /** A location's sites run from its number here to the next. */
     this.firstSite = new Int32Array(payload.locations.frameCount.length + 1);
     payload.locations.frameCount.forEach((count, at) => (this.firstSite[at + 1] = this.firstSite[at] + count));
-    this.activity = gather(Int32Array.from(STATES, (state) => state[0]), this.traces.state);
+    this.activity = gather(
+      Int32Array.from(STATES, (state) => state[0]),
+      this.traces.state,
+    );
     const { tree, leaves } = this.#buildCalls(this.#frameSites(payload.locations));
     this.calls = tree;
     /** Each trace's node in `calls`. */
@@ -57,7 +60,10 @@ export class Model {
     this.spanNames = [...new Set(["", ...this.head.spans.map((span) => span.name)])];
     const places = new Map(this.spanNames.map((name, at) => [name, at]));
     /** Each trace's innermost span, in `spanNames`. */
-    this.spanOfTrace = gather(Int32Array.from(this.head.spans, (span) => places.get(span.name) ?? 0), this.traces.span);
+    this.spanOfTrace = gather(
+      Int32Array.from(this.head.spans, (span) => places.get(span.name) ?? 0),
+      this.traces.span,
+    );
   }
 
   /** A frame that is no function. @param {Kind} kind @param {string} name */
@@ -95,7 +101,8 @@ export class Model {
     for (let stack = 1; stack < caller.length; stack++) {
       let node = nodes[caller[stack]];
       const end = this.firstSite[location[stack] + 1];
-      for (let site = this.firstSite[location[stack]]; site < end; site++) node = builder.child(node, frameOfSite[site]);
+      for (let site = this.firstSite[location[stack]]; site < end; site++)
+        node = builder.child(node, frameOfSite[site]);
       nodes[stack] = node;
     }
     const markers = STATES.map(([, name, kind]) => (name ? this.#frame(kind, name) : 0));

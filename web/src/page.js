@@ -106,8 +106,8 @@ export class Page {
     const zoomed = view.zoom ? graph.find(...view.zoom) : graph.root;
     this.flame.show({ graph, zoomed, found, selected: view.selected, palette });
     this.#step("table", [measured, found, view.sort], () => this.table.show(measured, found));
-    const isNewChoice = this.#steps.get("lines")?.inputs[0] !== view.selected;
-    this.#step("lines", [view.selected, measured, found, view.sort], () =>
+    const isNewChoice = this.#steps.get("details")?.inputs[0] !== view.selected;
+    this.#step("details", [view.selected, measured, found, view.sort], () =>
       this.table.showSelected(measured, isNewChoice),
     );
   }

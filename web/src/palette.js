@@ -25,7 +25,7 @@ export class Palette {
   /** The functions of one crate or namespace have much the same hue. @param {Kind} kind @param {string} name */
   frame(kind, name) {
     if (kind !== "code" && kind !== "inlined") return this.get(kind);
-    const hue = 12 + (hashOf(cachedPathOf(name)[0]) % 36) + (hashOf(name) % 5);
+    const hue = 17 + (hashOf(cachedPathOf(name)[0]) % 32) + (hashOf(name) % 5);
     return `hsl(${hue} ${this.get(`${kind}-tone`)})`;
   }
 

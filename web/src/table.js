@@ -1,8 +1,9 @@
-// The table of functions, and the hot lines of the selected one.
+// The sortable table of functions.
+import { nameCell, weightCell } from "./cells.js";
+import { detailsOf } from "./details.js";
 import { LongList, byId, element } from "./dom.js";
-import { measureFunctions, measureLines } from "./measure.js";
-import { cachedPathOf } from "./names.js";
-import { nounOf, showCount, showShare, showWeight } from "./units.js";
+import { measureFunctions } from "./measure.js";
+import { nounOf, showCount } from "./units.js";
 
 /**
  * @import { Found, FunctionRow, Measure } from "./measure.js"
@@ -11,17 +12,6 @@ import { nounOf, showCount, showShare, showWeight } from "./units.js";
  */
 
 const TABLE_ROW_HEIGHT = 22;
-const MOST_LINES = 200;
-/** A name up to this long is shown whole. */
-const SHORT_NAME = 70;
-
-/** Text whose front gives way first when room is short. @param {string} front @param {string} back @param {string} whole */
-function shrinkingCell(front, back, whole) {
-  const cell = element("div", "shrinks", element("span", "front", front), element("span", "back", back));
-  cell.title = whole;
-  cell.role = "cell";
-  return cell;
-}
 
 export class Table {
   #scroller = byId("functions");
@@ -84,8 +74,10 @@ export class Table {
     const { selected } = this.view();
     if (reveal && this.#selectedRow() >= 0) this.list.reveal(this.#selectedRow());
     this.list.reset(this.#rows.length);
-    const row = selected < 0 ? this.#rows[0] : this.#all.find((row) => row.name === selected);
-    byId("lines").replaceChildren(...(row ? this.#lines(row.name, measured) : []));
+    const hottest = this.#rows.find((row) => row.self && row.name < this.model.head.functions.length) ?? this.#rows[0];
+    const row = selected < 0 ? hottest : this.#all.find((row) => row.name === selected);
+    byId("details").replaceChildren(...(row ? detailsOf(this.model, measured, row.name, this.update) : []));
+    byId("details").scrollTop = 0;
   }
 
   #selectedRow() {
@@ -93,53 +85,20 @@ export class Table {
     return this.#rows.findIndex((row) => row.name === selected);
   }
 
-  /** @param {number} weight */
-  #weightCell(weight) {
-    const total = this.#measured?.total ?? 0;
-    const texts = weight ? [showWeight(this.model.head, weight, true), showShare(weight, total)] : [];
-    const cell = element("div", "weight", ...texts.map((text) => element("span", "", `${text} `)));
-    cell.style.setProperty("--share", `${(100 * weight) / (total || 1)}%`);
-    cell.role = "cell";
-    return cell;
-  }
-
   /** @param {number} index */
   #row(index) {
+    const { model } = this;
     const { name, frame, self, total } = this.#rows[index];
-    const { kind, module } = this.model.frames[frame];
-    const whole = this.model.names[name];
-    const path = cachedPathOf(whole);
-    const text = whole.length <= SHORT_NAME ? whole : path.join("::");
-    const split = Math.max(0, text.lastIndexOf(path[path.length - 1]));
-    const nameCell = shrinkingCell(text.slice(0, split), text.slice(split), whole);
-    nameCell.prepend(element("i", `swatch ${kind}`));
-    const moduleCell = Object.assign(element("div", "module faint", module), { role: "cell", title: module });
-    const row = element("div", "row", this.#weightCell(self), this.#weightCell(total), nameCell, moduleCell);
+    const { module } = model.frames[frame];
+    const weights = [self, total].map((weight) => weightCell(model, weight, this.#measured?.total ?? 0));
+    const moduleCell = Object.assign(element("div", "module faint", module), { title: module });
+    const row = element("div", "row", ...weights, nameCell(model, frame), moduleCell);
     row.role = "row";
+    for (const cell of row.children) cell.role = "cell";
     row.classList.toggle("selected", name === this.view().selected);
     row.addEventListener("click", () => {
       if (getSelection()?.isCollapsed !== false) this.update({ selected: name === this.view().selected ? -1 : name });
     });
     return row;
-  }
-
-  /** @param {number} name @param {Measure} measured */
-  #lines(name, measured) {
-    const { head, names } = this.model;
-    const title = element("h2", "name", names[name]);
-    const lines = measureLines(this.model, measured.weights, name);
-    if (!lines.some((line) => line.file)) {
-      const why = name < head.functions.length ? "No source lines: they come from debug info." : "This is no function.";
-      return [title, element("p", "faint", why)];
-    }
-    const headings = element("div", "row headings", ...["Self", "Total", "Line"].map((text) => element("div", "", text)));
-    const rows = lines.slice(0, MOST_LINES).map(({ file, line, self, total }) => {
-      const place = file ? `${file}:${line || "?"}` : "not known";
-      const split = place.lastIndexOf("/") + 1;
-      const placeCell = shrinkingCell(place.slice(0, split), place.slice(split), place);
-      return element("div", "row", this.#weightCell(self), this.#weightCell(total), placeCell);
-    });
-    const rest = lines.length - rows.length;
-    return [title, headings, ...rows, ...(rest ? [element("p", "faint", showCount(rest, "colder lines"))] : [])];
   }
 }
