@@ -42,6 +42,10 @@ pub(crate) fn undecorated(symbol: &str) -> &str {
     if name.is_empty() { symbol } else { name }
 }
 
+pub(crate) fn is_mangled(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"_Z") || symbol.starts_with(b"_R")
+}
+
 fn without_clone_suffix(name: &str) -> Option<&str> {
     const NUMBERED: [&str; 9] =
         ["cold", "constprop", "isra", "part", "lto_priv", "llvm", "__uniq", "specialized", "localalias"];
@@ -55,7 +59,7 @@ fn without_clone_suffix(name: &str) -> Option<&str> {
     match rest.rsplit_once('.') {
         Some((base, kind)) if NUMBERED.contains(&kind) => Some(base),
         // LLVM numbers local symbols that clash. In other languages, such as Go, the number is part of the name.
-        _ => (name.starts_with("_Z") || name.starts_with("_R")).then_some(rest),
+        _ => is_mangled(name.as_bytes()).then_some(rest),
     }
 }
 
@@ -72,8 +76,34 @@ fn write_cpp(symbol: &str, name: &mut Bounded) -> bool {
     }
     name.text.clear();
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    cpp_demangle::Symbol::new(symbol.as_bytes())
-        .is_ok_and(|parsed| parsed.structured_demangle(name, &options).is_ok() || name.cut)
+    let written = cpp_demangle::Symbol::new(symbol.as_bytes())
+        .is_ok_and(|parsed| parsed.structured_demangle(name, &options).is_ok() || name.cut);
+    name.text = without_outer_parameters(&name.text);
+    written
+}
+
+/// The demangler keeps the parameters of a function that a lambda or local class is in, and the qualifiers of both:
+/// `run(int) const::{lambda()#1}::operator() const`.
+fn without_outer_parameters(mut rest: &str) -> String {
+    const QUALIFIERS: [&str; 4] = [" const", " volatile", " &&", " &"];
+    let mut plain = String::with_capacity(rest.len());
+    let mut open = Vec::new();
+    while let Some(at) = rest.find(['(', ')']) {
+        plain.push_str(&rest[..=at]);
+        rest = &rest[at + 1..];
+        if plain.ends_with('(') {
+            open.push(plain.len() - 1);
+        } else if let Some(start) = open.pop() {
+            let after = QUALIFIERS.iter().fold(rest, |text, word| text.strip_prefix(word).unwrap_or(text));
+            let follows_name =
+                start > 0 && !plain[..start].ends_with([' ', ':', '(']) && !plain[..start].ends_with("operator");
+            if after.starts_with("::") && follows_name && &plain[start..] != "(anonymous namespace)" {
+                plain.truncate(start);
+                rest = after;
+            }
+        }
+    }
+    plain + QUALIFIERS.iter().rev().fold(rest, |text, word| text.strip_suffix(word).unwrap_or(text))
 }
 
 /// A writer that fails at the limit, which stops a demangler whose output would grow exponentially.

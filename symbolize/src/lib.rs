@@ -3,6 +3,8 @@
 //! Everything is lazy, and every input is untrusted: a damaged file costs its own names and one warning.
 
 mod bytes;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
@@ -18,6 +20,8 @@ mod symbols;
 use std::sync::Arc;
 
 pub use bytes::Bytes;
+#[cfg(feature = "debuginfod")]
+pub use debuginfod::Debuginfod;
 pub use demangle::{MAX_NAME_LEN, demangle};
 pub use elf::{Access, Elf, Section};
 pub use error::Error;

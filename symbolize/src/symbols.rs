@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::demangle::{bounded, demangle};
-use crate::dwarf::{Dwarf, Physical};
-use crate::elf::{Plt, Symbol, SymbolTable, Target, decompress_xz};
+use crate::dwarf::Dwarf;
+use crate::elf::{Physical, Plt, Symbol, SymbolTable, Target, decompress_xz};
 use crate::error::{Result, Warnings};
 use crate::locate::{Found, Locator};
 use crate::{Access, Bytes, Elf, ElfAddress, Frame, Search, lock};
@@ -136,7 +136,7 @@ impl Symbols {
         let from_dwarf =
             self.dwarf().and_then(|dwarf| lock(dwarf).lookup(address, symbol.as_ref(), &self.locator, frames));
         from_dwarf.or_else(|| {
-            let Physical { range, name } = symbol?;
+            let Physical { range, name, .. } = symbol?;
             frames.push(Frame { function: name, file: None, line: 0 });
             Some(range.start)
         })
@@ -152,10 +152,7 @@ impl Symbols {
 
     /// The first symbol that `find` gives.
     fn symbol(&self, find: impl Fn(&SymbolTable) -> Option<Symbol<'_>>) -> Option<Physical> {
-        self.tables().find_map(|(table, file)| {
-            let symbol = find(table)?;
-            Some(Physical { name: self.check(file, symbol.name())?, range: symbol.range })
-        })
+        self.tables().find_map(|(table, file)| self.check(file, find(table)?.named()))
     }
 
     fn plt_stub(&self, address: u64) -> Option<(u64, Arc<str>)> {

@@ -14,7 +14,7 @@ use crate::demangle::bounded;
 use crate::error::{Result, damaged};
 use crate::ranges::RangeMap;
 
-const ROWS_BETWEEN_MARKS: u32 = 48;
+const ROWS_BETWEEN_MARKS: u32 = 24;
 
 pub(super) struct Lines {
     unit: Arc<Unit>,

@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::elf::Physical;
 use crate::error::Result;
 use crate::locate::{Found, Locator};
 use crate::ranges::RangeMap;
@@ -59,13 +60,6 @@ struct CodeUnit {
     inlines: FxHashMap<u64, Inlines>,
     scanner: Scanner,
     lines: Option<Lines>,
-}
-
-/// The function that a symbol table gives for an address.
-pub(crate) struct Physical {
-    /// Empty when the symbol has no size.
-    pub range: Range<u64>,
-    pub name: Arc<str>,
 }
 
 impl Dwarf {
@@ -114,6 +108,9 @@ impl Dwarf {
         let CodeUnit { unit, inlines, scanner, lines, .. } = hit.get_mut(&start)?.as_mut()?;
         let mut name_of = |files: &mut Files, entry| locator.warnings.check(&main.path, names.of(files, entry))?;
         let (function_start, name) = match (symbol, function) {
+            (Some(symbol), Some((_, entry))) if symbol.is_merged => {
+                (symbol.range.start, name_of(files, entry).unwrap_or_else(|| symbol.name.clone()))
+            }
             (Some(symbol), _) => (symbol.range.start, symbol.name.clone()),
             (None, Some((start, entry))) => (start, name_of(files, entry)?),
             (None, None) => return None,

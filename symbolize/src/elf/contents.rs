@@ -1,6 +1,6 @@
 //! A section's contents, read and decompressed only as far as they are needed.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Read};
 use std::sync::{Arc, Mutex};
 
 use object::elf;
@@ -18,7 +18,7 @@ use crate::{Bytes, lock};
 const STEP: usize = 64 << 10;
 
 /// How far `compressed` bytes may expand. Real debug info stays under a tenth of this.
-fn expansion_limit(compressed: u64) -> u64 {
+pub(super) fn expansion_limit(compressed: u64) -> u64 {
     compressed.saturating_mul(256).clamp(16 << 20, MAX_PIECE)
 }
 
@@ -198,21 +198,4 @@ impl<R: Read> Read for ZstdFrames<R> {
             }
         }
     }
-}
-
-/// Unpacks MiniDebugInfo.
-pub(crate) fn decompress_xz(mut compressed: &[u8]) -> Result<Bytes> {
-    struct Limited(Vec<u8>, u64);
-    impl Write for Limited {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.1 = self.1.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
-            self.0.write(bytes)
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut output = Limited(Vec::new(), expansion_limit(compressed.len() as u64));
-    lzma_rs::xz_decompress(&mut compressed, &mut output).map_err(|_| damaged("its MiniDebugInfo is corrupt"))?;
-    Ok(output.0.into())
 }

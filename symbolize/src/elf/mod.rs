@@ -6,6 +6,7 @@ mod headers;
 mod plt;
 mod source;
 mod table;
+mod xz;
 
 use std::fs::File;
 use std::ops::Range;
@@ -13,11 +14,12 @@ use std::sync::Arc;
 
 use object::elf;
 
-pub(crate) use contents::{Contents, decompress_xz};
+pub(crate) use contents::Contents;
 use headers::{Headers, SectionHeader, Segment};
 pub(crate) use plt::{Plt, Target};
 use source::Source;
-pub(crate) use table::{Symbol, SymbolTable};
+pub(crate) use table::{Physical, Symbol, SymbolTable};
+pub(crate) use xz::decompress_xz;
 
 use crate::error::{Error, Result};
 use crate::{Bytes, ElfAddress, FileOffset};

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::headers::records;
 use super::{Contents, Elf, dynamic};
-use crate::demangle::{demangle, undecorated};
+use crate::demangle::{demangle, is_mangled, undecorated};
 use crate::error::{Result, damaged};
 use crate::lock;
 use crate::ranges::RangeMap;
@@ -25,7 +25,7 @@ pub(crate) struct SymbolTable {
     /// Whether local functions are listed too, so that the next symbol shows where one without a size ends.
     complete: bool,
     code_sections: RangeMap<()>,
-    names: Mutex<FxHashMap<Range<u64>, Arc<str>>>,
+    names: Mutex<FxHashMap<Range<u64>, Physical>>,
 }
 
 struct Entry {
@@ -39,6 +39,16 @@ pub(crate) struct Symbol<'a> {
     table: &'a SymbolTable,
     /// Empty when the symbol has no size.
     pub range: Range<u64>,
+}
+
+/// A function with its name.
+#[derive(Clone)]
+pub(crate) struct Physical {
+    /// Empty when the symbol has no size.
+    pub range: Range<u64>,
+    pub name: Arc<str>,
+    /// Whether several Rust or C++ functions share this code. DWARF knows whose lines it has.
+    pub is_merged: bool,
 }
 
 impl SymbolTable {
@@ -102,11 +112,11 @@ impl SymbolTable {
 }
 
 impl Symbol<'_> {
-    /// The demangled name. Among aliases an exported one wins, so that stripping a file does not change the choice;
+    /// Picks the name. Among aliases an exported one wins, so that stripping a file does not change the choice;
     /// then the one with the fewest leading underscores, then the shortest.
-    pub fn name(&self) -> Result<Arc<str>> {
-        if let Some(name) = lock(&self.table.names).get(&self.range) {
-            return Ok(name.clone());
+    pub fn named(&self) -> Result<Physical> {
+        if let Some(known) = lock(&self.table.names).get(&self.range) {
+            return Ok(known.clone());
         }
         let mut aliases = Vec::new();
         let same_extent = self.table.aliases(self.range.start).filter(|(range, _)| **range == self.range);
@@ -119,9 +129,11 @@ impl Symbol<'_> {
                 let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
                 (!entry.is_function, entry.is_local, underscores, name.len(), name)
             });
-        let name = demangle(best.ok_or_else(|| damaged("a symbol has no name"))?.1.as_bytes());
-        lock(&self.table.names).insert(self.range.clone(), name.clone());
-        Ok(name)
+        let (_, best) = best.ok_or_else(|| damaged("a symbol has no name"))?;
+        let is_merged = aliases.len() > 1 && is_mangled(best.as_bytes());
+        let named = Physical { range: self.range.clone(), name: demangle(best.as_bytes()), is_merged };
+        lock(&self.table.names).insert(self.range.clone(), named.clone());
+        Ok(named)
     }
 }
 

@@ -6,7 +6,7 @@ use super::loads::{Details, JitLoad, Line, Loads};
 use super::tail::Parser;
 use crate::Bytes;
 use crate::bytes::{split_at_nul, u32_at, u64_at};
-use crate::demangle::{bounded, demangle};
+use crate::demangle::{bounded, demangle, is_mangled};
 
 const MAGIC: u32 = 0x4a69_5444;
 const FILE_HEADER_LEN: usize = 40;
@@ -151,9 +151,21 @@ impl Jitdump {
     fn unwinding_info(&mut self, body: &[u8]) -> Option<()> {
         let (len, header_len) = (usize::try_from(u64_at(body, 0)?).ok()?, usize::try_from(u64_at(body, 8)?).ok()?);
         let (table, header) = body.get(24..)?.get(..len)?.split_at(len.checked_sub(header_len)?);
-        self.unwinding = (!table.is_empty()).then(|| (table.to_vec().into(), header.to_vec().into()));
+        self.unwinding = (!table.is_empty()).then(|| (without_omitted_lsda(table).into(), header.to_vec().into()));
         Some(())
     }
+}
+
+/// V8's CIE declares a pointer to exception tables with the encoding "omitted", which gimli refuses. This drops the
+/// declaration, and keeps every offset by adding two `DW_CFA_nop`.
+fn without_omitted_lsda(eh_frame: &[u8]) -> Vec<u8> {
+    let mut table = eh_frame.to_vec();
+    if let Some(cie) = table.get_mut(9..19)
+        && let [b'z', b'L', b'R', 0, code_align, data_align, return_register, 2, 0xff, encoding] = *cie
+    {
+        cie.copy_from_slice(&[b'z', b'R', 0, code_align, data_align, return_register, 1, encoding, 0, 0]);
+    }
+    table
 }
 
 /// pid, tid, vma, old address, new address, size, index.
@@ -165,6 +177,5 @@ fn move_code(body: &[u8], time: u64, loads: &mut Loads) -> Option<Result<(), &'s
 
 /// Runtimes for compiled languages pass on mangled names. Any other name stays as it is.
 pub(super) fn plain_name(name: &[u8]) -> Arc<str> {
-    let is_mangled = (name.starts_with(b"_Z") || name.starts_with(b"_R")) && !name.contains(&b' ');
-    if is_mangled { demangle(name) } else { bounded(name) }
+    if is_mangled(name) && !name.contains(&b' ') { demangle(name) } else { bounded(name) }
 }

@@ -1,0 +1,48 @@
+//! Kernel symbols.
+
+use nperf_symbolize::{Error, KernelSymbol, KernelSymbols};
+
+use crate::damage::rounds;
+use crate::lab::mutate;
+
+const LIST: &str = "\
+0000000000000000 A fixed_percpu_data
+ffffffff81000000 T _stext
+ffffffff81000000 T startup_64
+ffffffff81000100 t fill_page.constprop.0
+ffffffff81000200 T _etext
+ffffffffc0002000 t flush\t[disk]
+ffffffffc0002080 d table\t[disk]
+ffffffffc0001000 t bpf_prog_1\t[bpf]
+";
+
+#[test]
+fn kernel_and_module_functions_are_named_and_gaps_are_not() {
+    for text in [LIST.to_owned(), format!("\u{feff}{}", LIST.replace('\n', "\r\n\r\n"))] {
+        let symbols = KernelSymbols::parse(text.as_bytes()).unwrap();
+        let name = |address| symbols.lookup(address).map(|symbol| symbol.name);
+        assert_eq!(name(0xffff_ffff_8100_0010), Some("startup_64"));
+        assert_eq!(name(0xffff_ffff_8100_01ff), Some("fill_page"));
+        let flush = KernelSymbol { name: "flush", module: Some("disk"), start: 0xffff_ffff_c000_2000 };
+        assert_eq!(symbols.lookup(0xffff_ffff_c000_2010), Some(flush));
+        assert_eq!([0x1000, 0xffff_ffff_8100_0300, 0xffff_ffff_c000_2090].map(name), [None; 3]);
+    }
+}
+
+#[test]
+fn hidden_addresses_are_an_error_of_their_own() {
+    let hidden = "0000000000000000 T startup_64\n".repeat(100);
+    assert!(matches!(KernelSymbols::parse(hidden.as_bytes()), Err(Error::KernelAddressesHidden)));
+}
+
+#[test]
+fn mutated_lists_never_panic() {
+    for seed in 0..rounds() {
+        let Ok(symbols) = KernelSymbols::parse(&mutate(LIST.as_bytes(), &mut fastrand::Rng::with_seed(seed))) else {
+            continue;
+        };
+        for address in [0, 0xffff_ffff_8100_0110, 0xffff_ffff_c000_2010, u64::MAX] {
+            assert!(symbols.lookup(address).is_none_or(|symbol| symbol.start <= address));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The crate's behaviour on programs that are built from `tests/fixtures`.
+
+mod damage;
+mod debug_files;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
+mod files;
+mod jit;
+mod kernel;
+mod lab;
+mod programs;
+mod runtimes;
