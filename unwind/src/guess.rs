@@ -1,10 +1,12 @@
 //! Steps out of code that has no unwind entry, and checks every caller found that way.
 
 use crate::arch::{ADDRESS_MASKS, ARM, FP, SP};
+use crate::cfi::Tables;
 use crate::decode::{Call, NATIVE};
 use crate::frame::{Cursor, Link, Stop};
 use crate::layout::{Layout, Place};
 use crate::module::Text;
+use crate::row::Row;
 use crate::rule::Inferred;
 use crate::trace::Tracer;
 use crate::{AddressSpace, Code, Memory, Module, Reason};
@@ -13,6 +15,8 @@ use crate::{AddressSpace, Code, Memory, Module, Reason};
 const MAX_FRAME_SIZE: u64 = 8 << 20;
 /// How much JIT code is read to see whether it is entering or leaving its function.
 const CODE_WINDOW: usize = 192;
+/// How far up a frame its saved stack pointer is looked for.
+const SAVED_POINTER_REACH: u64 = 4096;
 const NO_INFO: Stop = Stop::Cut(Reason::NoUnwindInfo);
 
 /// Strips a return address of its signature, and finds the code that it returns to.
@@ -54,7 +58,8 @@ fn attempt(
     let mut caller = *cursor;
     match layout.step(&mut caller, memory) {
         Ok(link) if could_be_return_address(space, link.raw) => {
-            caller.chained = layout.record().is_some();
+            let record = layout.record().map(|offset| caller.sp().wrapping_add_signed(offset.into()));
+            caller.chained = record.is_some() && record == cursor.registers.get(FP);
             *cursor = caller;
             Ok(link)
         }
@@ -101,7 +106,7 @@ pub fn by_layouts(
             }
         }
     }
-    None
+    inferred.sure.then_some(Err(NO_INFO))
 }
 
 /// Steps out of JIT code of which nothing is known but what can be read at the program counter.
@@ -121,10 +126,38 @@ pub fn out_of_anonymous(
             }
             return Ok(link);
         }
-        // With no code to go by, a return address on top of the stack may mean that there is no frame yet.
-        if length == 0 && !ARM && memory.read(cursor.sp()).is_some_and(|top| call_site(space, top).is_some()) {
+        if length == 0 && may_be_frameless(space, cursor, memory) {
             return Err(NO_INFO);
         }
     }
     by_record(space, cursor, memory)
+}
+
+/// A return address on top of the stack suggests that the frame pointer is still the caller's.
+pub fn may_be_frameless(space: &impl AddressSpace, cursor: &Cursor, memory: &mut impl Memory) -> bool {
+    !ARM && cursor.interrupted && memory.read(cursor.sp()).is_some_and(|top| call_site(space, top).is_some())
+}
+
+/// Steps by a row that reads the function's first stack pointer from below the current one, where no copy reaches.
+/// OpenSSL's AVX2 hashes do that, and keep the same value further up in the frame.
+pub fn by_saved_stack_pointer(
+    row: &Row,
+    tables: &Tables,
+    space: &impl AddressSpace,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<Link, Stop> {
+    let end = cursor.sp().saturating_add(SAVED_POINTER_REACH);
+    for slot in (cursor.sp()..end).step_by(8) {
+        let word = memory.read(slot).ok_or(Stop::OutOfStack)?;
+        let mut caller = *cursor;
+        if (slot..end).contains(&word)
+            && let Ok(link) = row.step(tables, &mut caller, memory, Some(word))
+            && call_site(space, link.raw).is_some()
+        {
+            *cursor = caller;
+            return Ok(link);
+        }
+    }
+    Err(Reason::MissingRegister.into())
 }

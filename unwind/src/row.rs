@@ -12,6 +12,10 @@ use crate::layout::{Layout, Place};
 use crate::{Memory, Reason, Registers};
 
 const BAD: Stop = Stop::Cut(Reason::BadUnwindInfo);
+/// The row needs a word of the red zone.
+pub const IN_RED_ZONE: Stop = Stop::Cut(Reason::NoUnwindInfo);
+/// How much of the stack below its pointer a function may use. The kernel copies none of it.
+const RED_ZONE: u64 = 128;
 const MAX_OPERATIONS: u32 = 256;
 
 pub struct Row {
@@ -69,9 +73,18 @@ impl Row {
     }
 
     /// Turns the cursor's registers into the caller's, but for the program counter. A failure changes nothing.
-    pub fn step(&self, tables: &Tables, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<Link, Stop> {
+    ///
+    /// An expression that reads the red zone gets `red_zone`, or fails with [`IN_RED_ZONE`].
+    pub fn step(
+        &self,
+        tables: &Tables,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+        red_zone: Option<u64>,
+    ) -> Result<Link, Stop> {
         let callee = cursor.registers;
-        let mut machine = Machine { section: tables.bytes(self.source), encoding: self.encoding, callee, memory };
+        let mut machine =
+            Machine { section: tables.bytes(self.source), encoding: self.encoding, callee, memory, red_zone };
         let cfa = match self.cfa {
             CfaRule::RegisterAndOffset { register, offset } => machine.register(register)?.wrapping_add_signed(offset),
             CfaRule::Expression(expression) => machine.evaluate(expression, None)?,
@@ -113,6 +126,7 @@ struct Machine<'a, M> {
     encoding: Encoding,
     callee: Registers,
     memory: &'a mut M,
+    red_zone: Option<u64>,
 }
 
 /// Keeps the evaluation of an expression off the heap.
@@ -165,7 +179,10 @@ impl<M: Memory> Machine<'_, M> {
                     evaluation.resume_with_register(Value::Generic(self.register(register)?))
                 }
                 EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
-                    let word = self.memory.read(address).ok_or(Stop::OutOfStack)?;
+                    let word = match self.callee.sp().wrapping_sub(address) {
+                        1..=RED_ZONE => self.red_zone.ok_or(IN_RED_ZONE)?,
+                        _ => self.memory.read(address).ok_or(Stop::OutOfStack)?,
+                    };
                     evaluation.resume_with_memory(Value::Generic(word & u64::MAX >> (64 - 8 * size)))
                 }
                 _ => return Err(BAD),

@@ -35,7 +35,7 @@ pub enum Rule {
 pub struct Inferred {
     /// In the order to try them.
     pub layouts: [Option<Layout>; 2],
-    /// The first layout is what the code is about to do, so nothing else is worth trying.
+    /// The layouts are what the code is about to do, so a frame record is not worth trying.
     pub sure: bool,
     /// The child of a `clone` passes here too, with nothing on its stack.
     pub after_clone: bool,
@@ -152,7 +152,7 @@ fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule 
     }
     let after_clone = site.interrupted && (NATIVE.is_after_clone)(text.before(pc));
     if site.interrupted
-        && let Some(layout) = tracer.exit(text, pc, function.as_ref(), true)
+        && let Some(layout) = tracer.exit(site, function.as_ref(), true)
     {
         return Rule::Inferred(Box::new(Inferred { layouts: [Some(layout), None], sure: true, after_clone }));
     }
@@ -162,8 +162,9 @@ fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule 
         None => None,
     };
     let by_exit = (site.interrupted || trace::goes_on(text, pc, function.as_ref()))
-        .then(|| tracer.exit(text, pc, function.as_ref(), false))
+        .then(|| tracer.exit(site, function.as_ref(), false))
         .flatten()
         .or_else(|| site.interrupted.then(|| tracer.edge(text, pc))?);
-    Rule::Inferred(Box::new(Inferred { layouts: [from_entry, by_exit], sure: false, after_clone }))
+    let sure = from_entry.or(by_exit).is_none() && tracer.hides_frame(site, function.as_ref());
+    Rule::Inferred(Box::new(Inferred { layouts: [from_entry, by_exit], sure, after_clone }))
 }

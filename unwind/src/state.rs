@@ -109,6 +109,11 @@ impl State {
         self.get(FP).loaded
     }
 
+    /// Whether it has done so from a place that no register led to, so that there was no frame record.
+    pub fn popped_hidden_frame(&self) -> bool {
+        self.popped_frame() && !self.get(FP).is_known()
+    }
+
     /// The layout where the path began, given that it has now left the function for the address in `register`.
     pub fn layout_by_exit(&self, register: u8) -> Option<Layout> {
         let target = self.get(register);
@@ -123,6 +128,12 @@ impl State {
         let saved = std::array::from_fn(|i| place(self.get(PRESERVED[i])));
         let layout = Layout { base: cfa.base as u8, offset: cfa.offset, return_address: place(target), saved };
         (cfa.is_known() && layout.return_address != Place::Lost).then_some(layout)
+    }
+
+    /// The same, given that it now jumps to the start of another function.
+    pub fn layout_by_tail_call(mut self) -> Option<Layout> {
+        self.apply(Effect::Load { to: SCRATCH, base: SP, offset: 0 });
+        self.layout_by_exit(if ARM { LR } else { SCRATCH })
     }
 
     /// The layout where the path began, if that was in a prologue which has now linked its frame record.

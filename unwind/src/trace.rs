@@ -5,10 +5,10 @@ use std::ops::{ControlFlow, Range};
 
 use rustc_hash::FxHashSet;
 
-use crate::arch::{ARM, LR, SP};
-use crate::decode::{Effect, Flow, NATIVE, SCRATCH};
+use crate::decode::{Flow, NATIVE};
 use crate::layout::Layout;
 use crate::module::Text;
+use crate::rule::Site;
 use crate::state::State;
 
 /// Enough to cross an unrolled hash kernel.
@@ -22,7 +22,7 @@ enum Event {
     Call,
     Leave(u8),
     /// A jump out of the code at hand.
-    Away,
+    Away(u64),
 }
 
 /// Holds the buffers of a search.
@@ -33,13 +33,23 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Follows the code from `address` until it returns. With `sure_only`, gives up rather than pass a call.
-    pub fn exit(&mut self, text: Text, address: u64, function: Option<&Range<u64>>, sure_only: bool) -> Option<Layout> {
-        self.search(text, address, function, |event, state| match event {
+    /// Follows the code from a site until it returns. With `sure_only`, gives up rather than pass a call.
+    pub fn exit(&mut self, site: Site, function: Option<&Range<u64>>, sure_only: bool) -> Option<Layout> {
+        self.search(site.module.text(site.address), site.pc(), function, |event, state| match event {
             _ if sure_only && state.called => ControlFlow::Break(None),
             Event::Leave(register) => found(state.layout_by_exit(register)),
+            // Some linkers give the PLT a segment of its own.
+            Event::Away(target) if !site.module.text(target).bytes.is_empty() => found(state.layout_by_tail_call()),
             _ => ControlFlow::Continue(()),
         })
+    }
+
+    /// Whether the way out from a site shows that the frame pointer holds something other than a frame record.
+    pub fn hides_frame(&mut self, site: Site, function: Option<&Range<u64>>) -> bool {
+        let verdict = self.search(site.module.text(site.address), site.pc(), function, |event, state| {
+            found(matches!(event, Event::Leave(_)).then(|| state.popped_hidden_frame()))
+        });
+        verdict == Some(true)
     }
 
     /// For JIT code, which keeps frame pointers: the layout if `address` is in a prologue, an epilogue or a leaf.
@@ -48,11 +58,7 @@ impl Tracer {
             _ if state.called => ControlFlow::Break(None),
             Event::At(_) => found(state.layout_by_prologue()),
             Event::Leave(register) => found(state.layout_by_exit(register)),
-            Event::Away if state.popped_frame() => {
-                let mut state = *state;
-                state.apply(Effect::Load { to: SCRATCH, base: SP, offset: 0 });
-                found(state.layout_by_exit(if ARM { LR } else { SCRATCH }))
-            }
+            Event::Away(_) if state.popped_frame() => found(state.layout_by_tail_call()),
             _ => ControlFlow::Continue(()),
         })
     }
@@ -106,7 +112,7 @@ impl Tracer {
             let has_room = self.waiting.len() < MAX_WAITING_PATHS;
             address = match instruction.flow {
                 Flow::Next | Flow::Padding => next,
-                Flow::Jump(target) if text.from(target).is_empty() => return visit(Event::Away, &state),
+                Flow::Jump(target) if text.from(target).is_empty() => return visit(Event::Away(target), &state),
                 Flow::Jump(target) => target,
                 Flow::Branch(target) => {
                     if has_room && !self.seen.contains(&target) {

@@ -4,6 +4,7 @@ use crate::arch::{FP, SP};
 use crate::decode::Call;
 use crate::frame::{Link, Stop};
 use crate::recover::{Fit, Search, Shapes};
+use crate::row::IN_RED_ZONE;
 use crate::rule::{Inferred, Rule, Rules, Site};
 use crate::{AddressSpace, Code, Cursor, End, Frame, MAX_FRAMES, Memory, Reason, Registers, guess, signal};
 
@@ -190,7 +191,12 @@ impl Walker {
                 }
                 Rule::General(row) => {
                     (signal, *is_trampoline) = (row.signal, row.signal);
-                    row.step(&site.module.tables, cursor, memory)
+                    match row.step(&site.module.tables, cursor, memory, None) {
+                        Err(IN_RED_ZONE) => {
+                            guess::by_saved_stack_pointer(row, &site.module.tables, space, cursor, memory)
+                        }
+                        result => result,
+                    }
                 }
                 Rule::Signal => {
                     (signal, *is_trampoline) = (true, true);
@@ -231,7 +237,12 @@ impl Walker {
         if let Some(result) = guess::by_layouts(inferred, space, cursor, memory) {
             return result;
         }
+        if self.method == Method::Auto && guess::may_be_frameless(space, cursor, memory) {
+            return Err(Reason::NoUnwindInfo.into());
+        }
         let mut caller = *cursor;
+        // C code may hold any zero in the frame pointer, and its real roots are recognised by their instructions.
+        caller.chained &= self.method == Method::FramePointers || site.module.tables.eh_frame.is_none();
         let link = guess::by_record(space, &mut caller, memory)?;
         // Code that keeps no frame pointer leaves that of an outer frame in place. It shows when the record returns
         // from a call to some other function, one that has an unwind entry.

@@ -70,7 +70,7 @@ fn argument(instruction: &long_mode::Instruction, index: u8) -> Argument {
 fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     use Argument::{Constant, Global, Memory, Part, Whole};
 
-    let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
+    let Ok(instruction) = InstDecoder::default().decode_slice(bytes) else { return mask_instruction(bytes) };
     let length = instruction.len().to_const();
     let target = |offset| address.wrapping_add(length).wrapping_add_signed(offset);
     let flow = |flow| Instruction::new(length, &[], flow);
@@ -117,21 +117,44 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     })
 }
 
+/// The VEX instructions on AVX-512's mask registers, which yaxpeax does not know.
+fn mask_instruction(bytes: &[u8]) -> Option<Instruction> {
+    let (prefix, flags) = match *bytes {
+        [0xc5, flags, ..] => (2, flags),
+        [0xc4, flags, ..] if flags & 0x1f == 1 => (3, flags),
+        _ => return None,
+    };
+    let (&opcode, operands) = bytes.get(prefix..)?.split_first()?;
+    let length = (prefix + 1 + operand_length(operands)?) as u64;
+    match opcode {
+        0x41..=0x4b | 0x90..=0x92 | 0x98 | 0x99 => Some(Instruction::new(length, &[], Flow::Next)),
+        0x93 => {
+            let to = number(RegSpec::q(operands[0] >> 3 & 7 | !flags >> 4 & 8))?;
+            Some(Instruction::new(length, &[Clobber(to)], Flow::Next))
+        }
+        _ => None,
+    }
+}
+
+/// The length of a ModRM byte with its SIB byte and displacement.
+fn operand_length(bytes: &[u8]) -> Option<usize> {
+    let modrm = *bytes.first()?;
+    let (mode, has_sib) = (modrm >> 6, modrm >> 6 != 3 && modrm & 7 == 4);
+    let displacement = match (mode, bytes.get(usize::from(has_sib))? & 7) {
+        (0, 5) | (2, _) => 4,
+        (1, _) => 1,
+        _ => 0,
+    };
+    Some(1 + usize::from(has_sib) + displacement)
+}
+
 fn call_before(before: &[u8], address: u64) -> Option<Call> {
     if let Some(&[0xe8, a, b, c, d]) = before.last_chunk() {
         return Some(Call::Direct(address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())));
     }
-    // `ff /2`, whose length follows from its ModRM and SIB bytes.
-    let is_call = |bytes: &[u8]| {
-        let &[0xff, modrm, ref rest @ ..] = bytes else { return false };
-        let (mode, has_sib) = (modrm >> 6, modrm >> 6 != 3 && modrm & 7 == 4);
-        let base = if has_sib { rest.first().map_or(0, |sib| sib & 7) } else { modrm & 7 };
-        let displacement = match (mode, base) {
-            (0, 5) | (2, _) => 4,
-            (1, _) => 1,
-            _ => 0,
-        };
-        modrm >> 3 & 7 == 2 && rest.len() == usize::from(has_sib) + displacement
+    let is_call = |bytes: &[u8]| match bytes {
+        [0xff, operands @ ..] => operand_length(operands) == Some(operands.len()) && operands[0] >> 3 & 7 == 2,
+        _ => false,
     };
     (2..=before.len().min(7)).any(|length| is_call(&before[before.len() - length..])).then_some(Call::Indirect)
 }
@@ -175,6 +198,20 @@ fn asks_for_clone(before: &[u8], reach: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn mask_instructions_are_stepped_over() {
+        assert_eq!(
+            decode(&[0xc5, 0x7b, 0x93, 0xe1], 0),
+            Some(Instruction::new(4, &[Clobber(12)], Flow::Next)),
+            "kmovd %k1, %r12d"
+        );
+        assert_eq!(
+            decode(&[0xc4, 0xe1, 0xf9, 0x98, 0xe2], 0),
+            Some(Instruction::new(5, &[], Flow::Next)),
+            "kortestd %k2, %k4"
+        );
+    }
 
     #[test]
     fn calls_are_recognised_from_behind() {
