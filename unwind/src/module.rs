@@ -10,6 +10,8 @@ use crate::ordinary::Unwinder;
 /// Bytes that somebody else owns, such as part of a mapped file.
 pub type Data = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
+type FunctionAt = Box<dyn Fn(u64) -> Option<Range<u64>> + Send + Sync>;
+
 /// Bytes at an ELF address.
 #[derive(Clone)]
 pub struct Section {
@@ -27,7 +29,6 @@ impl Section {
 
 /// The parts of a file that unwinding uses.
 #[derive(Default)]
-#[allow(clippy::type_complexity, reason = "the callbacks read best spelled out")]
 pub struct Sections {
     /// `.eh_frame`, which may run on to the end of its segment.
     pub eh_frame: Option<Section>,
@@ -40,7 +41,7 @@ pub struct Sections {
     /// The ELF entry point.
     pub entry: Option<u64>,
     /// The function around an address, by the symbols. Asked only for code with no unwind entry.
-    pub function_at: Option<Box<dyn Fn(u64) -> Option<Range<u64>> + Send + Sync>>,
+    pub function_at: Option<FunctionAt>,
 }
 
 /// One file or one load of JIT code, in ELF addresses, for all the processes that map it.
@@ -51,7 +52,7 @@ pub struct Module {
     pub(crate) unwinder: OnceLock<Unwinder>,
     pub(crate) entry: Option<u64>,
     code: Vec<Section>,
-    function_at: Option<Box<dyn Fn(u64) -> Option<Range<u64>> + Send + Sync>>,
+    function_at: Option<FunctionAt>,
 }
 
 impl Module {

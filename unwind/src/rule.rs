@@ -163,8 +163,8 @@ fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule 
     };
     let by_exit = (site.interrupted || trace::goes_on(text, pc, function.as_ref()))
         .then(|| tracer.exit(site, function.as_ref(), false))
-        .flatten()
-        .or_else(|| site.interrupted.then(|| tracer.edge(text, pc))?);
+        .flatten();
     let sure = from_entry.or(by_exit).is_none() && tracer.hides_frame(site, function.as_ref());
+    let by_exit = by_exit.or_else(|| (site.interrupted && !sure).then(|| tracer.edge(text, pc))?);
     Rule::Inferred(Box::new(Inferred { layouts: [from_entry, by_exit], sure, after_clone }))
 }

@@ -6,6 +6,8 @@ use crate::layout::{Layout, Place};
 
 /// Registers are saved first, so later stores may go unrecorded.
 const MAX_STORES: usize = 24;
+/// The base of a constant.
+const ZERO: u32 = u32::MAX;
 
 /// The first value of register `base` plus `offset`, or the word at that address. A `base` that is no register
 /// stands for a value of which nothing is known.
@@ -83,6 +85,11 @@ impl State {
         match effect {
             Effect::Add { to, from, offset } => self.set(to, self.get(from).plus(offset)),
             Effect::Load { to, base, offset } => self.set(to, self.address(base, offset).map(|at| self.load(at))),
+            Effect::Set { to, value } => self.set(to, Value { base: ZERO, ..Value::default() }.plus(value)),
+            Effect::AddRegister { to, from, other, factor } => {
+                let constant = self.address(other, 0).filter(|value| value.base == ZERO);
+                self.set(to, constant.and_then(|value| self.get(from).plus(factor * i64::from(value.offset))));
+            }
             Effect::Clobber(register) => self.set(register, None),
             Effect::Store { from, base, offset } => {
                 let Some(address) = self.address(base, offset) else { return };
@@ -106,12 +113,7 @@ impl State {
 
     /// Whether the path has restored the caller's frame pointer.
     pub fn popped_frame(&self) -> bool {
-        self.get(FP).loaded
-    }
-
-    /// Whether it has done so from a place that no register led to, so that there was no frame record.
-    pub fn popped_hidden_frame(&self) -> bool {
-        self.popped_frame() && !self.get(FP).is_known()
+        self.get(FP).loaded && self.get(FP).is_known()
     }
 
     /// The layout where the path began, given that it has now left the function for the address in `register`.
@@ -139,7 +141,8 @@ impl State {
     /// The layout where the path began, if that was in a prologue which has now linked its frame record.
     pub fn layout_by_prologue(&self) -> Option<Layout> {
         let record = self.get(FP);
-        if record.base != u32::from(SP) || record.loaded || self.called {
+        let is_linked = record == self.get(SP) || self.has_record();
+        if record.base != u32::from(SP) || !is_linked || self.called {
             return None;
         }
         let mut layout = Layout::RECORD;
@@ -158,8 +161,14 @@ impl State {
         let cfa = Value::first(SP).plus(Layout::at_entry().offset.into())?;
         let place = |register| {
             let first = Value::first(register);
-            let slot = self.stores().iter().find(|store| store.1 == first).and_then(|store| store.0.above(cfa));
-            if self.get(register) == first { Place::Register(register) } else { slot.map_or(Place::Lost, Place::Stack) }
+            let slot = self.stores().iter().find(|store| store.1 == first).map(|store| store.0);
+            // The slot comes first, since another path to the same place may have overwritten the register.
+            let live = slot.filter(|slot| slot.above(self.get(SP)).is_none_or(|height| height >= 0));
+            match live.and_then(|slot| slot.above(cfa)) {
+                Some(offset) => Place::Stack(offset),
+                None if self.get(register) == first => Place::Register(register),
+                None => Place::Lost,
+            }
         };
         let offset_from = |base| Some((base, cfa.above(self.address(base, 0)?)?));
         let (base, offset) = offset_from(FP).filter(|_| self.has_record()).or_else(|| offset_from(SP))?;

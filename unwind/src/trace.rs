@@ -47,7 +47,7 @@ impl Tracer {
     /// Whether the way out from a site shows that the frame pointer holds something other than a frame record.
     pub fn hides_frame(&mut self, site: Site, function: Option<&Range<u64>>) -> bool {
         let verdict = self.search(site.module.text(site.address), site.pc(), function, |event, state| {
-            found(matches!(event, Event::Leave(_)).then(|| state.popped_hidden_frame()))
+            found(matches!(event, Event::Leave(_)).then(|| !state.popped_frame()))
         });
         verdict == Some(true)
     }
@@ -73,7 +73,7 @@ impl Tracer {
     /// The state at the function's first call that is made with a frame record in place.
     pub fn body(&mut self, text: Text, function: &Range<u64>) -> Option<State> {
         self.search(text, function.start, Some(function), |event, state| {
-            found((matches!(event, Event::Call) && state.record_distance().is_some()).then(|| *state))
+            found((matches!(event, Event::Call) && state.record_distance().is_some()).then_some(*state))
         })
     }
 

@@ -1,6 +1,6 @@
 //! aarch64 instructions. The few encodings that build frames are told apart; of the rest, only what they overwrite.
 
-use super::Effect::{Add, Clobber, Load, Store};
+use super::Effect::{Add, AddRegister, Clobber, Load, Set, Store};
 use super::{Call, Effect, Flow, Instruction, InstructionSet, SCRATCH, ends_near, starts_near};
 
 pub const SET: InstructionSet =
@@ -76,6 +76,12 @@ fn compute(word: Word) -> Option<Effect> {
         Some(Add { to: word.base(0), from: word.base(5), offset })
     } else if word.is(0xffe0_ffe0, 0xaa00_03e0) {
         Some(Add { to: word.data(0), from: word.data(16), offset: 0 })
+    } else if word.is(0xffe0_0000, 0xd280_0000) {
+        Some(Set { to: word.data(0), value: word.field(5, 16).into() })
+    } else if word.is(0xbfe0_fc00, 0x8b20_6000) {
+        // The size of a frame over 4 KiB goes through a register.
+        let factor = if word.field(30, 1) == 1 { -1 } else { 1 };
+        Some(AddRegister { to: word.base(0), from: word.base(5), other: word.data(16), factor })
     } else if word.is(0xbfe0_0000, 0x8b20_0000) || word.is(0xff80_0000, 0x9200_0000) {
         // Adding a register and masking are the other ways to write the stack pointer.
         Some(Clobber(word.base(0)))
@@ -137,8 +143,10 @@ fn is_sigreturn(before: &[u8], after: &[u8]) -> bool {
 fn is_stack_base(before: &[u8], after: &[u8]) -> bool {
     // Go's runtime.goexit is `mov x0, x0; bl`, and goroutines return to the call.
     let goexit = before.ends_with(&0xaa00_03e0_u32.to_le_bytes()) && after.get(3).is_some_and(|top| top & 0xfc == 0x94);
+    // glibc's __startcontext hands the next context over in `mov x0, x19`, and is not called.
+    let context = starts_near(after, 8, &0xaa13_03e0_u32.to_le_bytes()) && call_before(before, 0).is_none();
     // The child of a clone calls its function, and then exits.
-    goexit || starts_near(after, 12, &system_call(93)) && asks_for_clone(before, 256)
+    goexit || context || starts_near(after, 12, &system_call(93)) && asks_for_clone(before, 256)
 }
 
 fn is_after_clone(before: &[u8]) -> bool {
@@ -175,7 +183,8 @@ mod tests {
         assert_eq!(effects(0x6dbc_27e8), [moved(-64)], "stp d8, d9, [sp, #-64]!");
         assert_eq!(effects(0x9100_03fd), [Add { to: 29, from: 31, offset: 0 }], "mov x29, sp");
         assert_eq!(effects(0xd140_07ff), [moved(-4096)], "sub sp, sp, #4096");
-        assert_eq!(effects(0xcb20_63ff), [Clobber(31)], "sub sp, sp, x0");
+        assert_eq!(effects(0xcb20_63ff), [AddRegister { to: 31, from: 31, other: 0, factor: -1 }], "sub sp, sp, x0");
+        assert_eq!(effects(0xd282_720c), [Set { to: 12, value: 5008 }], "mov x12, #5008");
         assert_eq!(effects(0xf100_001f), [Clobber(SCRATCH)], "cmp x0, #0");
     }
 

@@ -11,9 +11,32 @@ pub const SCRATCH: u8 = 32;
 /// A change to a whole register or a word of memory. Registers go by their DWARF numbers.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Effect {
-    Add { to: u8, from: u8, offset: i64 },
-    Load { to: u8, base: u8, offset: i64 },
-    Store { from: u8, base: u8, offset: i64 },
+    Add {
+        to: u8,
+        from: u8,
+        offset: i64,
+    },
+    Load {
+        to: u8,
+        base: u8,
+        offset: i64,
+    },
+    Store {
+        from: u8,
+        base: u8,
+        offset: i64,
+    },
+    Set {
+        to: u8,
+        value: i64,
+    },
+    /// `to = from + factor * other`, which is followed only if `other` holds a constant.
+    AddRegister {
+        to: u8,
+        from: u8,
+        other: u8,
+        factor: i64,
+    },
     Clobber(u8),
 }
 
