@@ -10,7 +10,7 @@ use std::error::Error;
 use std::fs::File;
 use std::sync::Arc;
 
-use nperf_symbolize::{Access, Elf, ElfAddress, Search, Symbols};
+use nperf_symbolize::{Access, Elf, ElfAddress, KernelSymbols, Search, Symbols};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (flags, lists): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with("--"));
@@ -44,6 +44,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("Rss")).for_each(|l| eprintln!("{l}"));
     files.values().flat_map(Symbols::take_warnings).for_each(|warning| eprintln!("warning: {warning}"));
+
+    let started = cpu_ms();
+    match KernelSymbols::load() {
+        Ok(_) => eprintln!("kernel symbols: {:.1} ms of CPU", cpu_ms() - started),
+        Err(error) => eprintln!("kernel symbols: {error}"),
+    }
     Ok(())
 }
 

@@ -7,6 +7,9 @@ use crate::bytes::{u32_at, u64_at};
 
 /// The symbols and their names, by way of `PT_DYNAMIC`.
 pub(super) fn symbols(elf: &Elf) -> Option<(Contents, Contents)> {
+    if !elf.headers.sections.is_empty() {
+        return None;
+    }
     let segment = elf.headers.segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC)?;
     let entries = elf.source.copy(segment.offset, segment.file_size.min(1 << 20)).ok()?;
     let (word_size, symbol_size) = if elf.headers.is_64 { (8, 24) } else { (4, 16) };

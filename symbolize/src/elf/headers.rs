@@ -87,11 +87,11 @@ impl Headers {
             Ok(found) => (headers.sections, headers.section_names) = found,
             Err(error) => headers.damage = Some(format!("cannot read the section headers: {error}")),
         }
-        headers.build_id = headers.find_build_id::<H>(source);
+        headers.build_id = headers.find_build_id(source);
         Ok(headers)
     }
 
-    fn find_build_id<H: FileHeader<Endian = Le>>(&self, source: &Source) -> Option<Vec<u8>> {
+    fn find_build_id(&self, source: &Source) -> Option<Vec<u8>> {
         let sections = self.sections.iter().filter(|section| section.kind == elf::SHT_NOTE);
         let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
         let mut places = (sections.map(|section| (section.offset, section.size, section.align)).take(64))

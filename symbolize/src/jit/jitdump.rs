@@ -62,10 +62,9 @@ impl Parser for Jitdump {
         bytes.len()
     }
 
-    /// A runtime that still runs has usually flushed half a record, so only a cut header is worth a warning.
     fn finish(&mut self, rest: &[u8], _date: u64, _loads: &mut Loads) {
-        if self.header.is_none() && !rest.is_empty() {
-            self.problem.get_or_insert("it ends inside its header");
+        if !rest.is_empty() {
+            self.problem.get_or_insert("it ends inside a record, as when the runtime has not flushed it yet");
         }
     }
 

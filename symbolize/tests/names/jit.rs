@@ -93,10 +93,12 @@ fn cycle_counts_fall_back_to_the_order_of_reading() {
 
 #[test]
 fn a_damaged_jitdump_keeps_what_came_before() {
-    let mut code = JitCode::default();
-    code.parse_jitdump(&[dump(), vec![0; 64]].concat());
-    assert_eq!(name(&code, 0x1000, 50), Some("second"));
-    assert_eq!(code.take_warnings().len(), 1);
+    for damage in [&[0; 64], &load(45, 0x1000, 8, "half")[..30]] {
+        let mut code = JitCode::default();
+        code.parse_jitdump(&[&dump(), damage].concat());
+        assert_eq!(name(&code, 0x1000, 50), Some("second"));
+        assert_eq!(code.take_warnings().len(), 1);
+    }
 }
 
 #[test]
