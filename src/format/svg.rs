@@ -18,7 +18,7 @@ use crate::{Profile, State, Unit};
 /// In percent, as inferno has it.
 const DEFAULT_MIN_WIDTH: f64 = 0.01;
 /// Unless a minimum width is given, it rises until the picture is within these: a larger one is slow to make and open.
-const USUAL: Size = Size { frames: 6000, text: 6 << 20 };
+const USUAL: Size = Size { frames: 4000, text: 4 << 20 };
 const LARGEST: Size = Size { frames: 1_000_000, text: 512 << 20 };
 
 const KERNEL: Color = Color { r: 90, g: 190, b: 130 };
@@ -110,7 +110,7 @@ fn fits(tree: &Tree, least: u64, limit: &Size) -> bool {
 
 /// Folded lines from right to left, and where each ends. A frame takes on the weight of callees that are not drawn.
 fn lines(tree: &Tree, least: u64) -> (String, Vec<usize>) {
-    let (mut text, mut ends, mut line) = (String::new(), vec![0], String::new());
+    let (mut text, mut ends, mut line) = (String::with_capacity(USUAL.text), vec![0], String::new());
     let mut pending = vec![(0, 0)];
     while let Some((node, after)) = pending.pop() {
         line.truncate(after);

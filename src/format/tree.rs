@@ -32,7 +32,12 @@ impl<'a> Tree<'a> {
         let tables = &profile.tables;
         let mut labels = Labels::new(profile, style.group_by, foldable);
         let scale = Scale::new(profile, style);
-        let mut growth = Growth { nodes: vec![Node::default()], later_children: FxHashMap::default() };
+        // Room for what one thread would need spares most of the copying as the tree grows.
+        let frames = tables.stacks.rows()[1..].iter().map(|node| tables.locations[node.location].frames.len());
+        let mut nodes = Vec::with_capacity(frames.sum::<usize>().min(1 << 20));
+        nodes.push(Node::default());
+        let later_children = FxHashMap::with_capacity_and_hasher(tables.traces.len(), Default::default());
+        let mut growth = Growth { nodes, later_children };
         // Where each stack led under each thread, span and cut: every stack is walked once for each of those.
         let mut reached = FxHashMap::with_capacity_and_hasher(tables.stacks.len(), Default::default());
         let mut outer = Vec::new();

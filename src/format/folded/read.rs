@@ -1,5 +1,6 @@
 //! Reads the folded stacks of any tool.
 
+use std::borrow::Cow;
 use std::io::{BufRead, Read};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,7 +20,7 @@ const WHOLE: u128 = 1_000_000_000;
 pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
     let refuse = |why: String| Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {why}"));
     let mut reader = Reader::new(name);
-    let mut bytes = Vec::new();
+    let (mut bytes, mut has_stray_bytes) = (Vec::new(), false);
     for number in 1u64.. {
         bytes.clear();
         let read = input.take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes);
@@ -27,6 +28,7 @@ pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
             break;
         }
         let text = String::from_utf8_lossy(&bytes);
+        has_stray_bytes |= matches!(text, Cow::Owned(_));
         let outcome = if bytes.contains(&0) {
             Err("is not text")
         } else if bytes.len() > MAX_LINE {
@@ -42,6 +44,12 @@ pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
             return Err(refuse(format!("{verdict}line {number} {why}{quote}"))
                 .with_cure("nperf reads its own files, perf.data, and folded stacks such as `main;parse;next 12`"));
         }
+    }
+    if reader.stacks.is_empty() {
+        return Err(refuse("it is empty, or holds no stacks".into()).with_cure("check the command that wrote it"));
+    }
+    if has_stray_bytes {
+        reader.builder.profile.quality.warn(format!("{name} is not all UTF-8; names show \u{{fffd}} for the other bytes"));
     }
     reader.finish().ok_or_else(|| refuse("its weights add up to more than 64 bits hold".into()))
 }
@@ -179,10 +187,6 @@ impl Reader {
                 builder.trace(Trace { thread, span: line.span, stack, state: line.state, cut, stitched: false });
             builder.profile.meta.off_cpu |= !line.state.is_on_cpu();
             builder.push(Entry { time: 0, trace, cpu: None, weight });
-        }
-        if builder.profile.totals.len() == 0 {
-            let warning = format!("{} holds no stacks", builder.profile.meta.target);
-            builder.profile.quality.warn(warning);
         }
         Some(builder.finish())
     }

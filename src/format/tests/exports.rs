@@ -33,7 +33,7 @@ mod svg {
 
     #[test]
     fn no_samples_still_make_a_picture() {
-        let svg = text(&open("").unwrap(), Format::Svg);
+        let svg = text(&ProfileBuilder::new(meta(), Quality::default()).finish(), Format::Svg);
         assert!(svg.contains("no samples") && svg.ends_with("</svg>\n"));
     }
 

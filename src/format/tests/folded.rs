@@ -119,7 +119,8 @@ fn fractions_keep_their_proportions_and_huge_weights_their_digits() {
 
 #[test]
 fn what_is_no_profile_is_refused_with_the_reason() {
-    let cases: [(&[u8], &str); 6] = [
+    let cases: [(&[u8], &str); 7] = [
+        (b"\r\n", "empty"),
         (b"a 1\n\nb;c\n", "line 3"),
         (b"a 1\nb -2\n", "line 2"),
         (b"a NaN\n", "line 1"),
