@@ -131,10 +131,14 @@ impl Jitdump {
         for _ in 0..count {
             let (address, line) = (u64_at(rest, 0)?, u32_at(rest, 8)?);
             let (name, after) = split_at_nul(rest.get(16..)?)?;
-            rest = after;
+            rest = if bias == V8_LINE_BIAS { next_v8_entry(after, start) } else { after };
             // 0xff stands for the previous name.
-            let same = self.last_file.take().filter(|file| name == b"\xff" || name == file.as_bytes());
-            let file = self.last_file.insert(same.unwrap_or_else(|| bounded(name))).clone();
+            if name != b"\xff" && self.last_file.as_ref().is_none_or(|file| name != file.as_bytes()) {
+                let is_text =
+                    str::from_utf8(name).is_ok_and(|text| !text.is_empty() && !text.contains(char::is_control));
+                self.last_file = (is_text && rest.len() + 8 > after.len()).then(|| bounded(name));
+            }
+            let file = self.last_file.clone();
             if let Ok(offset) = u32::try_from(address.wrapping_sub(start).saturating_sub(bias)) {
                 lines.push(Line { offset, line, file });
             }
@@ -153,6 +157,12 @@ impl Jitdump {
         self.unwinding = (!table.is_empty()).then(|| (without_omitted_lsda(table).into(), header.to_vec().into()));
         Some(())
     }
+}
+
+/// node 20 copies a script's name from freed memory, so it can hold NULs. The next entry is found by its address.
+fn next_v8_entry(bytes: &[u8], start: u64) -> &[u8] {
+    let is_entry = |&at: &usize| u64_at(bytes, at).is_some_and(|address| address.wrapping_sub(start) < 1 << 24);
+    &bytes[(0..bytes.len()).find(is_entry).unwrap_or(bytes.len())..]
 }
 
 /// V8's CIE declares a pointer to exception tables with the encoding "omitted", which gimli refuses. This drops the

@@ -38,7 +38,7 @@ pub(super) struct Details {
 pub(super) struct Line {
     pub offset: u32,
     pub line: u32,
-    pub file: Arc<str>,
+    pub file: Option<Arc<str>>,
 }
 
 impl JitLoad {
@@ -52,7 +52,7 @@ impl JitLoad {
         let lines = self.details.as_ref().map_or(&[][..], |details| &details.lines);
         let offset = address.saturating_sub(self.start);
         let row = lines[..lines.partition_point(|row| u64::from(row.offset) <= offset)].last();
-        let (file, line) = row.map_or((None, 0), |row| (Some(row.file.clone()), row.line));
+        let (file, line) = row.map_or((None, 0), |row| (row.file.clone(), row.line));
         frames.push(Frame { function: self.name.clone(), file, line });
     }
 

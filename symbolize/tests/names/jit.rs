@@ -83,6 +83,19 @@ fn lines_and_unwinding_info_move_with_the_code() {
 }
 
 #[test]
+fn v8s_lines_survive_garbled_file_names() {
+    let mut v8 = header(0);
+    v8[16..20].copy_from_slice(&0xdead_beef_u32.to_le_bytes());
+    let (start, garbled) = (0x7f00_0000_1000, b"V\x03\x7f\0\0garbled.js\0".to_vec());
+    let lines = [words(&[start + 0x40, 1]), garbled.clone(), words(&[start + 0x48, 3]), garbled].concat();
+    let mut code = JitCode::default();
+    code.parse_jitdump(&[v8, record(2, 1, &[start, 2], &lines), load(1, start, 16, "hot")].concat());
+    let mut frames = Vec::new();
+    [7, 8].into_iter().for_each(|offset| code.lookup(start, 2).unwrap().frames(start + offset, &mut frames));
+    assert_eq!(frames.into_iter().map(|frame| (frame.file, frame.line)).collect::<Vec<_>>(), [(None, 1), (None, 3)]);
+}
+
+#[test]
 fn cycle_counts_fall_back_to_the_order_of_reading() {
     let mut code = JitCode::default();
     code.parse_jitdump(&[header(1), load(1 << 60, 0x1000, 8, "early")].concat());
