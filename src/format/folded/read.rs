@@ -49,7 +49,11 @@ pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
         return Err(refuse("it is empty, or holds no stacks".into()).with_cure("check the command that wrote it"));
     }
     if has_stray_bytes {
-        reader.builder.profile.quality.warn(format!("{name} is not all UTF-8; names show \u{{fffd}} for the other bytes"));
+        reader
+            .builder
+            .profile
+            .quality
+            .warn(format!("{name} is not all UTF-8; names show \u{fffd} for the other bytes"));
     }
     reader.finish().ok_or_else(|| refuse("its weights add up to more than 64 bits hold".into()))
 }
