@@ -78,7 +78,7 @@ pub(super) fn run(args: IndexArgs, console: Console) -> Result<ExitCode> {
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Their paths from `root`, in order. A folder that links lead to again is searched once, under its own name if it can be.
+/// Their paths from `root`, in order. Each folder is searched once, under its own name rather than a link's.
 fn find_profiles(root: &Path, fail: &mut dyn FnMut(Error)) -> Result<Vec<PathBuf>> {
     let (mut profiles, mut seen) = (Vec::new(), HashSet::new());
     let (mut folders, mut links) = (vec![PathBuf::new()], Vec::new());

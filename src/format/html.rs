@@ -16,7 +16,7 @@ macro_rules! sources {
 }
 
 /// Each follows those that it imports.
-const SCRIPTS: [&str; 20] = sources![
+const SCRIPTS: [&str; 21] = sources![
     "payload.js",
     "tree.js",
     "model.js",
@@ -27,6 +27,7 @@ const SCRIPTS: [&str; 20] = sources![
     "view.js",
     "dom.js",
     "palette.js",
+    "boxes.js",
     "flame.js",
     "activity.js",
     "timeline.js",

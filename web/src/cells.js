@@ -8,7 +8,10 @@ import { showShare, showWeight } from "./units.js";
 /** A name up to this long is shown whole. */
 const SHORT_NAME = 50;
 
-/** Text that gives way before `split` when room is short. @param {string} text @param {number} split @param {string} whole */
+/**
+ * Text that gives way before `split` when room is short.
+ * @param {string} text @param {number} split @param {string} whole
+ */
 export function shrinkingCell(text, split, whole) {
   const front = element("span", "front", element("bdi", "", text.slice(0, split)));
   const cell = element("div", "shrinks", front, element("span", "back", text.slice(split)));

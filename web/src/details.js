@@ -12,7 +12,10 @@ import { showCount } from "./units.js";
 
 const MOST_DETAILS = 40;
 
-/** @template T @param {string} kind @param {string[]} headings @param {T[]} items @param {(item: T) => HTMLElement} makeRow */
+/**
+ * @template T @param {string} kind
+ * @param {string[]} headings @param {T[]} items @param {(item: T) => HTMLElement} makeRow
+ */
 function detailList(kind, headings, items, makeRow) {
   const head = element("div", "row headings", ...headings.map((text) => element("div", "", text)));
   const rows = items.slice(0, MOST_DETAILS).map(makeRow);

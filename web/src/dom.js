@@ -16,7 +16,10 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-/** Clears a canvas, and lets it be drawn in CSS pixels. @param {HTMLCanvasElement} canvas @param {number} width @param {number} height */
+/**
+ * Clears a canvas, and lets it be drawn in CSS pixels.
+ * @param {HTMLCanvasElement} canvas @param {number} width @param {number} height
+ */
 export function freshCanvas(canvas, width, height) {
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
@@ -92,7 +95,10 @@ export class LongList {
     this.#fill();
   }
 
-  /** Where a key moves a cursor to, or -1 if it is not such a key. @param {string} key @param {number} index */
+  /**
+   * Where a key moves a cursor to, or -1 if it is not such a key.
+   * @param {string} key @param {number} index
+   */
   moved(key, index) {
     const page = Math.floor(this.scroller.clientHeight / this.rowHeight);
     const steps = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity };

@@ -1,4 +1,5 @@
-// Draws the flame graph, and takes its mouse and keys.
+// Lays out the flame graph, and takes its mouse and keys.
+import { BOX_HEIGHT, BoxPainter, GROUP_KINDS } from "./boxes.js";
 import { byId, element, freshCanvas, hideTooltip, showTooltip } from "./dom.js";
 import { fitName } from "./names.js";
 import { nounOf, showCount, showShare, showWeight } from "./units.js";
@@ -13,13 +14,9 @@ import { nounOf, showCount, showShare, showWeight } from "./units.js";
  * @typedef {{graph: Graph, zoomed: Box, found: Found | null, selected: number, palette: Palette}} Scene
  */
 
-const BOX_HEIGHT = 18;
 const THINNEST = 1;
 /** A level of the inverted graph costs as much as it has traces, so it is laid out only this far past the screen. */
 const LEVELS_AHEAD = 200;
-
-/** The kinds of frame that stand above the calls. @type {Kind[]} */
-const GROUP_KINDS = ["thread", "span", "truncated"];
 
 /** @type {Partial<Record<Kind, string>>} */
 const KIND_NOTES = {
@@ -52,7 +49,10 @@ export class Flame {
     this.#scroller.addEventListener("blur", () => this.#point(null, 0, 0));
     this.#canvas.addEventListener("mousemove", (event) => this.#point(this.#boxAt(event), event.x, event.y));
     this.#canvas.addEventListener("mouseleave", () => this.#point(null, 0, 0));
-    this.#canvas.addEventListener("click", (event) => this.#zoom(this.#boxAt(event)));
+    this.#canvas.addEventListener("click", (event) => {
+      this.#zoom(this.#boxAt(event));
+      this.#point(null, 0, 0);
+    });
   }
 
   /** @param {Scene} scene */
@@ -122,65 +122,29 @@ export class Flame {
       this.#levels.push(level);
     }
     byId("flame-extent").style.height = `${this.#levels.length * BOX_HEIGHT}px`;
+    this.#markCursor();
     this.#draw();
+  }
+
+  /** An element of its own, so that moving the pointer repaints no box. */
+  #markCursor() {
+    const box = this.#cursor;
+    const placed = box && this.#levels[box.depth]?.find((placed) => placed.box === box);
+    const mark = byId("flame-cursor");
+    mark.hidden = !placed;
+    if (!placed) return;
+    mark.style.translate = `${Math.round(placed.x)}px ${box.depth * BOX_HEIGHT}px`;
+    mark.style.width = `${Math.round(placed.width) - 1}px`;
   }
 
   #draw() {
     if (!this.#scene) return;
     const { clientWidth, clientHeight, scrollTop } = this.#scroller;
-    const pen = freshCanvas(this.#canvas, clientWidth, clientHeight);
-    pen.textBaseline = "middle";
-    pen.font = `12px ${this.#scene.palette.get("mono")}`;
-    const letter = pen.measureText("m").width;
+    const painter = new BoxPainter(freshCanvas(this.#canvas, clientWidth, clientHeight), this.model, this.#scene);
     const end = Math.min(this.#levels.length, Math.ceil((scrollTop + clientHeight) / BOX_HEIGHT));
     for (let depth = Math.max(0, Math.floor(scrollTop / BOX_HEIGHT)); depth < end; depth++) {
       const y = Math.round(depth * BOX_HEIGHT - scrollTop);
-      for (const placed of this.#levels[depth]) this.#drawBox(pen, this.#scene, placed, y, letter);
-    }
-  }
-
-  /** @param {CanvasRenderingContext2D} pen @param {Scene} scene @param {Placed} placed @param {number} y @param {number} letter */
-  #drawBox(pen, { palette, found, zoomed, selected }, placed, y, letter) {
-    const { box } = placed;
-    const x = Math.round(placed.x);
-    const width = Math.max(1, Math.round(placed.x + placed.width) - x - 1);
-    const height = BOX_HEIGHT - 1;
-    if (!box) {
-      pen.globalAlpha = 1;
-      pen.fillStyle = palette.get("thin");
-      pen.fillRect(x, y, width, height);
-      const note = `${showCount(placed.thin ?? 0, "boxes")} too thin to draw`;
-      pen.font = `12px ${palette.get("mono")}`;
-      pen.fillStyle = palette.get("faint");
-      if (note.length * letter < width - 6) pen.fillText(note, x + 3, y + height / 2 + 1);
-      return;
-    }
-    const { kind, name } = this.model.frames[box.frame];
-    const text = this.model.names[name];
-    const matches = found?.frames[box.frame];
-    const onlyWaits = box.blocked + box.preempted > 0.999 * box.weight && !GROUP_KINDS.includes(kind);
-    const wait = box.blocked >= box.preempted ? "blocked" : "preempted";
-    pen.globalAlpha = box.depth < zoomed.depth || (found && !matches) ? 0.5 : 1;
-    pen.fillStyle = matches ? palette.get("match") : palette.frame(onlyWaits ? wait : kind, text);
-    pen.fillRect(x, y, width, height);
-    if (!onlyWaits) {
-      const [blocked, preempted] = [box.blocked, box.preempted].map((part) => (width * part) / box.weight);
-      pen.fillStyle = palette.get("blocked-strong");
-      pen.fillRect(x, y + height - 2, blocked, 2);
-      pen.fillStyle = palette.get("preempted-strong");
-      pen.fillRect(x + blocked, y + height - 2, preempted, 2);
-    }
-    pen.globalAlpha = Math.max(0.8, pen.globalAlpha);
-    const room = Math.floor((width - 6) / letter);
-    if (room >= 3) {
-      pen.font = `${kind === "inlined" ? "italic " : ""}12px ${palette.get("mono")}`;
-      pen.fillStyle = palette.get("ink");
-      pen.fillText(fitName(text, room), x + 3, y + height / 2 + 1, width - 4);
-    }
-    if (box === this.#cursor || name === selected) {
-      pen.strokeStyle = palette.get(box === this.#cursor ? "ink" : "accent");
-      pen.lineWidth = 1.5;
-      pen.strokeRect(x + 0.75, y + 0.75, Math.max(0, width - 1.5), height - 1.5);
+      for (const placed of this.#levels[depth]) painter.paint(placed, y);
     }
   }
 
@@ -192,11 +156,9 @@ export class Flame {
 
   /** @param {Box | null} box @param {number} x @param {number} y */
   #point(box, x, y) {
-    if (box !== this.#cursor) {
-      this.#cursor = box;
-      this.#canvas.style.cursor = box ? "pointer" : "";
-      this.#draw();
-    }
+    this.#cursor = box;
+    this.#canvas.style.cursor = box ? "pointer" : "";
+    this.#markCursor();
     if (box && this.#scene) showTooltip(x, y, this.#describe(box, this.#scene));
     else hideTooltip();
   }

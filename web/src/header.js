@@ -67,7 +67,10 @@ export class Header {
     byId("switches").append(...this.spans.map(({ label }) => label));
   }
 
-  /** @param {Measure} measured @param {Found | null} found @param {Palette} palette @param {string} complaint About the search. */
+  /**
+   * @param {Measure} measured
+   * @param {Found | null} found @param {Palette} palette @param {string} complaint About the search.
+   */
   show(measured, found, palette, complaint) {
     const { head } = this.model;
     const view = this.view();

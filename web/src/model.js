@@ -66,7 +66,10 @@ export class Model {
     );
   }
 
-  /** A frame that is no function. @param {Kind} kind @param {string} name */
+  /**
+   * A frame that is no function.
+   * @param {Kind} kind @param {string} name
+   */
   #frame(kind, name) {
     const key = `${kind} ${name}`;
     const frame = this.#madeUp.get(key) ?? this.frames.push({ name: this.names.push(name) - 1, kind, module: "" }) - 1;
@@ -74,7 +77,10 @@ export class Model {
     return frame;
   }
 
-  /** The frame of each site. @param {Payload["locations"]} locations */
+  /**
+   * The frame of each site.
+   * @param {Payload["locations"]} locations
+   */
   #frameSites(locations) {
     /** @type {Kind[]} */
     const kinds = ["code", "inlined", "kernel", "unnamed"];
@@ -93,7 +99,10 @@ export class Model {
     return frames;
   }
 
-  /** Merges the stacks of addresses into stacks of functions. @param {Int32Array} frameOfSite */
+  /**
+   * Merges the stacks of addresses into stacks of functions.
+   * @param {Int32Array} frameOfSite
+   */
   #buildCalls(frameOfSite) {
     const builder = new TreeBuilder();
     const { caller, location } = this.stacks;
@@ -124,12 +133,18 @@ export class Model {
       byId.set(key, track);
       return track;
     });
-    for (let entry = 0; entry < this.entries.trace.length; entry++) {
-      const trace = this.entries.trace[entry];
-      const track = ofThread[this.traces.thread[trace]];
-      track.total += this.entries.weight[entry];
-      if (this.activity[trace] === 0) track.onCpu += this.entries.weight[entry];
+    const { trace, weight } = this.entries;
+    const weights = new Float64Array(this.activity.length);
+    for (let entry = 0; entry < trace.length; entry++) weights[trace[entry]] += weight[entry];
+    const [total, onCpu] = [0, 1].map(() => new Float64Array(ofThread.length));
+    for (let at = 0; at < weights.length; at++) {
+      total[this.traces.thread[at]] += weights[at];
+      if (this.activity[at] === 0) onCpu[this.traces.thread[at]] += weights[at];
     }
+    ofThread.forEach((track, thread) => {
+      track.total += total[thread];
+      track.onCpu += onCpu[thread];
+    });
     const tracks = [...byId.values()].filter((track) => track.total > 0).sort((a, b) => b.onCpu - a.onCpu);
     const places = new Map(tracks.map((track, at) => [track, at]));
     return { tracks, trackOfThread: Int32Array.from(ofThread, (track) => places.get(track) ?? 0) };

@@ -59,7 +59,10 @@ export function cachedPathOf(name) {
   return path;
 }
 
-/** As much of a name as fits, giving up first the arguments and then the outer modules. @param {string} name @param {number} room */
+/**
+ * As much of a name as fits, giving up first the arguments and then the outer modules.
+ * @param {string} name @param {number} room
+ */
 export function fitName(name, room) {
   if (name.length <= room) return name;
   const path = cachedPathOf(name);

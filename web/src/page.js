@@ -14,7 +14,10 @@ import { readView, writeView } from "./view.js";
  * @import { Update, View } from "./view.js"
  */
 
-/** A search ignores case unless it has a capital. @param {string} text */
+/**
+ * A search ignores case unless it has a capital.
+ * @param {string} text
+ */
 function parseSearch(text) {
   try {
     const flags = /[A-Z]/.test(text.replace(/\\./g, "")) ? "" : "i";

@@ -1,7 +1,6 @@
 // The colours of the canvases, which the style sheet sets for each theme.
-import { cachedPathOf } from "./names.js";
 
-/** @import { Kind } from "./model.js" */
+/** @import { Model } from "./model.js" */
 
 /** @param {string} text */
 function hashOf(text) {
@@ -14,19 +13,30 @@ export class Palette {
   #style = getComputedStyle(document.documentElement);
   /** @type {Map<string, string>} */
   #known = new Map();
+  /** @type {Map<number, string>} */
+  #ofFrame = new Map();
 
   /** @param {string} name Of a custom property. */
   get(name) {
-    const value = this.#known.get(name) ?? this.#style.getPropertyValue(`--${name}`);
-    this.#known.set(name, value);
+    let value = this.#known.get(name);
+    if (!value) this.#known.set(name, (value = this.#style.getPropertyValue(`--${name}`)));
     return value;
   }
 
-  /** The functions of one crate or namespace have much the same hue. @param {Kind} kind @param {string} name */
-  frame(kind, name) {
+  /**
+   * The functions of one crate or namespace have much the same hue.
+   * @param {Model} model @param {number} frame
+   */
+  frame(model, frame) {
+    const { kind } = model.frames[frame];
     if (kind !== "code" && kind !== "inlined") return this.get(kind);
-    const hue = 17 + (hashOf(cachedPathOf(name)[0]) % 32) + (hashOf(name) % 5);
-    return `hsl(${hue} ${this.get(`${kind}-tone`)})`;
+    let colour = this.#ofFrame.get(frame);
+    if (!colour) {
+      const name = model.nameOf(frame);
+      const hue = 17 + (hashOf(/\w*/.exec(name.replace("<", ""))?.[0] ?? "") % 32) + (hashOf(name) % 5);
+      this.#ofFrame.set(frame, (colour = `hsl(${hue} ${this.get(`${kind}-tone`)})`));
+    }
+    return colour;
   }
 
   /** @param {number} index In the model's names of spans. */

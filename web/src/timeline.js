@@ -22,6 +22,8 @@ export class Timeline {
   #cursor = 0;
   /** @type {Backdrop | null} */
   #backdrop = null;
+  /** @type {unknown[]} */
+  #overviewInputs = [];
 
   /** @param {Model} model @param {Update} update @param {() => View} view */
   constructor(model, update, view) {
@@ -55,7 +57,10 @@ export class Timeline {
     this.update({ window: String(range) === String(window) ? null : range });
   }
 
-  /** Moves the range by its own length, or starts one at either end. @param {1 | -1} direction */
+  /**
+   * Moves the range by its own length, or starts one at either end.
+   * @param {1 | -1} direction
+   */
   stepRange(direction) {
     const { duration } = this.model.head;
     const [start, end] = this.#window();
@@ -75,12 +80,18 @@ export class Timeline {
   /** @param {Backdrop} backdrop */
   #draw(backdrop) {
     this.#backdrop = backdrop = { ...backdrop, width: this.#axis.clientWidth };
-    const { threads, range } = this.view();
+    const { threads, range, hidden, hiddenSpans } = this.view();
     const all = showCount(this.model.tracks.length, "threads");
     byId("all-threads").textContent = threads.length ? `${threads.length} of ${all} · show all` : all;
     this.list.reset(this.model.tracks.length);
     if (!this.model.head.duration || !backdrop.width) return;
-    this.#axis.replaceChildren(...this.#ticks(backdrop), this.activity.draw(backdrop, -1, OVERVIEW_HEIGHT));
+    // This row takes a pass over every sample, and a new range leaves it as it is.
+    const { found, palette, window, width } = backdrop;
+    const inputs = [found, palette, JSON.stringify([window, width, threads, hidden, hiddenSpans])];
+    if (inputs.some((input, at) => input !== this.#overviewInputs[at])) {
+      this.#axis.replaceChildren(...this.#ticks(backdrop), this.activity.draw(backdrop, -1, OVERVIEW_HEIGHT));
+    }
+    this.#overviewInputs = inputs;
     this.#markRange(range);
   }
 
@@ -176,7 +187,10 @@ export class Timeline {
     const { left, width } = this.#axis.getBoundingClientRect();
     /** @param {number} x */
     const timeAt = (x) => Math.round(start + Math.max(0, Math.min(1, (x - left) / width)) * (end - start));
-    /** A click without a drag clears the range. @param {PointerEvent} event @returns {Pair | null} */
+    /**
+     * A click without a drag clears the range.
+     * @param {PointerEvent} event @returns {Pair | null}
+     */
     const rangeTo = ({ x }) => {
       const [from, to] = [Math.min(x, press.x), Math.max(x, press.x)].map(timeAt);
       return Math.abs(x - press.x) > 2 && from < to ? [from, to] : null;

@@ -17,7 +17,10 @@ export function showDuration(nanoseconds) {
   return nanoseconds ? `${Math.round(nanoseconds)} ns` : "0";
 }
 
-/** A moment, with enough digits to tell it from one `step` later. @param {number} time @param {number} step */
+/**
+ * A moment, with enough digits to tell it from one `step` later.
+ * @param {number} time @param {number} step
+ */
 export function showMoment(time, step) {
   return `${(time / 1e9).toFixed(Math.min(9, Math.max(0, 9 - Math.floor(Math.log10(step)))))} s`;
 }
@@ -28,7 +31,10 @@ export function showShare(part, whole) {
   return percent > 0 && percent < 0.05 ? "<0.1%" : `${percent.toFixed(1)}%`;
 }
 
-/** What weights count, in the plural; empty when they are time. @param {Head} head */
+/**
+ * What weights count, in the plural; empty when they are time.
+ * @param {Head} head
+ */
 export function nounOf({ unit, countSamples, event }) {
   if (countSamples || unit === "samples") return "samples";
   return unit === "events" ? event.replace(/:\w+$/, "") || "events" : "";

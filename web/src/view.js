@@ -20,7 +20,10 @@ import { ACTIVITIES } from "./model.js";
  * @typedef {(change: Partial<View>, options?: {replace?: boolean}) => void} Update
  */
 
-/** Whatever makes no sense for this profile keeps its default. @param {string} fragment @param {Model} model @returns {View} */
+/**
+ * Whatever makes no sense for this profile keeps its default.
+ * @param {string} fragment @param {Model} model @returns {View}
+ */
 export function readView(fragment, model) {
   const fields = new URLSearchParams(fragment.replace(/^#/, ""));
   /** @param {string} key */

@@ -1,0 +1,80 @@
+// Paints the boxes of the flame graph. A screen may hold tens of thousands, so the pen changes only when it must.
+import { fitName } from "./names.js";
+import { showCount } from "./units.js";
+
+/**
+ * @import { Placed, Scene } from "./flame.js"
+ * @import { Kind, Model } from "./model.js"
+ */
+
+export const BOX_HEIGHT = 18;
+
+/** The kinds of frame that stand above the calls. @type {Kind[]} */
+export const GROUP_KINDS = ["thread", "span", "truncated"];
+
+export class BoxPainter {
+  #colour = "";
+  #alpha = 1;
+  #isItalic = false;
+
+  /** @param {CanvasRenderingContext2D} pen @param {Model} model @param {Scene} scene */
+  constructor(pen, model, scene) {
+    this.pen = pen;
+    this.model = model;
+    this.scene = scene;
+    this.font = pen.font = `12px ${scene.palette.get("mono")}`;
+    this.letter = pen.measureText("m").width;
+    pen.textBaseline = "middle";
+    pen.strokeStyle = scene.palette.get("accent");
+    pen.lineWidth = 1.5;
+  }
+
+  /** @param {Placed} placed @param {number} y */
+  paint(placed, y) {
+    const { palette, found, zoomed, selected } = this.scene;
+    const { box } = placed;
+    const x = Math.round(placed.x);
+    const width = Math.max(1, Math.round(placed.x + placed.width) - x - 1);
+    const height = BOX_HEIGHT - 1;
+    const room = Math.floor((width - 6) / this.letter);
+    if (!box) {
+      this.#use(palette.get("thin"), 1).fillRect(x, y, width, height);
+      const note = room > 20 ? `${showCount(placed.thin ?? 0, "more")}, too thin to draw` : "";
+      if (note && note.length <= room) this.#write(note, x, y, palette.get("faint"), false);
+      return;
+    }
+    const { kind, name } = this.model.frames[box.frame];
+    const matches = found?.frames[box.frame];
+    const waited = box.blocked + box.preempted;
+    const onlyWaits = waited > 0.999 * box.weight && !GROUP_KINDS.includes(kind);
+    const alpha = box.depth < zoomed.depth || (found && !matches) ? 0.5 : 1;
+    const special = matches ? "match" : !onlyWaits ? "" : box.blocked >= box.preempted ? "blocked" : "preempted";
+    const colour = special ? palette.get(special) : palette.frame(this.model, box.frame);
+    this.#use(colour, alpha).fillRect(x, y, width, height);
+    if (waited && !onlyWaits) {
+      const blocked = (width * box.blocked) / box.weight;
+      const preempted = (width * box.preempted) / box.weight;
+      this.#use(palette.get("blocked-strong"), alpha).fillRect(x, y + height - 2, blocked, 2);
+      this.#use(palette.get("preempted-strong"), alpha).fillRect(x + blocked, y + height - 2, preempted, 2);
+    }
+    if (room >= 3) this.#write(fitName(this.model.names[name], room), x, y, palette.get("ink"), kind === "inlined", width);
+    if (name === selected) this.pen.strokeRect(x + 0.75, y + 0.75, Math.max(0, width - 1.5), height - 1.5);
+  }
+
+  /** @param {string} colour @param {number} alpha */
+  #use(colour, alpha) {
+    if (colour !== this.#colour) this.pen.fillStyle = this.#colour = colour;
+    if (alpha !== this.#alpha) this.pen.globalAlpha = this.#alpha = alpha;
+    return this.pen;
+  }
+
+  /**
+   * @param {string} text @param {number} x @param {number} y @param {string} colour @param {boolean} isItalic
+   * @param {number} [width] Squeezes text whose letters are wider than Latin ones.
+   */
+  #write(text, x, y, colour, isItalic, width) {
+    if (isItalic !== this.#isItalic) this.pen.font = isItalic ? `italic ${this.font}` : this.font;
+    this.#isItalic = isItalic;
+    this.#use(colour, 1).fillText(text, x + 3, y + BOX_HEIGHT / 2, width && width - 4);
+  }
+}
