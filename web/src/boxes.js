@@ -57,7 +57,8 @@ export class BoxPainter {
       this.#use(palette.get("blocked-strong"), alpha).fillRect(x, y + height - 2, blocked, 2);
       this.#use(palette.get("preempted-strong"), alpha).fillRect(x + blocked, y + height - 2, preempted, 2);
     }
-    if (room >= 3) this.#write(fitName(this.model.names[name], room), x, y, palette.get("ink"), kind === "inlined", width);
+    if (room >= 3)
+      this.#write(fitName(this.model.names[name], room), x, y, palette.get("ink"), kind === "inlined", width);
     if (name === selected) this.pen.strokeRect(x + 0.75, y + 0.75, Math.max(0, width - 1.5), height - 1.5);
   }
 
