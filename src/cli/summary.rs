@@ -80,7 +80,8 @@ pub(super) fn overview(profile: &Profile, summary: &Summary) -> String {
     if summary.off_cpu_ns > 0 {
         text += &format!(", {} off", duration(summary.off_cpu_ns));
     }
-    if summary.samples > 0 {
+    // Folded text from another tool marks no stack as cut, whether it is or not.
+    if summary.samples > 0 && (meta.duration > 0 || summary.truncated_samples > 0) {
         // Rounded down, so that 100% means every one.
         text += &format!("; {:.1}% of stacks whole", (summary.percent_whole() * 10.0).floor() / 10.0);
     }
