@@ -73,6 +73,7 @@ pub(crate) struct Opened {
     pub fd: EventFd,
     pub id: u64,
     pub role: Role,
+    pub cpu: u32,
 }
 
 /// The events of one sampler.
@@ -207,7 +208,7 @@ impl<'a> Attacher<'a> {
             opened => opened?,
         };
         fd.redirect(&ring.owner)?;
-        self.attached.events.push(Opened { id: fd.id()?, fd, role });
+        self.attached.events.push(Opened { id: fd.id()?, fd, role, cpu });
         Ok(())
     }
 

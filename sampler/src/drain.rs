@@ -97,17 +97,23 @@ impl Drain {
     pub fn set_pace(&self, pace: Pace) {
         let (shared, poll) = (&self.waker.0, pace.poll.as_nanos() as u64);
         shared.tick.store(pace.tick.as_nanos() as u64, Ordering::Relaxed);
-        if shared.poll.swap(poll, Ordering::Relaxed) > poll {
+        if shared.poll.swap(poll, Ordering::Relaxed) > 2 * poll {
             self.waker.wake();
         }
     }
 
     // The channels' own blocking calls would make the drain take a lock to wake us, hence parking.
-    pub fn wait(&self) -> Option<Batch> {
+    pub fn wait(&self, mut deadline: u64) -> Option<Batch> {
         loop {
             match self.full.try_recv() {
                 Ok(batch) => return Some(batch),
-                Err(TryRecvError::Empty) => thread::park_timeout(Duration::from_secs(1)),
+                Err(TryRecvError::Empty) => match deadline.saturating_sub(sys::now()) {
+                    0 => {
+                        self.waker.wake();
+                        deadline = u64::MAX;
+                    }
+                    left => thread::park_timeout(Duration::from_nanos(left).min(Duration::from_secs(1))),
+                },
                 Err(TryRecvError::Disconnected) => return None,
             }
         }

@@ -32,7 +32,8 @@ pub struct Event {
     pub user: bool,
     /// Whether to count it in the kernel.
     pub kernel: bool,
-    pub(crate) config: u64,
+    /// Its number among those of its kind.
+    pub config: u64,
 }
 
 const PLAIN: [(&str, Option<&str>, EventKind, u32); 19] = [

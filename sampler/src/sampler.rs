@@ -46,10 +46,10 @@ impl Sampler {
         self.attached.may_repeat
     }
 
-    /// What the event with that id is for.
-    pub fn role(&self, id: u64) -> Option<Role> {
+    /// What the event with that id is for, and the CPU that it counts on.
+    pub fn role_and_cpu(&self, id: u64) -> Option<(Role, u32)> {
         let events = &self.attached.events;
-        events.binary_search_by_key(&id, |event| event.id).ok().map(|at| events[at].role)
+        events.binary_search_by_key(&id, |event| event.id).ok().map(|at| (events[at].role, events[at].cpu))
     }
 
     /// How many records the main events have lost, which are nearly all samples, if the kernel counts that.
@@ -58,9 +58,9 @@ impl Sampler {
         self.granted.counts_loss.then(|| main.filter_map(|event| event.fd.lost().ok()).sum())
     }
 
-    /// Waits for the next batch. There is none only if the drain has died.
-    pub fn next_batch(&self) -> Option<Batch> {
-        self.drain.wait()
+    /// Waits for the next batch, and asks for one at `deadline`. There is none only if the drain has died.
+    pub fn next_batch(&self, deadline: u64) -> Option<Batch> {
+        self.drain.wait(deadline)
     }
 
     /// The next batch, if it is already waiting.

@@ -66,7 +66,7 @@ fn with_sampler(test: impl FnOnce(&Sampler)) {
 fn take_samples(sampler: &Sampler, wanted: usize) -> u64 {
     let (mut samples, mut lost, mut horizon) = (0, 0, 0);
     while samples < wanted {
-        let batch = sampler.next_batch().unwrap();
+        let batch = sampler.next_batch(u64::MAX).unwrap();
         let mut latest = 0;
         for record in batch.records() {
             match record.body {

@@ -7,10 +7,16 @@ mod index;
 mod inject;
 mod inputs;
 mod lines;
+mod list;
 mod output_names;
 mod outputs;
+mod perf_flags;
+mod record;
+mod recording;
 mod report;
+mod sampling;
 mod script;
+mod signals;
 mod summary;
 mod table;
 mod time_range;
@@ -37,6 +43,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     // One variant a command, in the order of the help: record, top, report, diff, index, serve, script, inject, list, doctor.
+    /// Sample a command, processes, threads, CPUs or a cgroup, and write the outputs
+    Record(Box<record::RecordArgs>),
     /// Filter a stored profile; print its hottest functions or write any format
     Report(report::ReportArgs),
     /// Show what got slower or faster between two profiles; a gate for CI
@@ -47,6 +55,8 @@ enum Command {
     Script(script::ScriptArgs),
     /// Pass a profile through, for scripts that call `perf inject --jit`
     Inject(inject::InjectArgs),
+    /// Show the events that open on this machine
+    List(list::ListArgs),
 }
 
 /// Whether the program was called through a link named `perf`, and so takes perf's defaults.
@@ -54,8 +64,15 @@ fn called_as_perf() -> bool {
     std::env::args_os().next().is_some_and(|program| Path::new(&program).file_name() == Some("perf".as_ref()))
 }
 
+/// Where to look for debug files.
+fn debug_search(folders: &[std::path::PathBuf], _console: Console) -> nperf_symbolize::Search {
+    nperf_symbolize::Search { debug_dirs: folders.to_vec(), ..Default::default() }
+}
+
 fn run(command: Command, console: Console) -> Result<ExitCode> {
     match command {
+        Command::Record(args) => record::run(*args, console),
+        Command::List(args) => list::run(args, console),
         Command::Report(args) => report::run(args, console),
         Command::Diff(args) => Ok(diff::run(args, console)),
         Command::Index(args) => index::run(args, console),

@@ -236,7 +236,7 @@ impl Moment {
 }
 
 /// What is left of `entry` inside `window`. A sample is a point in time; any other entry lasts as long as it weighs.
-fn clip(entry: Entry, is_stretch: bool, window: &Range<u64>) -> Option<Entry> {
+pub(crate) fn clip(entry: Entry, is_stretch: bool, window: &Range<u64>) -> Option<Entry> {
     if !is_stretch {
         return window.contains(&entry.time).then_some(entry);
     }

@@ -23,6 +23,7 @@ use std::fmt;
 pub(crate) use builder::ProfileBuilder;
 pub(crate) use copy::Copier;
 pub use filter::Filter;
+pub(crate) use filter::clip;
 pub(crate) use kinds::{Cut, TRUNCATED};
 pub use kinds::{State, Unit};
 use log::Log;

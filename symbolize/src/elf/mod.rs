@@ -113,6 +113,12 @@ impl Elf {
         executable.filter(fits).filter_map(|segment| self.segment_data(segment)).collect()
     }
 
+    /// The ELF addresses of the executable segments. This reads none of them.
+    pub fn code_ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+        let executable = self.loads().filter(|segment| segment.executable);
+        executable.map(|segment| segment.address..segment.address.saturating_add(segment.file_size))
+    }
+
     /// Whether the file was neither overwritten nor truncated in place since it was opened.
     pub fn is_unchanged(&self) -> bool {
         // `touch` and `cp` of the same build change only the time.

@@ -22,6 +22,8 @@ pub struct JitLoad {
     pub time: u64,
     /// The name that the runtime gave it.
     pub name: Arc<str>,
+    /// A place for the caller to keep what it derives from this load, for as long as the load lasts.
+    pub attachment: std::sync::OnceLock<Box<dyn std::any::Any + Send + Sync>>,
     pub(super) details: Option<Arc<Details>>,
 }
 
@@ -44,7 +46,15 @@ pub(super) struct Line {
 impl JitLoad {
     pub(super) fn new(start: u64, len: u64, time: u64, name: Arc<str>, details: Option<Arc<Details>>) -> JitLoad {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        JitLoad { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), start, len, time, name, details }
+        JitLoad {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            start,
+            len,
+            time,
+            name,
+            attachment: Default::default(),
+            details,
+        }
     }
 
     /// Appends the frame at a process address, with its line if the jitdump gave any.

@@ -1,0 +1,137 @@
+//! `nperf record`: samples the targets and writes the outputs.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use clap::Args;
+use nperf_sampler::sys;
+
+use super::filters::{self, FrameFilterArgs};
+use super::outputs::{OutputArgs, Outputs, Written};
+use super::perf_flags::PerfFlags;
+use super::recording::Recording;
+use super::sampling::SamplingArgs;
+use super::{Console, called_as_perf, summary, values};
+use crate::profiler::{Shared, lock};
+use crate::text::count;
+use crate::{Filter, Profile, Result};
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub(super) struct RecordArgs {
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    /// Keep only the last stretch, and write the outputs on each SIGUSR1 too, under a name with the time in it
+    #[arg(long, value_name = "TIME", value_parser = values::seconds, help_heading = "Sampling")]
+    history: Option<Duration>,
+    #[command(flatten)]
+    outputs: OutputArgs,
+    #[command(flatten)]
+    filters: FrameFilterArgs,
+    #[command(flatten)]
+    perf_flags: PerfFlags,
+}
+
+pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
+    let mut builder = args.sampling.builder(console)?;
+    let filter = args.filters.build()?;
+    let mut outputs =
+        args.outputs.plan(if called_as_perf() { &["perf.data"] } else { &["nperf.data", "nperf.html"] })?;
+    let (send_stream, stream) = channel();
+    (builder.options.history, builder.stream) = (args.history, Some(stream));
+    let mut recording = Recording::start(&args.sampling, builder, console, |command| {
+        if outputs.uses_stdout() {
+            command.stdout(io::stderr());
+        }
+    })?;
+    if let Some(pid) = recording.child_id().filter(|_| !args.sampling.attaches()).or(args.sampling.first_pid()) {
+        outputs.set_pid(pid);
+    }
+    // A history is known only at the end. Anything else is stored as it comes, so that it survives a crash.
+    let stream = if args.history.is_some() { Ok(None) } else { outputs.take_native_stream() };
+    let mut failed = stream.as_ref().inspect_err(|error| console.error(error)).is_err();
+    let mut files: Vec<_> = stream.iter().flatten().map(|stream| stream.0.clone()).collect();
+    stream.into_iter().flatten().for_each(move |stream| _ = send_stream.send(stream));
+
+    let status = StatusLine { is_shown: !console.quiet && io::stderr().is_terminal() };
+    loop {
+        let is_over = recording.is_over();
+        status.clear();
+        recording.new_warnings().iter().for_each(|warning| console.warn(warning));
+        if is_over {
+            break;
+        }
+        if let Some(failure) = lock(&recording.shared.stream_failure).take() {
+            console.error(failure);
+            (failed, files) = (true, Vec::new());
+        }
+        if recording.signals.take_dump() {
+            let dumped =
+                recording.profiler.snapshot().and_then(|profile| write(&profile, &filter, &outputs, true, console));
+            match dumped {
+                Ok(written) if written.files.is_empty() => {
+                    console.warn("SIGUSR1 wrote nothing; add --history or another output")
+                }
+                Ok(written) => console.say(format_args!("wrote {}", written.files.join(", "))),
+                Err(error) => console.error(error),
+            }
+        }
+        status.show(&recording.shared);
+        recording.signals.wait(Duration::from_millis(if status.is_shown { 250 } else { 1000 }));
+    }
+
+    let profile = recording.stop();
+    recording.new_warnings().iter().for_each(|warning| console.warn(warning));
+    if let Some(failure) = lock(&recording.shared.stream_failure).take() {
+        console.error(failure);
+        (failed, files) = (true, Vec::new());
+    }
+    let written = profile.and_then(|profile| {
+        let written = write(&profile, &filter, &outputs, false, console)?;
+        files.extend(written.files);
+        summary::closing(&profile, &files, console);
+        // Freeing it piece by piece would only keep the user waiting.
+        std::mem::forget(profile);
+        Ok(written.failed)
+    });
+    failed |= written.inspect_err(|error| console.error(error)).unwrap_or(true);
+    Ok(recording.exit_code(failed, console))
+}
+
+fn write(profile: &Profile, filter: &Filter, outputs: &Outputs, stamp: bool, console: Console) -> Result<Written> {
+    Ok(outputs.write(profile, &*filters::apply(profile, filter, console)?, stamp, console))
+}
+
+/// One line on a terminal that shows how the recording goes.
+struct StatusLine {
+    is_shown: bool,
+}
+
+impl StatusLine {
+    fn show(&self, shared: &Shared) {
+        let line = match shared.start.load(Ordering::Relaxed) {
+            0 => "waiting to sample".into(),
+            start => format!(
+                "recording: {:.1} s, {} samples, {} lost; Ctrl-C stops",
+                sys::now().saturating_sub(start) as f64 / 1e9,
+                count(shared.samples.load(Ordering::Relaxed)),
+                count(shared.lost_samples.load(Ordering::Relaxed)),
+            ),
+        };
+        // The cursor goes back to the margin, so that what a launched command prints starts there.
+        self.print(&format!("{line}\x1b[K\r"));
+    }
+
+    fn clear(&self) {
+        self.print("\x1b[K");
+    }
+
+    fn print(&self, text: &str) {
+        if self.is_shown {
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
+    }
+}

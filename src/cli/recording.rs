@@ -1,0 +1,125 @@
+//! A profiler under the command line's control, with the command that it may have launched.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Console;
+use super::sampling::SamplingArgs;
+use super::signals::Signals;
+use crate::profiler::{Shared, lock};
+use crate::{Builder, Profile, Profiler, Result};
+
+pub(super) struct Recording {
+    pub profiler: Profiler,
+    pub shared: Arc<Shared>,
+    pub signals: Signals,
+    child: Option<Child>,
+    /// A signal, the duration or the user ended it, and not the command.
+    was_told_to_stop: bool,
+    warnings_shown: usize,
+}
+
+impl Recording {
+    /// `prepare` may redirect the command's streams.
+    pub fn start(
+        args: &SamplingArgs,
+        mut builder: Builder,
+        console: Console,
+        prepare: impl FnOnce(&mut Command),
+    ) -> Result<Self> {
+        args.wait_for_names(console);
+        let signals = Signals::install()?;
+        builder.on_end = Some(signals.bell());
+        let (profiler, child) = match args.command.split_first() {
+            Some((program, arguments)) => {
+                let mut command = Command::new(program);
+                prepare(command.args(arguments));
+                builder.spawn(command).map(|(profiler, child)| (profiler, Some(child)))?
+            }
+            None => (builder.start()?, None),
+        };
+        Ok(Self { shared: profiler.shared()?, profiler, signals, child, was_told_to_stop: false, warnings_shown: 0 })
+    }
+
+    pub fn child_id(&self) -> Option<u32> {
+        self.child.as_ref().map(Child::id)
+    }
+
+    /// The child is left a zombie, so that its CPU time can still be read and its id is not reused.
+    fn child_has_exited(&self) -> bool {
+        self.child_id().is_some_and(|pid| {
+            // SAFETY: all zeros is a valid `siginfo_t`, which the call fills in if the child has exited.
+            unsafe {
+                let mut info: libc::siginfo_t = std::mem::zeroed();
+                libc::waitid(libc::P_PID, pid, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT) != 0
+                    || info.si_pid() != 0
+            }
+        })
+    }
+
+    /// Whether SIGINT, SIGTERM or SIGHUP has come.
+    pub fn was_signalled(&mut self) -> bool {
+        self.was_told_to_stop |= self.signals.take_stop();
+        self.was_told_to_stop
+    }
+
+    /// Whether a signal has come, the time is up, or the targets or the command have exited.
+    pub fn is_over(&mut self) -> bool {
+        self.was_signalled() || self.child_has_exited() || !self.profiler.is_running()
+    }
+
+    /// The warnings that have come since the last call.
+    pub fn new_warnings(&mut self) -> Vec<String> {
+        let warnings = lock(&self.shared.warnings);
+        warnings.iter().skip(std::mem::replace(&mut self.warnings_shown, warnings.len())).cloned().collect()
+    }
+
+    /// Ends sampling, and tells the command to end if it has not.
+    pub fn stop(&mut self) -> Result<Profile> {
+        let is_child_running = !self.child_has_exited();
+        let profile = self.profiler.finish();
+        self.was_signalled();
+        if let Some(pid) = self.child_id().filter(|_| is_child_running) {
+            self.was_told_to_stop = true;
+            // SAFETY: the call takes no pointer, and the id is still our child's, since we have not reaped it.
+            unsafe { libc::kill(pid as libc::pid_t, libc::SIGTERM) };
+        }
+        profile
+    }
+
+    /// Waits for the command, unless another signal comes, and gives the status to exit with. If a signal killed
+    /// the command, this process dies of the same.
+    pub fn exit_code(mut self, failed: bool, console: Console) -> ExitCode {
+        self.signals.take_stop();
+        let began = std::time::Instant::now();
+        let mut notice =
+            self.child_id().map(|pid| format!("waiting for process {pid} to exit; Ctrl-C leaves it running"));
+        while self.child.is_some() && !self.child_has_exited() && !self.signals.take_stop() {
+            self.signals.wait(Duration::from_millis(500));
+            notice.take_if(|_| began.elapsed().as_secs() >= 2).into_iter().for_each(|notice| console.say(notice));
+        }
+        let status = self.child.as_mut().and_then(|child| child.try_wait().ok()?).filter(|_| !self.was_told_to_stop);
+        // Exiting frees what the profiler holds faster than dropping it does.
+        std::mem::forget(self.profiler);
+        match status {
+            _ if failed => ExitCode::FAILURE,
+            None => ExitCode::SUCCESS,
+            Some(status) => ExitCode::from(status.signal().map_or(status.code().unwrap_or(1), die_of) as u8),
+        }
+    }
+}
+
+/// Returns the shell's status for that signal, should this process survive it.
+fn die_of(signal: libc::c_int) -> libc::c_int {
+    // SAFETY: the calls get a pointer to a live `rlimit`, and the default action is a valid one for any signal.
+    unsafe {
+        // Our core dump would be mistaken for the command's.
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    128 + signal
+}

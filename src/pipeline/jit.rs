@@ -1,0 +1,186 @@
+//! A process's generated code: finds its jitdump and perf map, and names locations from them, late if need be.
+
+use std::fs::{File, OpenOptions};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nperf_sampler::{FileIdentity, Mmap, procfs};
+use nperf_symbolize::{Frame, JitCode, JitLoad, open_regular};
+use nperf_unwind::Sections;
+use rustc_hash::FxHashMap;
+
+use super::objects::{Owner, candidates, unwind_section};
+use super::stacks::Stacks;
+use super::{MILLISECOND, SECOND};
+use crate::profile::tables::{LocationId, Module, ModuleKind};
+
+/// An address in one load of code, as far as the loads were known when it was sampled.
+struct Spot {
+    location: LocationId,
+    first_seen: u64,
+    last_seen: u64,
+    /// The loads that covered it at those two times, when it was last named.
+    named_after: [Option<u64>; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Jit {
+    /// The process has mapped code that is not from a program file.
+    pub may_exist: bool,
+    code: JitCode,
+    dumps: Vec<u64>,
+    has_perf_map: bool,
+    /// The process's own `/tmp`, held because a perf map may be written there as it exits.
+    tmp: Option<File>,
+    /// When the process began, since a file from before that is another process's.
+    born: Option<SystemTime>,
+    spots: FxHashMap<(u64, Option<u64>), Spot>,
+    has_new_loads: bool,
+    refreshed: u64,
+    searched: u64,
+    renamed: u64,
+    warnings: Vec<String>,
+}
+
+impl Jit {
+    /// A runtime announces its jitdump by mapping it.
+    pub fn is_dump(path: &Path) -> bool {
+        path.file_name()
+            .and_then(|name| name.to_str())
+            .is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump"))
+    }
+
+    pub fn open_dump(&mut self, map: &Mmap<'_>, owner: Option<Owner>) {
+        /// A process has one for each runtime in it.
+        const MAX_DUMPS: usize = 16;
+        let FileIdentity::Inode(inode) = map.identity else { return };
+        if self.dumps.contains(&inode) || self.dumps.len() == MAX_DUMPS {
+            return;
+        }
+        self.dumps.push(inode);
+        // The inode shows that the process has this very file open, whoever owns it.
+        let is_mapped = |file: &File| file.metadata().is_ok_and(|facts| facts.ino() == inode);
+        match candidates(map, owner).filter_map(|path| open_regular(&path, None).ok()).find(is_mapped) {
+            Some(file) => self.code.add_jitdump(file),
+            None => self.warnings.push(format!(
+                "cannot open the jitdump {}, so its code has no names",
+                String::from_utf8_lossy(map.path)
+            )),
+        }
+    }
+
+    /// Reads what the runtime has written up to `now`. `last` is for when it will write no more.
+    pub fn refresh(&mut self, owner: Owner, status: Option<procfs::Status>, now: u64, last: bool) {
+        if !self.may_exist || (now == self.refreshed && !last) {
+            return;
+        }
+        self.refreshed = now;
+        if !self.has_perf_map && (last || now >= self.searched + 100 * MILLISECOND) {
+            self.searched = now;
+            self.find_perf_map(owner, status);
+        }
+        self.has_new_loads |= self.code.refresh(now, last);
+    }
+
+    fn find_perf_map(&mut self, owner: Owner, status: Option<procfs::Status>) {
+        // Without /proc's word on the process, nothing shows that a file of that name is its own.
+        let Some(status) = status else { return };
+        if self.tmp.is_none() {
+            let mut folder = OpenOptions::new();
+            folder.read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY);
+            self.tmp = folder.open(format!("/proc/{}/root/tmp", owner.tid)).ok();
+        }
+        self.born = self.born.or_else(|| birth(owner.pid));
+        // It may have changed user since it was first seen.
+        let users = [procfs::status(owner.tid).map_or(status.uid, |now| now.uid), status.uid, 0];
+        let inner = self
+            .tmp
+            .iter()
+            .map(|tmp| format!("/proc/thread-self/fd/{}/perf-{}.map", tmp.as_raw_fd(), status.inner_pid));
+        for path in inner.chain([format!("/tmp/perf-{}.map", owner.pid)]).map(PathBuf::from) {
+            let Ok(facts) = path.symlink_metadata() else { continue };
+            if facts.modified().is_ok_and(|modified| self.born.is_some_and(|born| modified < born)) {
+                continue;
+            }
+            match open_regular(&path, Some(if users.contains(&facts.uid()) { facts.uid() } else { users[0] })) {
+                Ok(file) => self.code.set_perf_map(file),
+                Err(cause) => self.warnings.push(format!("/tmp/perf-{}.map is not used: {cause}", status.inner_pid)),
+            }
+            self.has_perf_map = true;
+            return;
+        }
+    }
+
+    /// The unwind tables that the runtime gave for this address, if any.
+    pub fn unwind(&self, address: u64, time: u64) -> Option<&nperf_unwind::Module> {
+        let load = self.code.lookup(address, time)?;
+        let module = load.attachment.get_or_init(|| {
+            Box::new(load.unwind_info().map(|(eh_frame, header)| {
+                let (eh_frame, eh_frame_hdr) = (Some(unwind_section(eh_frame)), header.map(unwind_section));
+                nperf_unwind::Module::new(Sections { eh_frame, eh_frame_hdr, ..Sections::default() })
+            }))
+        });
+        module.downcast_ref::<Option<nperf_unwind::Module>>()?.as_ref()
+    }
+
+    pub fn location(&mut self, address: u64, time: u64, stacks: &mut Stacks) -> LocationId {
+        let load = self.code.lookup(address, time);
+        let id = load.map(|load| load.id);
+        let spot = self.spots.entry((address, id)).or_insert_with(|| {
+            let module = Module { kind: ModuleKind::Jit, path: "[jit]".into(), build_id: Box::default() };
+            let location = stacks.new_location(&module, address, load.map_or(0, |load| load.start));
+            name(location, address, [load.map(|load| &**load); 2], stacks);
+            Spot { location, first_seen: time, last_seen: time, named_after: [id; 2] }
+        });
+        spot.last_seen = time;
+        spot.location
+    }
+
+    /// Names again the spots that new loads tell more about. Unless `now` is `None`, at most once a second.
+    pub fn rename(&mut self, now: Option<u64>, stacks: &mut Stacks) {
+        for warning in self.warnings.drain(..).chain(self.code.take_warnings()) {
+            stacks.warn(warning);
+        }
+        if !self.has_new_loads || now.is_some_and(|now| now < self.renamed + SECOND / 2) {
+            return;
+        }
+        (self.has_new_loads, self.renamed) = (false, now.unwrap_or(self.renamed));
+        for (&(address, _), spot) in &mut self.spots {
+            let loads =
+                [spot.first_seen, spot.last_seen].map(|time| self.code.lookup(address, time).map(|load| &**load));
+            let ids = loads.map(|load| load.map(|load| load.id));
+            if std::mem::replace(&mut spot.named_after, ids) != ids {
+                name(spot.location, address, loads, stacks);
+            }
+        }
+    }
+
+    /// The tables have started afresh at `now`.
+    pub fn forget_locations(&mut self, now: u64) {
+        self.spots.clear();
+        self.code.forget_before(now);
+    }
+}
+
+/// A runtime that buffers its writes may reveal only afterwards that an address changed hands between two
+/// samples. The frame then carries both names, since either alone would be wrong for some of them.
+fn name(location: LocationId, address: u64, [first, last]: [Option<&JitLoad>; 2], stacks: &mut Stacks) {
+    let Some(load) = last.or(first) else { return };
+    let mut frames = Vec::new();
+    match first.filter(|first| first.name != load.name) {
+        Some(first) => {
+            frames.push(Frame { function: format!("{} or {}", first.name, load.name).into(), file: None, line: 0 })
+        }
+        None => load.frames(address, &mut frames),
+    }
+    stacks.name(location, load.start, &frames);
+}
+
+/// A little before the process started, to allow for coarse clocks.
+fn birth(pid: u32) -> Option<SystemTime> {
+    let uptime: f64 = std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    let started = Duration::from_nanos(procfs::stat(pid, pid)?.start.saturating_mul(nperf_sampler::sys::clock_tick()));
+    SystemTime::now().checked_sub(Duration::try_from_secs_f64(uptime + 1.0).ok()?.saturating_sub(started))
+}

@@ -1,0 +1,281 @@
+//! Records in time order in, a profile out. Live sampling, `perf.data` and replays all pass through here.
+
+mod cpu_time;
+mod jit;
+mod journal;
+mod live_stack;
+mod naming;
+mod objects;
+mod process;
+mod samples;
+mod space;
+mod stacks;
+mod stitch;
+mod tasks;
+mod upkeep;
+mod waits;
+mod walkers;
+
+use std::io;
+
+use nperf_sampler::{Body, Record, Role, Task};
+use nperf_symbolize::Search;
+use nperf_unwind::{Frame, Method};
+
+use crate::profile::log::Chunk;
+use crate::profile::tables::{LocationId, SpanId};
+use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State};
+use crate::span::SpanReader;
+use journal::{Draft, Journal};
+use live_stack::LiveStack;
+use naming::Namer;
+use objects::Objects;
+use stacks::Stacks;
+pub(crate) use tasks::Selection;
+use tasks::Tasks;
+pub(crate) use upkeep::is_due;
+use walkers::Walkers;
+
+pub(crate) const MILLISECOND: u64 = 1_000_000;
+pub(crate) const SECOND: u64 = 1_000_000_000;
+
+/// How records are to be read.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    /// The records are of this machine, as they happen, so /proc and the targets' memory can be asked.
+    pub is_live: bool,
+    /// Kernel addresses are those of the running kernel.
+    pub same_kernel: bool,
+    pub method: Method,
+    pub stitch: bool,
+    /// Make up for CPU time that no sample caught. This needs events that follow threads, on a clock.
+    pub counts_cpu_time: bool,
+    pub kernel_is_hidden: bool,
+    pub selection: Selection,
+    /// Where to look for debug info.
+    pub search: Search,
+    /// The most threads to unwind on.
+    pub workers: usize,
+}
+
+/// A record, and the role of the event that wrote it.
+pub(crate) type Input<'a> = (Record<'a>, Role);
+
+pub(crate) struct Pipeline {
+    settings: Settings,
+    tasks: Tasks,
+    stacks: Stacks,
+    journal: Journal,
+    walkers: Walkers,
+    live_stack: LiveStack,
+    spans: Option<SpanReader>,
+    /// Every record up to this time has been handled, or is being handled.
+    horizon: u64,
+    /// When a stack last needed stitching.
+    last_stitch: u64,
+    /// The sum of what the kernel's loss records said.
+    lost_records: u64,
+    clocks: upkeep::Clocks,
+    frames: Vec<Frame>,
+    drafts: Vec<Draft>,
+}
+
+/// Whether samples after this record must not be walked before it is handled.
+fn changes_tasks(body: &Body<'_>) -> bool {
+    matches!(body, Body::Mmap(_) | Body::Comm { .. } | Body::Fork { .. } | Body::Lost(_))
+}
+
+impl Pipeline {
+    pub fn new(settings: Settings, meta: Meta, spans: Option<SpanReader>) -> io::Result<Self> {
+        Ok(Self {
+            tasks: Tasks::new(Objects::new(settings.search.clone()), settings.selection.clone(), settings.is_live),
+            horizon: meta.start,
+            stacks: Stacks::new(ProfileBuilder::new(meta, Quality::default()), Namer::start(settings.same_kernel)?),
+            journal: Journal::default(),
+            walkers: Walkers::new(settings.method, settings.workers),
+            live_stack: LiveStack::default(),
+            spans,
+            last_stitch: 0,
+            lost_records: 0,
+            clocks: upkeep::Clocks::default(),
+            frames: Vec::new(),
+            drafts: Vec::new(),
+            settings,
+        })
+    }
+
+    /// The profile so far. Its newest entries and names may be missing.
+    pub fn profile(&mut self) -> &mut Profile {
+        &mut self.stacks.builder.profile
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.stacks.builder.profile.meta
+    }
+
+    pub fn sample_count(&self) -> u64 {
+        self.journal.samples
+    }
+
+    pub fn lost_records(&self) -> u64 {
+        self.lost_records
+    }
+
+    /// The renamed locations and the chunks since the last call, which a stored profile lacks.
+    pub fn take_news(&mut self) -> (Vec<LocationId>, Vec<Chunk>) {
+        self.journal.seal(&mut self.stacks);
+        (std::mem::take(&mut self.stacks.renamed), std::mem::take(&mut self.journal.sealed))
+    }
+
+    /// Takes in a thread that exists when sampling begins. `is_followed` is whether its process's new threads
+    /// are sampled too.
+    pub fn adopt(&mut self, task: Task, is_sampled: bool, is_followed: bool) {
+        let stat = self.tasks.meet(task).filter(|stat| !stat.has_ended());
+        let (start, off_cpu) = (self.meta().start, self.meta().off_cpu);
+        let Some((thread, process)) = self.tasks.get(task.tid) else { return };
+        (thread.is_sampled, process.is_followed) = (is_sampled, is_followed);
+        match stat.map(|stat| stat.state) {
+            Some(b'R') if off_cpu && is_sampled => thread.waits.runnable_since = Some(start),
+            Some(_) if off_cpu && is_sampled => thread.waits.leave(start, State::Blocked, SpanId::NONE, None),
+            Some(_) => {}
+            None => return thread.exited = Some(start),
+        }
+        self.refresh(task);
+    }
+
+    /// Takes in a child that has yet to call `exec`, and whose present mappings are only ours.
+    pub fn adopt_unborn(&mut self, pid: u32) {
+        self.tasks.meet(Task { pid, tid: pid });
+        if let Some((thread, process)) = self.tasks.get(pid) {
+            (thread.is_sampled, process.is_followed, process.is_stale) = (true, true, false);
+        }
+    }
+
+    fn refresh(&mut self, task: Task) {
+        if !self.tasks.refresh(task.tid) {
+            self.stacks.warn(
+                "the mappings of some processes may not be read, so their frames have no names; \
+                 run as root or grant cap_sys_ptrace",
+            );
+        }
+    }
+
+    /// Handles records that are in time order, and are all that there are up to `horizon`.
+    pub fn handle(&mut self, inputs: &[Input<'_>], horizon: u64) {
+        self.horizon = self.horizon.max(horizon);
+        self.live_stack.forget();
+        self.spans.iter_mut().for_each(SpanReader::find_new_threads);
+        let mut handled = 0;
+        for run in inputs.split_inclusive(|(record, _)| changes_tasks(&record.body)) {
+            let walked = self.walk_samples(run);
+            let mut jobs = walked.into_iter().enumerate().peekable();
+            for (at, (record, role)) in run.iter().enumerate() {
+                match (&record.body, jobs.next_if(|&(_, walked)| walked == at)) {
+                    (Body::Sample(sample), Some((job, _))) => {
+                        self.add_sample(record, sample, *role, job, &inputs[handled + at + 1..])
+                    }
+                    (Body::Sample(_), None) => self.skip_sample(record, *role),
+                    _ => self.apply(record),
+                }
+            }
+            handled += run.len();
+        }
+    }
+
+    fn apply(&mut self, record: &Record<'_>) {
+        let (task, time) = (Task { pid: record.pid, tid: record.tid }, record.time);
+        match record.body {
+            Body::Lost(records) => return self.note_loss(records),
+            Body::Throttle => return self.profile().quality.throttled += 1,
+            _ if !is_real(task) => return,
+            Body::Fork { parent_pid, parent_tid } => {
+                let parent = Task { pid: parent_pid, tid: parent_tid };
+                self.retire(task.tid);
+                if is_real(parent) {
+                    self.tasks.meet(parent);
+                    self.refresh(parent);
+                    self.tasks.fork(task, parent);
+                }
+            }
+            Body::Mmap(map) => {
+                self.tasks.meet(task);
+                self.refresh(task);
+                if let Some(process) = self.tasks.processes.get_mut(&task.pid) {
+                    process.map(&map, self.settings.is_live.then_some(task.tid), &mut self.tasks.objects);
+                }
+            }
+            Body::Comm { name, exec } => {
+                self.tasks.meet(task);
+                if exec {
+                    self.exec(task);
+                }
+                self.tasks.rename(task.tid, name);
+            }
+            Body::SwitchOut { preempted } => {
+                self.tasks.meet(task);
+                let span = self.span_at(task, time);
+                let Some((thread, _)) = self.tasks.get(task.tid).filter(|found| found.0.exited.is_none()) else {
+                    return;
+                };
+                thread.is_sampled = true;
+                thread.waits.leave(time, if preempted { State::Preempted } else { State::Blocked }, span, record.cpu);
+            }
+            Body::SwitchIn | Body::Exit | Body::Count(_) => {
+                let Some((thread, _)) = self.tasks.get(task.tid) else { return };
+                match record.body {
+                    Body::Count(count) => thread.cpu_time.counted = thread.cpu_time.counted.saturating_add(count),
+                    Body::SwitchIn => thread.waits.switch_in(time, &mut self.drafts),
+                    _ => {
+                        thread.waits.end(time, &mut self.drafts);
+                        thread.exited = Some(time);
+                    }
+                }
+            }
+            Body::Sample(_) | Body::Other => {}
+        }
+        self.log_drafts(task.tid);
+    }
+
+    /// Any record may have been among the lost ones, so /proc has the last word again.
+    fn note_loss(&mut self, records: u64) {
+        self.lost_records = self.lost_records.saturating_add(records);
+        if self.settings.is_live {
+            self.tasks.processes.values_mut().for_each(|process| process.is_stale = true);
+            self.tasks.threads.values_mut().for_each(|thread| thread.is_stale = true);
+        }
+    }
+
+    /// The process's other threads are gone, and the one that called `exec` has taken the main thread's id.
+    fn exec(&mut self, task: Task) {
+        self.finish_jit(task.pid, task.tid);
+        let Some((thread, process)) = self.tasks.get(task.tid) else { return };
+        (thread.exited, process.is_stale, process.maps_read, process.is_kernel_thread) = (None, false, 0, false);
+        process.space.clear();
+        process.jit = Default::default();
+        if process.threads > 1 {
+            let others =
+                self.tasks.threads.iter_mut().filter(|(tid, thread)| thread.pid == task.pid && **tid != task.tid);
+            others.for_each(|(_, thread)| _ = thread.exited.get_or_insert(self.horizon));
+        }
+    }
+
+    fn span_at(&mut self, task: Task, time: u64) -> SpanId {
+        self.spans.as_mut().map_or(SpanId::NONE, |spans| self.stacks.span(spans.path_at(task.tid, time)))
+    }
+
+    /// Passes the drafts that have built up, which are all of one thread, to the journal.
+    fn log_drafts(&mut self, tid: u32) {
+        if !self.drafts.is_empty()
+            && let Some((thread, process)) = self.tasks.get(tid).filter(|found| found.0.is_wanted)
+        {
+            let row = thread.row(tid, process, &mut self.stacks);
+            self.drafts.iter().for_each(|&draft| self.journal.add(row, draft, &mut self.stacks));
+        }
+        self.drafts.clear();
+    }
+}
+
+/// The idle task and those outside this PID namespace have id 0, and one that has been reaped has -1.
+fn is_real(task: Task) -> bool {
+    task.pid as i32 > 0 && task.tid as i32 > 0
+}

@@ -1,0 +1,160 @@
+//! Completes a stack that is deeper than the kernel's copy from the live one, and judges whether to believe it.
+//!
+//! The live stack is read a moment after the sample, so it proves nothing by itself. A join needs the copy's
+//! outermost return addresses to be still in place, and a join point whose callers take turns is given up.
+
+use std::hash::BuildHasher;
+
+use nperf_sampler::sys;
+use nperf_unwind::{Cursor, End, Frame, Memory, Walker};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::live_stack::LiveStack;
+use super::process::CodeAt;
+use super::{MILLISECOND, SECOND};
+use crate::profile::Cut;
+
+/// How many of the copy's outermost frames make a join point.
+const OVERLAP: usize = 3;
+/// A sample older than this is not joined.
+const MAX_LATENESS: u64 = 100 * MILLISECOND;
+/// How long a stitched sample waits for its join point to show another caller.
+pub(super) const HOLD: u64 = 350 * MILLISECOND;
+/// How long a join point is remembered after it was last seen, or distrusted after it last changed callers.
+const MEMORY: u64 = 5 * SECOND;
+/// A point that changes callers after this many reads and [`HOLD`] without a change has only begun a new phase.
+const STEADY_READS: u32 = 16;
+/// The copy ends at slightly different frames from sample to sample, so what one read shows is noted for this
+/// many points further out, and a sample answers to the first few of them.
+const POINTS_NOTED: usize = 48;
+const POINTS_JUDGED: usize = 2;
+
+/// Appends the callers of the last frame in `frames`, and says how that walk ended. If they cannot be had,
+/// leaves `frames` as it was.
+pub(super) fn join(
+    frames: &mut Vec<Frame>,
+    cursor: &Cursor,
+    code: &CodeAt<'_>,
+    walker: &mut Walker,
+    live: &mut LiveStack,
+) -> Result<End, Cut> {
+    let Some(tid) = code.tid else { return Err(Cut::CopyTooShort) };
+    if sys::now().saturating_sub(code.time) > MAX_LATENESS {
+        return Err(Cut::StackChanged);
+    }
+    live.select(tid);
+    let (copied, reads) = (frames.len(), live.reads);
+    let overlap: Vec<_> =
+        frames[copied.saturating_sub(OVERLAP)..].iter().filter(|frame| frame.slot != 0).copied().collect();
+    let in_place = overlap.iter().all(|frame| live.read(frame.slot) == Some(frame.raw));
+    let end = in_place.then(|| walker.resume(code, cursor, live, frames));
+    // The thread ran on while we read, so look once more.
+    let stayed = || {
+        let mut word = [0; 8];
+        overlap.last().is_none_or(|frame| {
+            sys::read_memory(tid, frame.slot, &mut word).is_ok() && u64::from_ne_bytes(word) == frame.raw
+        })
+    };
+    // Only a walk that reaches the root shows that the frames were live, and not left over from earlier calls.
+    if let Some(end @ (End::Root | End::Cut(nperf_unwind::Reason::TooDeep))) = end
+        && (live.reads == reads || stayed())
+    {
+        return Ok(end);
+    }
+    frames.truncate(copied);
+    Err(if live.was_denied { Cut::StackUnreadable } else { Cut::StackChanged })
+}
+
+/// What a stitched stack rests on.
+#[derive(Clone, Copy)]
+pub(super) struct Doubt {
+    points: [u64; POINTS_JUDGED],
+    /// When the sample was taken.
+    pub time: u64,
+    /// Its own read showed other callers than the read before.
+    changed: bool,
+    /// How many frames came from the live stack.
+    pub joined: u32,
+}
+
+struct Point {
+    callers: u64,
+    steady_since: u64,
+    steady_reads: u32,
+    last_seen: u64,
+    distrusted_until: u64,
+}
+
+/// The callers that each join point has shown.
+#[derive(Default)]
+pub(super) struct Joins(FxHashMap<u64, Point>);
+
+impl Joins {
+    /// Notes a join. The first `copied` frames are from the copy. `hashes` has, for each frame, a hash of its
+    /// function and one of its callers' functions.
+    pub fn note(
+        &mut self,
+        tid: u32,
+        time: u64,
+        frames: &[Frame],
+        copied: usize,
+        hashes: impl Iterator<Item = (u64, u64)>,
+    ) -> Doubt {
+        let joined = (frames.len() - copied) as u32;
+        let mut doubt = Doubt { points: [0; _], time, changed: false, joined };
+        for (step, (at, (function, callers))) in hashes.enumerate().skip(copied - 1).take(POINTS_NOTED).enumerate() {
+            // The leaf's address differs from sample to sample, so its function stands for it.
+            let overlap = &frames[(at + 1).saturating_sub(OVERLAP).max(1).min(at + 1)..=at];
+            let key = overlap.iter().fold(FxBuildHasher.hash_one((tid, frames[at].sp, function)), |key, frame| {
+                FxBuildHasher.hash_one((key, frame.address))
+            });
+            let fresh = Point { callers, steady_since: time, steady_reads: 0, last_seen: time, distrusted_until: 0 };
+            let point = self.0.entry(key).or_insert(fresh);
+            if point.callers != callers {
+                if point.steady_reads < STEADY_READS || time < point.steady_since + HOLD {
+                    point.distrusted_until = time + MEMORY;
+                }
+                (point.callers, point.steady_since, point.steady_reads) = (callers, time, 0);
+                doubt.changed |= step < POINTS_JUDGED;
+            }
+            (point.steady_reads, point.last_seen) = (point.steady_reads.saturating_add(1), time);
+            if let Some(judged) = doubt.points.get_mut(step) {
+                *judged = key;
+            }
+        }
+        doubt
+    }
+
+    /// Whether, by all that has been seen so far, the join stands.
+    pub fn upholds(&self, doubt: &Doubt) -> bool {
+        let is_distrusted = |key| self.0.get(key).is_some_and(|point| point.distrusted_until > doubt.time);
+        !doubt.changed && !doubt.points.iter().any(is_distrusted)
+    }
+
+    pub fn forget_old(&mut self, now: u64) {
+        self.0.retain(|_, point| point.last_seen + MEMORY > now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Joins one stack every millisecond under the callers that `caller_at` gives, and counts those that stand.
+    fn upheld(caller_at: impl Fn(u64) -> u64) -> usize {
+        let frames: Vec<_> =
+            (1..9).map(|at| Frame { address: at, sp: 16 * at, slot: 16 * at - 8, raw: at + 1 }).collect();
+        let mut joins = Joins::default();
+        let note = |at| joins.note(1, at * MILLISECOND, &frames, 4, std::iter::repeat_n((7, caller_at(at)), 8));
+        let doubts: Vec<_> = (0..2000).map(note).collect();
+        doubts.iter().filter(|doubt| joins.upholds(doubt)).count()
+    }
+
+    #[test]
+    fn callers_that_take_turns_void_every_join_and_a_new_phase_only_one() {
+        assert_eq!(upheld(|_| 1), 2000);
+        assert_eq!(upheld(|at| at / 3 % 2), 0);
+        assert_eq!(upheld(|at| at / 100 % 2), 0);
+        assert_eq!(upheld(|at| at / 1000), 1999);
+    }
+}

@@ -1,0 +1,254 @@
+//! What the pipeline does as time passes: probes, settles accounts, forgets the dead, and hands over the profile.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use nperf_sampler::{Pace, Task, procfs, sys};
+
+use super::cpu_time::{Reading, Terms};
+use super::waits::PROBE_INTERVAL;
+use super::{MILLISECOND, Pipeline, SECOND};
+use crate::profile::Profile;
+
+/// When each chore was last done.
+#[derive(Default)]
+pub(super) struct Clocks {
+    probed: u64,
+    named: u64,
+    settled: u64,
+    swept: u64,
+    /// The number of samples when the files were last reviewed.
+    reviewed_at_sample: u64,
+    last_busy: u64,
+    samples_seen: u64,
+}
+
+/// Whether `interval` has passed since `last`, which then moves on to `now`.
+pub(crate) fn is_due(last: &mut u64, interval: u64, now: u64) -> bool {
+    let is_due = now >= last.saturating_add(interval);
+    if is_due {
+        *last = now;
+    }
+    is_due
+}
+
+/// The most time that one round of probes may take.
+const PROBE_BUDGET: u64 = 2 * MILLISECOND;
+
+impl Pipeline {
+    /// Call this after each [`Pipeline::handle`].
+    pub fn tick(&mut self) {
+        let now = self.horizon;
+        self.profile().meta.duration = now.saturating_sub(self.meta().start).max(1);
+        if self.meta().off_cpu && self.settings.is_live && is_due(&mut self.clocks.probed, PROBE_INTERVAL / 2, now) {
+            self.probe_sleepers();
+        }
+        if is_due(&mut self.clocks.named, 100 * MILLISECOND, now) {
+            self.stacks.namer.send();
+            // A thread's counts, and with CPU-wide events its last samples, come after its exit record.
+            let dead = self.tids(|thread| thread.exited.is_some_and(|time| time + 50 * MILLISECOND < now));
+            dead.into_iter().for_each(|tid| self.retire(tid));
+        }
+        if is_due(&mut self.clocks.settled, SECOND / 4, now) {
+            self.settle(false);
+            self.journal.joins.forget_old(now);
+            if std::mem::replace(&mut self.clocks.reviewed_at_sample, self.journal.samples) != self.journal.samples {
+                self.tasks.objects.review();
+            }
+        }
+        if self.settings.is_live && is_due(&mut self.clocks.swept, 30 * SECOND, now) {
+            self.sweep();
+        }
+        if std::mem::replace(&mut self.clocks.samples_seen, self.journal.samples) != self.journal.samples {
+            self.clocks.last_busy = now;
+        }
+        self.spans.iter_mut().for_each(|spans| spans.catch_up(now));
+        self.journal.release(now, &mut self.stacks);
+        self.stacks.collect_names(false);
+    }
+
+    /// How eagerly the rings must be drained for now. Prompt wakes cost CPU time, so they need a reason.
+    pub fn pace(&self, frequency: u64) -> Pace {
+        let (now, start) = (self.horizon, self.meta().start);
+        let is_busy = now < self.clocks.last_busy.max(start) + SECOND;
+        let tick = match () {
+            // Jitter keeps the probes out of step with a target that runs on a timer.
+            _ if self.meta().off_cpu => PROBE_INTERVAL * 3 / 4 + now % (PROBE_INTERVAL / 2),
+            _ if is_busy => 40 * MILLISECOND,
+            _ => 200 * MILLISECOND,
+        };
+        let may_stitch = self.settings.stitch && now < (self.last_stitch + 2 * SECOND).max(start + 100 * MILLISECOND);
+        let spans_hurry = self.spans.as_ref().is_some_and(|spans| spans.is_hurried(now));
+        let poll = if may_stitch || spans_hurry {
+            (SECOND / 2 / frequency).clamp(MILLISECOND / 2, 2 * MILLISECOND)
+        } else {
+            tick
+        };
+        Pace { poll: Duration::from_nanos(poll), tick: Duration::from_nanos(if spans_hurry { poll } else { tick }) }
+    }
+
+    fn tids(&self, wanted: impl Fn(&super::tasks::ThreadState) -> bool) -> Vec<u32> {
+        self.tasks.threads.iter().filter(|(_, thread)| wanted(thread)).map(|(&tid, _)| tid).collect()
+    }
+
+    /// The threads that are being sampled.
+    pub fn sampled_tids(&self) -> Vec<u32> {
+        self.tids(|thread| thread.is_sampled && thread.is_wanted && thread.exited.is_none())
+    }
+
+    /// The first few names that the sampled threads have.
+    pub fn thread_names(&self) -> Vec<&str> {
+        let sampled = self.tasks.threads.values().filter(|thread| thread.is_sampled);
+        sampled.map(|thread| &*thread.name).collect::<BTreeSet<_>>().into_iter().take(30).collect()
+    }
+
+    fn probe_sleepers(&mut self) {
+        let (now, began) = (self.horizon, sys::now());
+        let mut sleepers = Vec::new();
+        for (&tid, thread) in &mut self.tasks.threads {
+            thread.waits.confirm_probe(now);
+            if thread.is_wanted && thread.exited.is_none() && thread.waits.wants_probe(now) {
+                sleepers.push((thread.waits.last_probed, tid));
+            }
+        }
+        sleepers.sort_unstable();
+        for (last_probed, tid) in sleepers {
+            // A thread that was asleep from the start gets its turn at once, however many there are.
+            if last_probed > 0 && sys::now() > began + PROBE_BUDGET {
+                break;
+            }
+            self.probe(tid);
+        }
+    }
+
+    /// Logs waits and missing CPU time up to the horizon, and names generated code.
+    /// Unless `all`, what may yet get a better answer is left.
+    fn settle(&mut self, all: bool) {
+        let now = self.horizon;
+        let mut short_of_time = Vec::new();
+        for process in self.tasks.processes.values_mut() {
+            process.jit.rename((!all).then_some(now), &mut self.stacks);
+            // One clock read tells whether any of a process's threads is worth reading.
+            if self.settings.counts_cpu_time
+                && let Some(used) = sys::process_cpu_time(process.pid)
+            {
+                let shortfall = used.wrapping_sub(process.logged_time) as i64;
+                let known = process.known_shortfall.get_or_insert(shortfall);
+                if all || shortfall.wrapping_sub(*known) > 10 * MILLISECOND as i64 {
+                    *known = shortfall;
+                    short_of_time.push(process.pid);
+                }
+            }
+        }
+        if !self.meta().off_cpu && short_of_time.is_empty() {
+            return;
+        }
+        short_of_time.sort_unstable();
+        for tid in self.tids(|thread| thread.is_sampled) {
+            let Some((thread, _)) = self.tasks.get(tid) else { continue };
+            thread.waits.flush(now, all, &mut self.drafts);
+            if short_of_time.binary_search(&thread.pid).is_ok() && thread.exited.is_none() {
+                self.settle_cpu_time(tid, false);
+            }
+            self.log_drafts(tid);
+        }
+    }
+
+    fn settle_cpu_time(&mut self, tid: u32, last: bool) {
+        let terms = Terms {
+            period: self.meta().period,
+            kernel_is_hidden: self.settings.kernel_is_hidden,
+            has_lost_samples: self.lost_records > 0,
+            start: self.meta().start,
+        };
+        let Some((thread, _)) = self.tasks.get(tid).filter(|found| found.0.is_sampled) else { return };
+        if !self.settings.counts_cpu_time || !thread.is_wanted {
+            return;
+        }
+        // The id of a thread that has ended may be another's by now, unless it is still a zombie.
+        let stat = (thread.cpu_time.counted == 0).then(|| procfs::stat(thread.pid, tid)).flatten();
+        let stat = stat.filter(|stat| thread.exited.is_none() || stat.is_exiting());
+        let reading = stat.map(|stat| Reading::of(thread.pid, tid, &stat));
+        let (time, lag) = (thread.exited.unwrap_or(self.horizon), sys::now().saturating_sub(self.horizon));
+        thread.cpu_time.settle(reading, time, lag, last, terms, &mut self.drafts);
+    }
+
+    /// Closes a thread's accounts and forgets it, and its process with the last.
+    pub(super) fn retire(&mut self, tid: u32) {
+        let Some((thread, process)) = self.tasks.get(tid) else { return };
+        let (pid, is_last) = (process.pid, process.threads == 1);
+        thread.waits.flush(thread.exited.unwrap_or(self.horizon), true, &mut self.drafts);
+        self.settle_cpu_time(tid, true);
+        self.log_drafts(tid);
+        if is_last {
+            self.finish_jit(pid, tid);
+        }
+        self.tasks.remove_thread(tid);
+    }
+
+    pub(super) fn finish_jit(&mut self, pid: u32, tid: u32) {
+        if let Some(process) = self.tasks.processes.get_mut(&pid) {
+            process.jit.refresh(process.owner(tid), process.status, self.horizon, true);
+            process.jit.rename(None, &mut self.stacks);
+        }
+    }
+
+    /// Finds the threads whose exit was not seen, because it was lost or they had left the cgroup.
+    fn sweep(&mut self) {
+        if self.lost_records > 0 || !self.settings.counts_cpu_time {
+            for (&tid, thread) in &mut self.tasks.threads {
+                if thread.exited.is_none() && procfs::stat(thread.pid, tid).is_none() {
+                    thread.exited = Some(self.horizon + SECOND);
+                }
+            }
+        }
+    }
+
+    /// Logs everything up to the horizon. Returns a ticket for [`Pipeline::has_named`].
+    pub fn flush(&mut self) -> u64 {
+        self.settle(true);
+        self.spans.iter().filter_map(|spans| spans.warning()).for_each(|warning| self.stacks.warn(warning));
+        self.journal.release(u64::MAX, &mut self.stacks);
+        self.journal.seal(&mut self.stacks);
+        self.stacks.namer.send()
+    }
+
+    /// Whether all that was logged by that flush has its names.
+    pub fn has_named(&self, ticket: u64) -> bool {
+        self.stacks.namer.has_answered(ticket)
+    }
+
+    /// Whether every location has been named.
+    pub fn is_naming_idle(&mut self) -> bool {
+        let ticket = self.stacks.namer.send();
+        self.has_named(ticket)
+    }
+
+    /// Closes all accounts at `end` and waits for the last names.
+    pub fn conclude(&mut self, end: u64) {
+        self.stacks.namer.send();
+        self.horizon = end;
+        self.profile().meta.duration = end.saturating_sub(self.meta().start).max(1);
+        self.tids(|_| true).into_iter().for_each(|tid| self.retire(tid));
+        self.flush();
+        self.stacks.collect_names(true);
+    }
+
+    /// Hands over the profile and starts the tables afresh.
+    pub fn take_profile(&mut self) -> Profile {
+        self.flush();
+        let profile = self.stacks.take_profile();
+        self.journal.sealed.clear();
+        self.journal.joins = Default::default();
+        self.tasks.processes.values_mut().for_each(|process| process.jit.forget_locations(self.horizon));
+        for tid in self.tids(|_| true) {
+            let pid = self.tasks.threads[&tid].pid;
+            let span = self.span_at(Task { pid, tid }, self.horizon);
+            if let Some((thread, _)) = self.tasks.get(tid) {
+                (thread.row, thread.last_stack, thread.waits.last_probed) = Default::default();
+                thread.waits.forget_stacks(span);
+            }
+        }
+        profile
+    }
+}

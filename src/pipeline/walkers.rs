@@ -1,0 +1,113 @@
+//! Walks a run of samples, on more threads when there are many.
+
+use std::ops::Range;
+use std::thread;
+
+use nperf_sampler::{Sample, THREAD_PREFIX};
+use nperf_unwind::{End, Frame, Method, Reason, Registers, StackCopy, Walker};
+
+use super::process::CodeAt;
+use crate::profile::Cut;
+
+/// Starting a thread costs about as much as walking 30 samples.
+const SAMPLES_WORTH_A_THREAD: usize = 256;
+
+pub(super) struct Job<'a> {
+    pub code: CodeAt<'a>,
+    pub sample: &'a Sample<'a>,
+}
+
+struct Lane {
+    walker: Walker,
+    frames: Vec<Frame>,
+    /// For each job, its part of `frames`. A sample without user registers has no end.
+    walks: Vec<(Range<usize>, Option<End>)>,
+}
+
+impl Lane {
+    fn walk(&mut self, jobs: &[Job<'_>]) {
+        self.frames.clear();
+        self.walks.clear();
+        for Job { code, sample } in jobs {
+            let first = self.frames.len();
+            let end = Registers::from_perf(sample.register_mask, sample.registers).map(|registers| {
+                self.walker.walk(code, &registers, &mut StackCopy::new(registers.sp(), sample.stack), &mut self.frames)
+            });
+            self.walks.push((first..self.frames.len(), end));
+        }
+    }
+}
+
+pub(super) struct Walkers {
+    method: Method,
+    lanes: Vec<Lane>,
+    jobs_per_lane: usize,
+    /// The most threads to use, the calling one included.
+    pub limit: usize,
+}
+
+impl Walkers {
+    pub fn new(method: Method, limit: usize) -> Self {
+        Self { method, lanes: Vec::new(), jobs_per_lane: 1, limit }
+    }
+
+    /// For walks outside a run.
+    pub fn walker(&mut self) -> &mut Walker {
+        self.add_lanes(1);
+        &mut self.lanes[0].walker
+    }
+
+    fn add_lanes(&mut self, count: usize) {
+        while self.lanes.len() < count {
+            self.lanes.push(Lane { walker: Walker::new(self.method), frames: Vec::new(), walks: Vec::new() });
+        }
+    }
+
+    /// A run is long only when unwinding has fallen behind, so that is when more threads are used.
+    pub fn walk(&mut self, jobs: &[Job<'_>]) {
+        let count = (jobs.len() / SAMPLES_WORTH_A_THREAD).min(self.limit).max(1);
+        self.add_lanes(count);
+        self.jobs_per_lane = jobs.len().div_ceil(count).max(1);
+        let (own, others) = self.lanes.split_at_mut(1);
+        let (own_jobs, other_jobs) = jobs.split_at(self.jobs_per_lane.min(jobs.len()));
+        if other_jobs.is_empty() {
+            return own[0].walk(own_jobs);
+        }
+        others.iter_mut().for_each(|lane| lane.walks.clear());
+        thread::scope(|scope| {
+            for (lane, jobs) in others.iter_mut().zip(other_jobs.chunks(self.jobs_per_lane)) {
+                let _ =
+                    thread::Builder::new().name(format!("{THREAD_PREFIX}walk")).spawn_scoped(scope, || lane.walk(jobs));
+            }
+            own[0].walk(own_jobs);
+        });
+        // A thread may have failed to start.
+        for (lane, jobs) in others.iter_mut().zip(other_jobs.chunks(self.jobs_per_lane)) {
+            if lane.walks.is_empty() {
+                lane.walk(jobs);
+            }
+        }
+    }
+
+    /// The walk of the latest run's job with that number.
+    pub fn result(&self, job: usize) -> (&[Frame], Option<&End>) {
+        let lane = &self.lanes[job / self.jobs_per_lane];
+        let (frames, end) = &lane.walks[job % self.jobs_per_lane];
+        (&lane.frames[frames.clone()], end.as_ref())
+    }
+}
+
+/// Why a walk that ended like this did not reach the root.
+pub(super) fn cut_of(end: &End, method: Method) -> Option<Cut> {
+    Some(match end {
+        End::Root => return None,
+        End::OutOfStack(_) => Cut::CopyTooShort,
+        End::Cut(Reason::TooDeep) => Cut::TooDeep,
+        End::Cut(Reason::UnreadableFile) => Cut::UnreadableFile,
+        End::Cut(_) if matches!(method, Method::FramePointers) => Cut::FramePointerChain,
+        End::Cut(Reason::NoUnwindInfo) => Cut::NoUnwindInfo,
+        End::Cut(Reason::BadUnwindInfo) => Cut::BadUnwindInfo,
+        End::Cut(Reason::UnknownCode) => Cut::UnknownCode,
+        End::Cut(Reason::MissingRegister) => Cut::MissingRegister,
+    })
+}

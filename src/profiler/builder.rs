@@ -1,0 +1,207 @@
+//! The settings of a profiler.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use nperf_sampler::Rate;
+use nperf_symbolize::Search;
+
+use super::callbacks::Rule;
+use super::store::Stream;
+use super::targets::Targets;
+use super::{Profiler, launch};
+use crate::{Profile, Result};
+
+/// Everything that a recording is told. The command line sets a few of these that [`Builder`] does not offer.
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub targets: Targets,
+    pub thread_names: Vec<String>,
+    pub event: String,
+    pub rate: Rate,
+    pub frame_pointers: bool,
+    pub stack_bytes: Option<usize>,
+    pub ring_bytes: Option<usize>,
+    pub stitch: bool,
+    pub off_cpu: bool,
+    pub delay: Duration,
+    pub duration: Option<Duration>,
+    pub history: Option<Duration>,
+    pub own_cpus: Option<Vec<u32>>,
+    /// The whole process is the profiler's: its affinity is the user's wish, and all its threads are placed.
+    pub owns_process: bool,
+    pub search: Search,
+}
+
+/// Sets up a [`Profiler`]. Nothing is checked until [`start`](Self::start).
+///
+/// With no target it samples this process, less the profiler's own threads. [`process`](Self::process),
+/// [`process_name`](Self::process_name) and [`thread`](Self::thread) add up.
+#[must_use = "call `start` to begin sampling"]
+pub struct Builder {
+    pub(crate) options: Options,
+    pub(super) rules: Vec<Rule>,
+    /// Runs on the profiler's thread when the recording has ended.
+    pub(crate) on_end: Option<Box<dyn FnOnce() + Send>>,
+    /// Where to write the native format as the recording goes. Its name and file may be sent once sampling has
+    /// begun, so that a recording which fails to start disturbs no earlier one.
+    pub(crate) stream: Option<Receiver<Stream>>,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        let options = Options {
+            targets: Targets::default(),
+            thread_names: Vec::new(),
+            event: "task-clock".into(),
+            rate: Rate::Frequency(997),
+            frame_pointers: false,
+            stack_bytes: None,
+            ring_bytes: None,
+            stitch: true,
+            off_cpu: false,
+            delay: Duration::ZERO,
+            duration: None,
+            history: None,
+            own_cpus: None,
+            owns_process: false,
+            search: Search::default(),
+        };
+        Self { options, rules: Vec::new(), on_end: None, stream: None }
+    }
+
+    /// Samples a second of each running thread; 997 by default. Above the kernel's maximum it is lowered,
+    /// with a warning in the profile.
+    pub fn frequency(mut self, hertz: u32) -> Self {
+        self.options.rate = Rate::Frequency(hertz.into());
+        self
+    }
+
+    /// Samples once in that many events instead of at a frequency. A clock's events are nanoseconds.
+    pub fn period(mut self, events: u64) -> Self {
+        self.options.rate = Rate::Period(events);
+        self
+    }
+
+    /// The event by perf's name, such as `page-faults` or `cycles:u`; `task-clock` by default.
+    pub fn event(mut self, name: &str) -> Self {
+        self.options.event = name.into();
+        self
+    }
+
+    /// Adds the time that threads spend blocked or waiting for a CPU.
+    pub fn off_cpu(mut self, enabled: bool) -> Self {
+        self.options.off_cpu = enabled;
+        self
+    }
+
+    /// Keeps only the last stretch of samples, so that the profiler can run for as long as the process lives.
+    pub fn history(mut self, length: Duration) -> Self {
+        self.options.history = Some(length);
+        self
+    }
+
+    /// Calls `callback` with the samples of each instance of the [`span`](crate::span) `name` that lasts `limit`
+    /// or longer. This can be given many times.
+    ///
+    /// Callbacks run one at a time on a thread of the profiler's. While they are slow, up to 64 spans wait and
+    /// the rest are counted in a warning, as are callbacks that panic. Stopping waits up to 2 s for them.
+    pub fn on_slow_span(mut self, name: &str, limit: Duration, callback: impl FnMut(Profile) + Send + 'static) -> Self {
+        self.rules.push(Rule { name: name.into(), limit, callback: Box::new(callback) });
+        self
+    }
+
+    /// Samples a process, with the threads and children that it starts later.
+    pub fn process(mut self, pid: u32) -> Self {
+        self.options.targets.pids.push(pid);
+        self
+    }
+
+    /// Samples every process that now has this name.
+    pub fn process_name(mut self, name: &str) -> Self {
+        self.options.targets.names.push(name.into());
+        self
+    }
+
+    /// Samples one thread, of any process. One that is gone costs a warning, unless no target is left.
+    pub fn thread(mut self, tid: u32) -> Self {
+        self.options.targets.tids.push(tid);
+        self
+    }
+
+    /// Of the targets, keeps only the threads whose name matches a pattern such as `verify:*`. This can be
+    /// given many times.
+    pub fn thread_name(mut self, glob: &str) -> Self {
+        self.options.thread_names.push(glob.into());
+        self
+    }
+
+    /// Samples every process.
+    pub fn all_cpus(mut self) -> Self {
+        self.options.targets.everything = true;
+        self
+    }
+
+    /// Samples every process, while it is on one of these CPUs.
+    pub fn cpus(mut self, cpus: impl IntoIterator<Item = u32>) -> Self {
+        self.options.targets.cpus = Some(cpus.into_iter().collect());
+        self
+    }
+
+    /// Samples every process in a cgroup, given by its folder or by its path within the hierarchy.
+    pub fn cgroup(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.targets.cgroup = Some(path.into());
+        self
+    }
+
+    /// Runs the profiler's threads on these CPUs. By default they keep off those that sampled threads are
+    /// pinned to.
+    pub fn own_cpus(mut self, cpus: impl IntoIterator<Item = u32>) -> Self {
+        self.options.own_cpus = Some(cpus.into_iter().collect());
+        self
+    }
+
+    /// Looks for debug files in this folder too, by build id.
+    pub fn debug_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.search.debug_dirs.push(folder.into());
+        self
+    }
+
+    /// Begins sampling.
+    ///
+    /// It fails when a setting makes no sense, a target is missing, or the kernel or a sandbox forbids it.
+    /// The error says which, and what to do.
+    pub fn start(self) -> Result<Profiler> {
+        Profiler::begin(self, None)?.wait()
+    }
+
+    /// Runs a command, and samples it with its threads and children from its first instruction.
+    ///
+    /// Beside another target, the command is run but not sampled. It is for the caller to wait for the child.
+    ///
+    /// ```
+    /// use std::process::Command;
+    ///
+    /// let (profiler, mut child) = nperf::Profiler::builder().spawn(Command::new("true"))?;
+    /// child.wait()?;
+    /// let profile = profiler.stop()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn spawn(self, command: Command) -> Result<(Profiler, Child)> {
+        launch::launch(self, command)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Options { targets, event, rate, .. } = &self.options;
+        out.debug_struct("Builder")
+            .field("targets", targets)
+            .field("event", event)
+            .field("rate", rate)
+            .finish_non_exhaustive()
+    }
+}

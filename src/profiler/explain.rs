@@ -1,0 +1,115 @@
+//! Words the kernel's refusals: what failed, on what, why, and what to do.
+
+use std::io;
+
+use nperf_sampler::{Error as Refusal, Event, Subject, procfs, sys};
+
+use crate::{Error, ErrorKind};
+
+/// The command that grants this program what profiling takes.
+pub(crate) fn setcap_command() -> String {
+    let program = std::env::current_exe().map_or("nperf".into(), |path| path.display().to_string());
+    format!("sudo setcap cap_perfmon,cap_sys_ptrace,cap_ipc_lock,cap_syslog+ep '{program}'")
+}
+
+pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
+    let name = &event.name;
+    let (kind, message, cure) = match refusal {
+        Refusal::Open(_, cause) if cause.raw_os_error() == Some(libc::EMFILE) => {
+            (ErrorKind::Other, "cannot open perf events: no descriptor is left".into(), "raise `ulimit -n`".into())
+        }
+        Refusal::Open(subject, cause) => return cannot_open(subject, &cause),
+        Refusal::EventUnavailable(cause) if event.is_hardware() => (
+            ErrorKind::Unsupported,
+            format!(
+                "cannot sample `{name}`: this machine has no hardware counter for it, like most virtual ones ({cause})"
+            ),
+            "use task-clock or cpu-clock, which need none; `nperf list` shows what opens here".into(),
+        ),
+        Refusal::EventUnavailable(cause) => (
+            ErrorKind::Unsupported,
+            format!("cannot sample `{name}` with stacks: {cause}"),
+            "`nperf doctor` shows what this kernel can do".into(),
+        ),
+        Refusal::KernelDenied => (
+            ErrorKind::PermissionDenied,
+            format!("cannot sample `{name}` in the kernel: this user may sample only user code"),
+            format!("run as root, or: sudo sysctl kernel.perf_event_paranoid=1, or: {}", setcap_command()),
+        ),
+        Refusal::Descriptors { needed, limit } => (
+            ErrorKind::Other,
+            format!(
+                "sampling these threads takes {needed} descriptors, one for each thread and CPU, and the hard limit is {limit}"
+            ),
+            format!(
+                "raise it with `ulimit -n {}` as root, or sample whole CPUs (-a, -G)",
+                (needed + 1024).next_power_of_two()
+            ),
+        ),
+        Refusal::LockedMemory => (
+            ErrorKind::Other,
+            "cannot map the rings: this user has no lockable memory left".into(),
+            "end other profilers, or raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb".into(),
+        ),
+        Refusal::Os(action, cause) => return Error::io(action, &cause),
+    };
+    Error::new(kind, message).with_cure(cure)
+}
+
+fn has_seccomp_filter() -> bool {
+    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
+    String::from_utf8_lossy(&status).lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"]))
+}
+
+fn user_name(uid: u32) -> String {
+    let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let is_that_user = |line: &&str| line.split(':').nth(2) == Some(&uid.to_string());
+    users
+        .lines()
+        .find(is_that_user)
+        .and_then(|line| line.split(':').next())
+        .map_or(uid.to_string(), |name| format!("\"{name}\""))
+}
+
+fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
+    let paranoid = procfs::sysctl("perf_event_paranoid");
+    let what = match subject {
+        Subject::Itself => "anything".into(),
+        Subject::Cpu(_) => "whole CPUs".into(),
+        Subject::Thread { pid, .. } => {
+            let name = procfs::stat(pid, pid).map(|stat| stat.name).unwrap_or_default();
+            format!("process {pid} ({})", String::from_utf8_lossy(&name))
+        }
+    };
+    let (errno, setcap) = (cause.raw_os_error().unwrap_or(0), setcap_command());
+    let is_denied = matches!(errno, libc::EACCES | libc::EPERM);
+    let sysctl = |level: i64| {
+        let why = format!("kernel.perf_event_paranoid is {}", paranoid.unwrap_or(2));
+        (why, format!("run as root, or: sudo sysctl kernel.perf_event_paranoid={level}, or: {setcap}"))
+    };
+    let (why, cure) = match subject {
+        _ if paranoid.is_none() && errno == libc::ENOSYS => {
+            ("this kernel or sandbox has no perf_event_open".into(), "run on a kernel with CONFIG_PERF_EVENTS".into())
+        }
+        Subject::Itself if errno == libc::EACCES && paranoid > Some(2) => sysctl(2),
+        Subject::Itself if is_denied || has_seccomp_filter() => (
+            format!(
+                "{} forbids perf_event_open",
+                if has_seccomp_filter() { "a seccomp filter" } else { "a security module or container" }
+            ),
+            "allow that call: with Docker, add `--cap-add PERFMON --cap-add SYS_PTRACE`; with systemd, `SystemCallFilter=@debug`".into(),
+        ),
+        Subject::Cpu(_) if is_denied => sysctl(0),
+        Subject::Cpu(_) if matches!(errno, libc::ENOENT | libc::EBADF) => (
+            "that cgroup is not in the hierarchy that has the perf_event controller".into(),
+            "name one under the cgroup2 mount, or under version 1's perf_event".into(),
+        ),
+        Subject::Thread { pid, .. } if is_denied => match procfs::status(pid).filter(|status| status.uid != sys::user_id()) {
+            Some(status) => (format!("it belongs to user {}", user_name(status.uid)), format!("run as that user or root, or: {setcap}")),
+            None => ("it is not dumpable, or has more privileges than this process".into(), format!("run as root, or: {setcap}")),
+        },
+        _ => (format!("perf_event_open failed: {cause}"), "`nperf doctor` shows what this kernel can do".into()),
+    };
+    let kind = if is_denied { ErrorKind::PermissionDenied } else { ErrorKind::Unsupported };
+    Error::new(kind, format!("cannot sample {what}: {why}")).with_cure(cure)
+}

@@ -1,0 +1,268 @@
+//! The profiler's main thread: feeds batches to the pipeline, keeps time, and answers requests.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
+
+use nperf_sampler::{Batch, Pace, Role, Sampler, Waker, procfs, sys};
+
+use super::builder::Options;
+use super::launch::Gate;
+use super::placement::Placement;
+use super::plan::Plan;
+use super::repeats::Repeats;
+use super::store::{Store, Stream};
+use super::{Parts, Shared, lock};
+use crate::Result;
+use crate::pipeline::{MILLISECOND, Pipeline, is_due};
+
+pub(super) enum Request {
+    Snapshot(Sender<Arc<Parts>>),
+    /// Answered by hanging up, once the last parts are in [`Shared`].
+    Stop(Sender<Arc<Parts>>),
+    /// End at once; nobody wants the profile.
+    Abandon,
+    /// Another thread of the profiler's has started, and needs its CPUs.
+    Place,
+}
+
+/// The session's ends of its ties to the [`Profiler`](super::Profiler).
+pub(super) struct Ends {
+    pub inbox: Receiver<Request>,
+    pub report: Sender<Result<Waker>>,
+    pub shared: Arc<Shared>,
+    pub on_end: Option<Box<dyn FnOnce() + Send>>,
+    pub stream: Option<Receiver<Stream>>,
+}
+
+/// How often the stored profile is brought up to date. With the journal's hold, this is what `kill -9` can cost.
+const STORE_INTERVAL: u64 = 400 * MILLISECOND;
+/// When behind, this many batches are handled at once, so that their samples can be shared among threads.
+const MOST_BATCHES_AT_ONCE: usize = 32;
+
+/// A snapshot that waits for the records up to its time, and then for their names.
+struct Pending {
+    time: u64,
+    ticket: Option<u64>,
+    reply: Sender<Arc<Parts>>,
+}
+
+struct Session {
+    plan: Plan,
+    sampler: Sampler,
+    pipeline: Pipeline,
+    store: Store,
+    placement: Placement,
+    repeats: Option<Repeats>,
+    shared: Arc<Shared>,
+    pending: Vec<Pending>,
+    horizon: u64,
+    /// When each chore was last done.
+    stored: u64,
+    checked_targets: u64,
+    /// The pipeline's count of lost records when the events were last asked for theirs.
+    losses_seen: u64,
+}
+
+pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
+    sys::become_background_thread();
+    let Ends { inbox, report, shared, on_end, stream } = ends;
+    let (plan, sampler, placement) = match Plan::open(options, gate) {
+        Ok(opened) => opened,
+        Err(error) => return drop(report.send(Err(error))),
+    };
+    let (waker, mut stops) = (sampler.waker(), Vec::new());
+    let mut report = Some(report);
+    if !plan.options.delay.is_zero() {
+        *lock(&shared.warnings) = plan.warnings.clone();
+        report.take().map(|report| report.send(Ok(waker.clone())));
+        wait_out_delay(&plan, &sampler, &inbox, &mut stops);
+    }
+    let mut session = match Session::begin(plan, sampler, placement, shared.clone(), stream) {
+        Ok(session) => session,
+        Err(error) => return drop(report.map(|report| report.send(Err(error)))),
+    };
+    report.map(|report| report.send(Ok(waker)));
+    if session.sample(&inbox, &mut stops) {
+        session.conclude();
+    }
+    // Whoever waits for an answer now takes the last parts, while the events and files are still being closed.
+    drop((inbox, stops, std::mem::take(&mut session.pending)));
+    on_end.into_iter().for_each(|on_end| on_end());
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Any request cuts the delay short, and is then among `early`.
+fn wait_out_delay(plan: &Plan, sampler: &Sampler, inbox: &Receiver<Request>, early: &mut Vec<Request>) {
+    let end = sys::now().saturating_add(nanoseconds(plan.options.delay));
+    let pace = Duration::from_millis(100);
+    sampler.set_pace(Pace { poll: pace, tick: pace });
+    while sys::now() < end
+        && plan.targets.any_is_left()
+        && early.iter().all(|request| matches!(request, Request::Snapshot(_) | Request::Place))
+    {
+        sampler.next_batch(end).into_iter().for_each(|batch| sampler.recycle(batch));
+        early.extend(inbox.try_iter());
+    }
+}
+
+impl Session {
+    fn begin(
+        mut plan: Plan,
+        sampler: Sampler,
+        placement: Placement,
+        shared: Arc<Shared>,
+        stream: Option<Receiver<Stream>>,
+    ) -> Result<Self> {
+        let mut pipeline = plan.begin(&sampler)?;
+        let start = pipeline.profile().meta.start;
+        shared.start.store(start, Ordering::Relaxed);
+        lock(&shared.warnings).clone_from(&pipeline.profile().quality.warnings);
+        Ok(Self {
+            store: Store::new(plan.options.history.map(nanoseconds), start, stream),
+            repeats: sampler.may_repeat().then(Repeats::default),
+            plan,
+            sampler,
+            pipeline,
+            placement,
+            shared,
+            pending: Vec::new(),
+            horizon: start,
+            stored: start,
+            checked_targets: start,
+            losses_seen: 0,
+        })
+    }
+
+    /// Returns when it is time to end, with whether the profile is wanted. `held` has the requests that came
+    /// early, and gets those that are answered by the end.
+    fn sample(&mut self, inbox: &Receiver<Request>, held: &mut Vec<Request>) -> bool {
+        let start = self.horizon;
+        let deadline =
+            self.plan.options.duration.map_or(u64::MAX, |duration| start.saturating_add(nanoseconds(duration)));
+        loop {
+            for request in std::mem::take(held).into_iter().chain(inbox.try_iter()) {
+                match request {
+                    Request::Snapshot(reply) => {
+                        self.pending.push(Pending { time: sys::now(), ticket: None, reply });
+                        self.sampler.waker().wake();
+                    }
+                    Request::Stop(_) => held.push(request),
+                    Request::Abandon => return false,
+                    Request::Place => self.placement.apply(),
+                }
+            }
+            let targets_are_gone =
+                is_due(&mut self.checked_targets, 150 * MILLISECOND, self.horizon) && !self.plan.targets.any_is_left();
+            if !held.is_empty() || targets_are_gone || sys::now() >= deadline {
+                return true;
+            }
+            let soon = Duration::from_millis(2);
+            let pace = self.pipeline.pace(self.sampler.granted.expected_frequency());
+            self.sampler.set_pace(if self.pending.is_empty() {
+                pace
+            } else {
+                Pace { poll: pace.poll.min(soon), tick: soon }
+            });
+            if !self.take_batches(deadline) {
+                return true;
+            }
+            self.pipeline.tick();
+            self.shared.samples.store(self.pipeline.sample_count(), Ordering::Relaxed);
+            self.answer_snapshots();
+            if is_due(&mut self.stored, STORE_INTERVAL, self.horizon) {
+                self.do_chores();
+            }
+        }
+    }
+
+    /// Waits for a batch, though not past `deadline`, and handles all that are waiting. False if none will come.
+    fn take_batches(&mut self, deadline: u64) -> bool {
+        let Some(first) = self.sampler.next_batch(deadline) else { return false };
+        let waiting = std::iter::from_fn(|| self.sampler.waiting_batch());
+        // Memory is given back only after the whole lot, so leave the drain most of it unless threads can help.
+        let most = if self.plan.workers > 1 { MOST_BATCHES_AT_ONCE.min(4 * self.plan.workers) } else { 1 };
+        let batches: Vec<_> = [first].into_iter().chain(waiting).take(most).collect();
+        let mut inputs = Vec::new();
+        for record in batches.iter().flat_map(Batch::records) {
+            let (role, cpu) = self.sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, 0));
+            if !self.repeats.as_mut().is_some_and(|repeats| repeats.is_repeat(&record, cpu, role)) {
+                inputs.push((record, role));
+            }
+        }
+        self.horizon = batches.iter().fold(self.horizon, |horizon, batch| horizon.max(batch.horizon));
+        self.pipeline.handle(&inputs, self.horizon);
+        batches.into_iter().rev().for_each(|batch| self.sampler.recycle(batch));
+        true
+    }
+
+    fn answer_snapshots(&mut self) {
+        for mut pending in std::mem::take(&mut self.pending) {
+            if pending.ticket.is_none() && self.horizon >= pending.time {
+                pending.ticket = Some(self.pipeline.flush());
+            }
+            if pending.ticket.is_some_and(|ticket| self.pipeline.has_named(ticket)) {
+                self.count_losses(false);
+                let _ = pending.reply.send(Arc::new(self.store.snapshot(pending.time, &mut self.pipeline)));
+            } else {
+                self.pending.push(pending);
+            }
+        }
+    }
+
+    fn do_chores(&mut self) {
+        self.count_losses(false);
+        self.store.update(self.horizon, &mut self.pipeline);
+        self.publish();
+        if self.placement.is_due(self.horizon, self.pipeline.sample_count()) {
+            self.placement.avoid(&self.pipeline.sampled_tids());
+        }
+    }
+
+    /// Loss records count every kind of record, and the last of them may never be written, so the events'
+    /// own counts are better where the kernel has them.
+    fn count_losses(&mut self, last: bool) {
+        let records = self.pipeline.lost_records();
+        if std::mem::replace(&mut self.losses_seen, records) != records || last {
+            let samples = self.sampler.lost_samples().unwrap_or(records);
+            self.store.note_loss(samples, self.horizon, &mut self.pipeline);
+            self.shared.lost_samples.store(samples, Ordering::Relaxed);
+            if self.plan.options.off_cpu && records > samples {
+                let warning = "some context switches were lost, so some waits are too long or missing; raise -m";
+                self.pipeline.profile().quality.warn(warning);
+            }
+        }
+    }
+
+    fn publish(&mut self) {
+        let (mut published, warnings) = (lock(&self.shared.warnings), &self.pipeline.profile().quality.warnings);
+        if published.len() != warnings.len() {
+            published.clone_from(warnings);
+        }
+        if let Some(failure) = self.store.failure.take() {
+            *lock(&self.shared.stream_failure) = Some(failure);
+        }
+    }
+
+    fn conclude(&mut self) {
+        self.sampler.set_enabled(false);
+        let end = sys::now();
+        while self.horizon < end && self.take_batches(0) {}
+        self.count_losses(true);
+        if procfs::online_cpus().is_ok_and(|online| online.iter().any(|cpu| !self.sampler.cpus.contains(cpu))) {
+            self.pipeline
+                .profile()
+                .quality
+                .warn("a CPU came online during the recording, and nothing was sampled on it");
+        }
+        self.pipeline.conclude(end);
+        self.publish();
+        let parts = self.store.close(end, &mut self.pipeline);
+        self.publish();
+        *lock(&self.shared.last_parts) = Some(Arc::new(parts));
+    }
+}

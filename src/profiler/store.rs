@@ -1,0 +1,133 @@
+//! Where a recording goes as it grows: to its file, to a temporary one, or out of a bounded history.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use super::Parts;
+use crate::format::native::Writer;
+use crate::pipeline::{Pipeline, SECOND};
+use crate::profile::log::Chunk;
+use crate::profile::tables::LocationId;
+use crate::{Error, Profile};
+
+/// A file's name, and the way to write to it.
+pub(crate) type Stream = (String, Box<dyn Write + Send>);
+
+/// Starting the tables afresh means naming everything again, so it waits until they have this many rows
+/// and this age, however short the history.
+const ROWS_WORTH_DROPPING: usize = if cfg!(test) { 0 } else { 20_000 };
+const AGE_WORTH_DROPPING: u64 = if cfg!(test) { 0 } else { 20 * SECOND };
+
+pub(super) struct Store {
+    history: Option<u64>,
+    /// The tables before the present ones, and when they were put aside.
+    earlier: Option<Arc<Profile>>,
+    fresh_since: u64,
+    losses: Vec<(u64, u64)>,
+    awaited_stream: Option<Receiver<Stream>>,
+    stream: Option<(String, Writer<Box<dyn Write + Send>>)>,
+    /// What the stream lacks.
+    renamed: Vec<LocationId>,
+    chunks: Vec<Chunk>,
+    pub failure: Option<Error>,
+}
+
+impl Store {
+    pub fn new(history: Option<u64>, start: u64, stream: Option<Receiver<Stream>>) -> Self {
+        Self {
+            history,
+            earlier: None,
+            fresh_since: start,
+            losses: Vec::new(),
+            awaited_stream: stream,
+            stream: None,
+            renamed: Vec::new(),
+            chunks: Vec::new(),
+            failure: None,
+        }
+    }
+
+    /// The count of lost samples has reached `total` by `now`.
+    pub fn note_loss(&mut self, total: u64, now: u64, pipeline: &mut Pipeline) {
+        let new = total.saturating_sub(std::mem::replace(&mut pipeline.profile().quality.lost_samples, total));
+        self.losses.extend((new > 0).then_some((now, new)));
+    }
+
+    /// Brings the file up to date and frees what need not stay in memory.
+    pub fn update(&mut self, now: u64, pipeline: &mut Pipeline) {
+        self.write(pipeline, false);
+        let Some(history) = self.history else {
+            if let Err(cause) = pipeline.profile().log.spill() {
+                pipeline.profile().quality.warn(format!(
+                    "samples pile up in memory, as no temporary file can be written ({cause}); set TMPDIR"
+                ));
+            }
+            return;
+        };
+        // A snapshot looks a little further back than its window, for stretches that reach into it.
+        let oldest = now.saturating_sub(history.saturating_add(2 * SECOND));
+        pipeline.profile().log.forget_before(oldest);
+        self.losses.retain(|loss| loss.0 >= oldest);
+        self.earlier.take_if(|_| self.fresh_since < now.saturating_sub(history));
+        let tables = &pipeline.profile().tables;
+        let rows = tables.stacks.len() + tables.traces.len() + tables.locations.len();
+        let is_due =
+            rows >= ROWS_WORTH_DROPPING && now >= self.fresh_since.saturating_add(history.max(AGE_WORTH_DROPPING));
+        if is_due && self.earlier.is_none() && pipeline.is_naming_idle() {
+            (self.earlier, self.fresh_since) = (Some(Arc::new(pipeline.take_profile())), now);
+        }
+    }
+
+    fn write(&mut self, pipeline: &mut Pipeline, last: bool) {
+        let (renamed, chunks) = pipeline.take_news();
+        let arrived = self
+            .awaited_stream
+            .as_ref()
+            .and_then(|stream| if last { stream.recv().ok() } else { stream.try_recv().ok() });
+        if let Some((name, out)) = arrived {
+            self.awaited_stream = None;
+            self.stream = Writer::new(out).map_err(|cause| self.fail(&name, &cause)).ok().map(|writer| (name, writer));
+        }
+        if self.stream.is_none() && self.awaited_stream.is_none() {
+            return;
+        }
+        self.renamed.extend(renamed);
+        self.chunks.extend(chunks);
+        let Some((name, mut writer)) = self.stream.take() else { return };
+        let written =
+            writer.append(pipeline.profile(), &std::mem::take(&mut self.renamed), &std::mem::take(&mut self.chunks));
+        match written {
+            Ok(()) if last => writer.finish(pipeline.profile()).unwrap_or_else(|cause| self.fail(&name, &cause)),
+            Ok(()) => self.stream = Some((name, writer)),
+            Err(cause) => self.fail(&name, &cause),
+        }
+    }
+
+    fn fail(&mut self, name: &str, cause: &io::Error) {
+        let error = Error::io(format_args!("write {name}"), cause);
+        self.failure =
+            Some(error.with_cure("what was written before that still opens, and the other outputs are not affected"));
+    }
+
+    fn parts(&self, current: Profile, is_finished: bool, end: u64) -> Parts {
+        Parts {
+            earlier: self.earlier.clone(),
+            current,
+            is_finished,
+            history: self.history,
+            losses: self.losses.clone(),
+            end,
+        }
+    }
+
+    pub fn snapshot(&self, end: u64, pipeline: &mut Pipeline) -> Parts {
+        self.parts(pipeline.profile().clone(), false, end)
+    }
+
+    /// The pipeline has concluded.
+    pub fn close(&mut self, end: u64, pipeline: &mut Pipeline) -> Parts {
+        self.write(pipeline, true);
+        self.parts(pipeline.take_profile(), true, end + 1)
+    }
+}

@@ -1,0 +1,277 @@
+//! What to sample: from ids, names and paths to a scope that exists, and whether any of it is left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use nperf_sampler::{Scope, Task, procfs};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The targets as they were given.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Targets {
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub names: Vec<String>,
+    pub everything: bool,
+    pub cpus: Option<Vec<u32>>,
+    pub cgroup: Option<PathBuf>,
+    /// The words of a launched command, for the description.
+    pub command: String,
+}
+
+pub(super) struct Resolved {
+    pub scope: Scope,
+    pub description: String,
+    /// No target was given.
+    pub is_own_process: bool,
+    cgroup: Option<PathBuf>,
+    /// The targets that can exit, with their start times, which a reused id would not share.
+    /// A process is given by its main thread, with `true`.
+    mortal: Vec<(Task, bool, u64)>,
+}
+
+fn not_found(message: String, cure: &str) -> Error {
+    Error::new(ErrorKind::NotFound, message).with_cure(cure)
+}
+
+fn list(numbers: &[u32]) -> String {
+    let shown: Vec<_> = numbers.iter().take(8).map(u32::to_string).collect();
+    shown.join(", ") + &if numbers.len() > 8 { format!(" and {} more", numbers.len() - 8) } else { String::new() }
+}
+
+/// Whether a process has a thread that has not ended. Its main thread may have.
+fn is_alive(main: &procfs::Stat) -> bool {
+    !main.has_ended() || main.threads > 1
+}
+
+/// The live processes of that name, other than this one.
+pub(crate) fn processes_named(name: &str) -> Vec<u32> {
+    let is_named = |path: &Path| {
+        path.file_name().is_some_and(|file| file.to_string_lossy().trim_end_matches(" (deleted)") == name)
+    };
+    let matches = |&pid: &u32| {
+        let Some(stat) = procfs::stat(pid, pid).filter(is_alive) else { return false };
+        // The kernel keeps 15 bytes of a name. A script's name is its interpreter's first argument.
+        let is_cut_short = stat.name.len() == 15 && name.as_bytes().starts_with(&stat.name);
+        stat.name == name.as_bytes()
+            || procfs::command_line(pid)
+                .iter()
+                .take(if is_cut_short { 2 } else { 1 })
+                .any(|word| is_named(word.as_ref()))
+            || (is_cut_short && fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| is_named(&program)))
+    };
+    procfs::processes().into_iter().filter(|&pid| pid != std::process::id()).filter(matches).collect()
+}
+
+impl Targets {
+    fn has_tasks(&self) -> bool {
+        !(self.pids.is_empty() && self.tids.is_empty() && self.names.is_empty())
+    }
+
+    fn has_cpus(&self) -> bool {
+        self.everything || self.cpus.is_some() || self.cgroup.is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_tasks() && !self.has_cpus()
+    }
+
+    pub(super) fn resolve(
+        &self,
+        launched: Option<u32>,
+        from_exec: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<Resolved> {
+        let mut resolved = match launched {
+            _ if self.has_tasks() && self.has_cpus() => {
+                let message =
+                    "processes or threads (-p, -t, --name) and whole CPUs (-a, -C, -G) cannot be sampled together";
+                return Err(
+                    Error::new(ErrorKind::InvalidInput, message).with_cure("give one kind, and filter afterwards")
+                );
+            }
+            _ if self.has_cpus() => self.resolve_cpus()?,
+            _ if self.has_tasks() => self.resolve_tasks(warnings)?,
+            Some(pid) => Resolved::new(Scope::Launched { pid, from_exec }, self.command.clone()),
+            None => {
+                let pid = std::process::id();
+                let scope = Scope::Tasks { processes: vec![pid], children: false, threads: Vec::new() };
+                // A host's arguments may hold secrets, and its profiles travel.
+                let program = procfs::command_line(pid).into_iter().next().unwrap_or_default();
+                Resolved { is_own_process: true, ..Resolved::new(scope, program) }
+            }
+        };
+        let main_thread = |&pid| (Task { pid, tid: pid }, true);
+        let mortal: Vec<_> = match &resolved.scope {
+            Scope::Launched { pid, .. } => vec![main_thread(pid)],
+            Scope::Tasks { processes, threads, .. } if !resolved.is_own_process => {
+                processes.iter().map(main_thread).chain(threads.iter().map(|&task| (task, false))).collect()
+            }
+            _ => Vec::new(),
+        };
+        let start = |task: Task| procfs::stat(task.pid, task.tid).map_or(u64::MAX, |stat| stat.start);
+        resolved.mortal = mortal.into_iter().map(|(task, is_process)| (task, is_process, start(task))).collect();
+        Ok(resolved)
+    }
+
+    fn resolve_tasks(&self, warnings: &mut Vec<String>) -> Result<Resolved> {
+        let mut processes = BTreeSet::new();
+        for &pid in &self.pids {
+            let status = procfs::status(pid)
+                .filter(|status| procfs::stat(status.pid, status.pid).is_some_and(|main| is_alive(&main)));
+            let status = status.ok_or_else(|| {
+                not_found(format!("there is no process {pid}"), "find its id with `pgrep -l NAME`, or use --name")
+            })?;
+            if status.pid != pid {
+                warnings.push(format!(
+                    "{pid} is a thread, so all of its process {} is sampled; -t takes single threads",
+                    status.pid
+                ));
+            }
+            processes.insert(status.pid);
+        }
+        for name in &self.names {
+            let found = processes_named(name);
+            if found.is_empty() {
+                return Err(not_found(
+                    format!("no process is named `{name}`"),
+                    "check with `ps -e`, or add --wait to wait for it",
+                ));
+            }
+            processes.extend(found);
+        }
+        let task = |&tid: &u32| Task { pid: procfs::status(tid).map_or(0, |status| status.pid), tid };
+        let threads: BTreeSet<_> = self.tids.iter().map(task).collect();
+        let (processes, threads) = (Vec::from_iter(processes), Vec::from_iter(threads));
+
+        let pids: BTreeSet<_> = processes.iter().copied().chain(threads.iter().map(|task| task.pid)).collect();
+        let names: BTreeSet<_> = pids.iter().filter_map(|&pid| procfs::stat(pid, pid)).map(|stat| stat.name).collect();
+        let names: Vec<_> = names.iter().take(8).map(|name| String::from_utf8_lossy(name)).collect();
+        let ids = [("pid", &processes), ("tid", &self.tids)].into_iter().filter(|(_, ids)| !ids.is_empty());
+        let ids: Vec<_> = ids.map(|(kind, ids)| format!("{kind} {}", list(ids))).collect();
+        let description = format!("{} ({})", names.join(", "), ids.join("; "));
+        Ok(Resolved::new(Scope::Tasks { processes, children: true, threads }, description))
+    }
+
+    fn resolve_cpus(&self) -> Result<Resolved> {
+        let online = procfs::online_cpus().map_err(|cause| Error::io("list the online CPUs", &cause))?;
+        let cpus = self.cpus.clone().unwrap_or_else(|| online.clone());
+        let cure = format!("the online CPUs are {}", list(&online));
+        match cpus.iter().find(|cpu| !online.contains(cpu)) {
+            Some(cpu) => return Err(not_found(format!("CPU {cpu} does not exist or is offline"), &cure)),
+            None if cpus.is_empty() => return Err(not_found("the list of CPUs is empty".into(), &cure)),
+            None => {}
+        }
+        let on = if self.cpus.is_some() { format!("CPU {}", list(&cpus)) } else { "all CPUs".into() };
+        let Some(name) = &self.cgroup else { return Ok(Resolved::new(Scope::Cpus { cpus, cgroup: None }, on)) };
+        let root = procfs::perf_cgroup_root();
+        let inside = root.iter().map(|root| root.join(name.strip_prefix("/").unwrap_or(name)));
+        let folder =
+            inside.chain([name.clone()]).find(|folder| folder.join("cgroup.procs").exists()).ok_or_else(|| {
+                let root =
+                    root.map_or("no hierarchy is mounted".into(), |root| format!("paths start at {}", root.display()));
+                not_found(
+                    format!("there is no cgroup {}", name.display()),
+                    &format!("`cat /proc/PID/cgroup` shows a process's; {root}"),
+                )
+            })?;
+        let file = File::open(&folder).map_err(|cause| Error::io(format_args!("open {}", folder.display()), &cause))?;
+        let description = format!("cgroup {} on {on}", name.display());
+        Ok(Resolved { cgroup: Some(folder), ..Resolved::new(Scope::Cpus { cpus, cgroup: Some(file) }, description) })
+    }
+}
+
+impl Resolved {
+    fn new(scope: Scope, description: String) -> Self {
+        Self { scope, description, is_own_process: false, cgroup: None, mortal: Vec::new() }
+    }
+
+    pub fn is_system_wide(&self) -> bool {
+        matches!(self.scope, Scope::Cpus { .. })
+    }
+
+    /// Warns of the threads that were gone, and fails if nothing was left to attach to.
+    pub fn check_attached(&self, attached: &[Task], warnings: &mut Vec<String>) -> Result<()> {
+        let Scope::Tasks { threads, processes, .. } = &self.scope else { return Ok(()) };
+        let attached: BTreeSet<_> = attached.iter().collect();
+        let gone: Vec<_> =
+            threads.iter().filter(|task| !attached.contains(task)).map(|task| task.tid.to_string()).collect();
+        let said = if gone.len() == 1 {
+            format!("there is no thread {}", gone[0])
+        } else {
+            format!("there are no threads {}", gone.join(", "))
+        };
+        match (attached.is_empty(), gone.is_empty()) {
+            (true, true) => Err(not_found(
+                format!("process {} exited before it could be sampled", list(processes)),
+                "launch it under nperf instead",
+            )),
+            (true, false) => Err(not_found(said, "`ps -L -p PID` lists the threads of a process")),
+            (false, false) => Ok(warnings.push(format!("{said}; the others are sampled"))),
+            (false, true) => Ok(()),
+        }
+    }
+
+    /// The processes that have sampled threads now, each with whether all its threads are.
+    pub fn processes(&self) -> BTreeMap<u32, bool> {
+        let whole = |pids: Vec<u32>| pids.into_iter().map(|pid| (pid, true)).collect();
+        match (&self.scope, &self.cgroup) {
+            (Scope::Tasks { processes, threads, .. }, _) => {
+                threads.iter().map(|task| (task.pid, false)).chain(processes.iter().map(|&pid| (pid, true))).collect()
+            }
+            (&Scope::Launched { pid, .. }, _) => whole(family_of(pid)),
+            (_, Some(folder)) => whole(members_of(folder)),
+            (_, None) => whole(procfs::processes()),
+        }
+    }
+
+    pub fn includes(&self, pid: u32) -> bool {
+        match &self.scope {
+            Scope::Launched { .. } => false,
+            Scope::Tasks { .. } => self.processes().contains_key(&pid),
+            Scope::Cpus { .. } => true,
+        }
+    }
+
+    /// Whether this thread is a target by itself.
+    pub fn names_thread(&self, task: Task) -> bool {
+        matches!(&self.scope, Scope::Tasks { threads, .. } if threads.binary_search(&task).is_ok())
+    }
+
+    pub fn any_is_left(&self) -> bool {
+        let is_left = |&(task, is_process, start): &(Task, bool, u64)| {
+            procfs::stat(task.pid, task.tid)
+                .is_some_and(|stat| stat.start == start && if is_process { is_alive(&stat) } else { !stat.has_ended() })
+        };
+        self.cgroup.as_ref().is_none_or(|folder| folder.exists())
+            && (self.mortal.is_empty() || self.mortal.iter().any(is_left))
+    }
+}
+
+/// A process and its descendants.
+fn family_of(pid: u32) -> Vec<u32> {
+    let parents: BTreeSet<_> =
+        procfs::processes().into_iter().filter_map(|pid| Some((procfs::stat(pid, pid)?.parent, pid))).collect();
+    let (mut family, mut next) = (vec![pid], 0);
+    while let Some(&parent) = family.get(next).filter(|_| next <= parents.len()) {
+        family.extend(parents.range((parent, 0)..=(parent, u32::MAX)).map(|pair| pair.1));
+        next += 1;
+    }
+    family
+}
+
+/// The processes in a cgroup and those below it.
+fn members_of(cgroup: &Path) -> Vec<u32> {
+    let (mut members, mut folders) = (Vec::new(), vec![cgroup.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        members.extend(listed.lines().filter_map(|pid| pid.parse::<u32>().ok()));
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+    }
+    members
+}
