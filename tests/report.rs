@@ -181,3 +181,36 @@ fn every_error_of_diff_exits_with_two() {
         assert_eq!(folder.nperf(&format!("diff a.folded {rest}")).code, Some(2), "{rest}");
     }
 }
+
+const SPINNER: &str = "#include <time.h>
+static inline __attribute__((always_inline)) void step(void) { for (volatile int i = 0; i < 200000; i++) {} }
+__attribute__((noinline)) void spin(void) { while (clock() < CLOCKS_PER_SEC / 4) step(); }
+int main(void) { spin(); return 0; }
+";
+
+#[test]
+fn a_stripped_binary_is_named_afterwards_from_its_own_build_only() {
+    let folder = Folder::with(&[("spin.c", SPINNER)]);
+    for (program, arguments) in [
+        ("mkdir", "same other"),
+        ("gcc", "-O1 -g -Wl,--build-id spin.c -o same/spin"),
+        ("gcc", "-O2 -g -Wl,--build-id spin.c -o other/spin"),
+        ("strip", "same/spin -o spin"),
+    ] {
+        assert!(folder.command(program, arguments).status().unwrap().success(), "{program} {arguments}");
+    }
+    folder.out("record -o spin.data -- ./spin");
+
+    let Outcome { out, err, .. } = folder.nperf("report -i spin.data --debug-dir other --format folded");
+    assert!(out.contains(";spin+0x") && !out.contains(";step") && err.contains("build id"), "{out}{err}");
+
+    folder.out("report -i spin.data --debug-dir other --debug-dir same -o named.data");
+    let listing = folder.out("report -i named.data --lines step");
+    assert!(listing.lines().any(|line| line.contains("100.0%") && line.contains("volatile int i")), "{listing}");
+    let samples = |filter: &str| {
+        let summary = folder.out(&format!("report -i named.data --summary{filter}"));
+        serde_json::from_str::<serde_json::Value>(&summary).unwrap()["samples"].as_f64().unwrap()
+    };
+    let share = samples(" --focus ^step$") / samples("");
+    assert!(share > 0.8, "{share}");
+}
