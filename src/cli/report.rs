@@ -103,7 +103,7 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
         print(&format!("{:#}\n", summary::json(&profile)))?;
     } else if let Some(function) = &args.lines {
         print(&lines::render(&profile, function, screen.map(|(width, _)| width))?)?;
-    } else if outputs.is_empty() {
+    } else if outputs.is_empty() && (filter.is_empty() || profile.stacks().next().is_some()) {
         print(&hottest(&profile, &args, screen, console))?;
     }
     Ok(status)

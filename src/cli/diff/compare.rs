@@ -121,11 +121,13 @@ fn normal_tail(z: f64) -> f64 {
 /// For each trace, the sum of the squares of its samples' shares of `whole`.
 fn squared_shares(profile: &Profile, whole: f64) -> Result<Table<TraceId, f64>> {
     let mut squares = profile.tables.traces.map(|_| 0.0);
-    // An entry read from folded text stands for many samples.
-    let period = (profile.meta.duration == 0).then(|| folded_period(profile) as f64 / whole);
+    // A folded line stands for many samples, and a measured stretch for those that would have fallen in it.
+    let is_folded = profile.meta.duration == 0;
+    let period = if is_folded { folded_period(profile) } else { profile.meta.period };
     let replayed = profile.log.replay(|entry| {
-        let share = entry.weight as f64 / whole;
-        squares[entry.trace] += share * period.unwrap_or(share);
+        let is_many = period > 0 && (is_folded || profile.tables.traces[entry.trace].state != State::Running);
+        let sample = if is_many { entry.weight.min(period) } else { entry.weight };
+        squares[entry.trace] += (entry.weight as f64 / whole) * (sample as f64 / whole);
         Ok(())
     });
     replayed.map(|()| squares).map_err(|error| Error::io("read the samples", &error))
@@ -182,6 +184,15 @@ mod tests {
             let alarms = alarms.count();
             assert!(alarms <= 3, "{alarms} false alarms in 150, with {sizes:?} samples");
         }
+    }
+
+    #[test]
+    fn a_long_wait_is_not_taken_for_noise() {
+        let profiles = [500, 900].map(|samples| {
+            let sketch = Sketch::new().add(("idle", 2), "park;[off-cpu]", 0, 1000);
+            (0..samples).fold(sketch, |sketch, time| sketch.add(("main", 1), "work", time, 1)).finish()
+        });
+        assert_eq!([failing(&profiles, false, 5.0), failing(&profiles, true, 5.0)], [["work"]; 2]);
     }
 
     #[test]
