@@ -1,0 +1,139 @@
+//! What the tests share: a scratch folder, fixtures built from source, and nperf itself.
+
+#![allow(dead_code, reason = "which helpers are used depends on the features and the architecture")]
+
+mod folded;
+mod process;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use folded::{Folded, assert_near};
+pub use process::{Outcome, Running, wait_until};
+
+const NOBODY: u32 = 65534;
+
+pub fn is_root() -> bool {
+    // SAFETY: the call takes no arguments and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
+pub fn sleep_ms(milliseconds: u64) {
+    std::thread::sleep(std::time::Duration::from_millis(milliseconds));
+}
+
+pub fn fixture(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(file)
+}
+
+/// One test's folder. Commands are given as one line, split at spaces except within single quotes, and run there.
+pub struct Lab {
+    folder: tempfile::TempDir,
+    is_unprivileged: bool,
+    _turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl Lab {
+    /// For a test that samples. These take turns, so that they do not disturb each other's timing.
+    pub fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        Self { _turn: Some(TURN.lock().unwrap_or_else(PoisonError::into_inner)), ..Self::offline() }
+    }
+
+    /// For a test that only reads and writes files.
+    pub fn offline() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+        // The build folder may be closed to other users.
+        let (built, here) = (env!("CARGO_BIN_EXE_nperf"), folder.path().join("nperf"));
+        if fs::hard_link(built, &here).is_err() {
+            assert!(Command::new("cp").arg(built).arg(&here).status().unwrap().success());
+        }
+        Self { folder, is_unprivileged: false, _turn: None }
+    }
+
+    /// From now on, commands run as a plain user.
+    pub fn unprivileged(self) -> Self {
+        Self { is_unprivileged: is_root(), ..self }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|cause| panic!("cannot read {name}: {cause}"))
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Builds `tests/fixtures/FILE`, which is C, C++ or Rust, optimised and without frame pointers. The program
+    /// has the file's name less its ending, unless the flags have `-o`.
+    #[track_caller]
+    pub fn build(&self, file: &str, flags: &str) {
+        let (name, ending) = file.rsplit_once('.').unwrap();
+        let compiler = match ending {
+            "c" => "gcc -O2 -g -pthread -fomit-frame-pointer",
+            "cpp" => "g++ -O2 -g -pthread -fomit-frame-pointer",
+            _ => "rustc --edition=2024 -O -g",
+        };
+        let output = if flags.split(' ').any(|flag| flag == "-o") { String::new() } else { format!("-o {name}") };
+        let line = format!("{compiler} '{}' {output} {flags}", fixture(file).display());
+        Running::start(&mut self.command_as_self(&line)).finish().succeeded();
+    }
+
+    fn command_as_self(&self, line: &str) -> Command {
+        let parts = line.split('\'').enumerate();
+        let mut words =
+            parts.flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+        let mut command =
+            Command::new(words.next().map(|word| if word == "nperf" { "./nperf" } else { word }).unwrap());
+        command.args(words).current_dir(&self.folder).env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = self.command_as_self(line);
+        if self.is_unprivileged {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    pub fn start(&self, line: &str) -> Running {
+        Running::start(&mut self.command(line))
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Outcome {
+        self.start(line).finish()
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    pub fn out(&self, line: &str) -> String {
+        self.run(line).succeeded().out
+    }
+
+    /// Records to `out.folded` and `out.data`, and returns the stacks.
+    #[track_caller]
+    pub fn record(&self, arguments: &str) -> Folded {
+        self.out(&format!("nperf record -o out.folded -o out.data {arguments}"));
+        self.folded("out.folded")
+    }
+
+    pub fn folded(&self, name: &str) -> Folded {
+        Folded::parse(&self.read(name))
+    }
+
+    #[track_caller]
+    pub fn summary(&self, name: &str) -> serde_json::Value {
+        serde_json::from_str(&self.out(&format!("nperf report --summary -i {name}"))).unwrap()
+    }
+}
