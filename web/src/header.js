@@ -19,7 +19,7 @@ function showFacts({ head }, whole) {
   const rate = head.frequency ? ` at ${showCount(head.frequency, "Hz")}` : head.period ? ` every ${period}` : "";
   const facts = [
     head.duration && showDuration(head.duration),
-    head.event && head.event + rate,
+    head.duration && head.event + rate,
     head.duration && showCount(whole.sampleCount, "samples"),
     head.host,
     head.startUnix && `${new Date(head.startUnix / 1e6).toISOString().slice(0, 19).replace("T", " ")} UTC`,

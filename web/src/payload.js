@@ -83,13 +83,20 @@ function readPayload(bytes) {
 }
 
 /** @param {string} base64 */
-export async function unpack(base64) {
+function fromBase64(base64) {
+  const { fromBase64: builtIn } = /** @type {{fromBase64?: (text: string) => Uint8Array}} */ (Uint8Array);
+  if (builtIn) return builtIn(base64);
   const text = atob(base64);
-  const packed = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes;
+}
+
+/** @param {string} base64 */
+export async function unpack(base64) {
   const source = new ReadableStream({
     start(stream) {
-      stream.enqueue(packed);
+      stream.enqueue(fromBase64(base64));
       stream.close();
     },
   });

@@ -12,6 +12,7 @@ import { nounOf, showCount } from "./units.js";
  */
 
 const TABLE_ROW_HEIGHT = 22;
+const DETAILS_DELAY = 60;
 
 export class Table {
   #scroller = byId("functions");
@@ -21,6 +22,7 @@ export class Table {
   #rows = [];
   /** @type {Measure | null} */
   #measured = null;
+  #detailsTimer = 0;
 
   /** @param {Model} model @param {Update} update @param {() => View} view */
   constructor(model, update, view) {
@@ -76,8 +78,12 @@ export class Table {
     this.list.reset(this.#rows.length);
     const hottest = this.#rows.find((row) => row.self && row.name < this.model.head.functions.length) ?? this.#rows[0];
     const row = selected < 0 ? hottest : this.#all.find((row) => row.name === selected);
-    byId("details").replaceChildren(...(row ? detailsOf(this.model, measured, row.name, this.update) : []));
-    byId("details").scrollTop = 0;
+    // The details take several passes over the profile, which a zoom or a held key should not wait for.
+    clearTimeout(this.#detailsTimer);
+    this.#detailsTimer = setTimeout(() => {
+      byId("details").replaceChildren(...(row ? detailsOf(this.model, measured, row.name, this.update) : []));
+      byId("details").scrollTop = 0;
+    }, DETAILS_DELAY);
   }
 
   #selectedRow() {

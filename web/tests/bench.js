@@ -22,6 +22,8 @@ async function time(page, name, type, act) {
       addEventListener(type, wait, { once: true, capture: true });
     });
   }, type);
+  // As a person would, let the last step finish.
+  await page.waitForTimeout(300);
   const before = page.url();
   await act();
   note(name, await page.evaluate(() => window.painted));

@@ -238,6 +238,12 @@ test("a stack of 16,000 frames can be followed to its end, and inverted", async 
   await expect(await hover(page, 1, 0.5)).toContainText(/^descend16.00 s/);
 });
 
+test("the page opens in a browser without Uint8Array.fromBase64", async ({ page }) => {
+  await page.addInitScript(() => delete Uint8Array.fromBase64);
+  await open(page, "server.data");
+  await expect(page.locator("#shown")).toHaveText("2.00 s");
+});
+
 test("a damaged page says so", async ({ page }) => {
   await open(page, "server.data");
   const file = test.info().outputPath("page.html");
