@@ -1,5 +1,6 @@
 // Draws what threads were doing over time, one column of pixels for each stretch.
 import { freshCanvas } from "./dom.js";
+import { UNSAMPLED } from "./model.js";
 import { gather, sortByKey } from "./tree.js";
 
 /**
@@ -38,6 +39,8 @@ export class Activity {
       const entry = track < 0 ? at : order[at];
       const trace = entries.trace[entry];
       if (!measured.shown[trace] || (track < 0 && (activity[trace] || !measured.picked[trackOfTrace[trace]]))) continue;
+      // Unsampled time is logged when it is counted, often for all threads at once, and would add up to a false peak.
+      if (track < 0 && traces.state[trace] === UNSAMPLED) continue;
       const length = this.isTime ? entries.weight[entry] * scale : 1;
       // A sample stands for the time that led up to it.
       const left = (entries.time[entry] - start) * scale - (traces.state[trace] ? 0 : length);

@@ -4,6 +4,7 @@ import { showCount } from "./units.js";
 
 /**
  * @import { Placed, Scene } from "./flame.js"
+ * @import { Box } from "./graph.js"
  * @import { Kind, Model } from "./model.js"
  */
 
@@ -46,20 +47,29 @@ export class BoxPainter {
     const { kind, name } = this.model.frames[box.frame];
     const matches = found?.frames[box.frame];
     const waited = box.blocked + box.preempted;
-    const onlyWaits = waited > 0.999 * box.weight && !GROUP_KINDS.includes(kind);
+    const wait = box.blocked >= box.preempted ? "blocked" : "preempted";
+    const mostlyWaits = waited > box.weight / 2 && kind !== "kernel" && !GROUP_KINDS.includes(kind);
     const alpha = box.depth < zoomed.depth || (found && !matches) ? 0.5 : 1;
-    const special = matches ? "match" : !onlyWaits ? "" : box.blocked >= box.preempted ? "blocked" : "preempted";
+    const special = matches ? "match" : mostlyWaits ? wait : "";
     const colour = special ? palette.get(special) : palette.frame(this.model, box.frame);
     this.#use(colour, alpha).fillRect(x, y, width, height);
-    if (waited && !onlyWaits) {
-      const blocked = (width * box.blocked) / box.weight;
-      const preempted = (width * box.preempted) / box.weight;
-      this.#use(palette.get("blocked-strong"), alpha).fillRect(x, y + height - 2, blocked, 2);
-      this.#use(palette.get("preempted-strong"), alpha).fillRect(x + blocked, y + height - 2, preempted, 2);
-    }
+    if (waited) this.#underline(box, mostlyWaits ? wait : "running", x, y + height - 2, width);
     if (room >= 3)
       this.#write(fitName(this.model.names[name], room), x, y, palette.get("ink"), kind === "inlined", width);
     if (name === selected) this.pen.strokeRect(x + 0.75, y + 0.75, Math.max(0, width - 1.5), height - 1.5);
+  }
+
+  /**
+   * Shows the shares of the activities other than the one that colours the box.
+   * @param {Box} box @param {string} main @param {number} x @param {number} y @param {number} width
+   */
+  #underline({ weight, blocked, preempted }, main, x, y, width) {
+    for (const [activity, part] of Object.entries({ running: weight - blocked - preempted, blocked, preempted })) {
+      if (activity === main || part <= 0) continue;
+      const length = (width * part) / weight;
+      this.#use(this.scene.palette.get(`${activity}-strong`), this.#alpha).fillRect(x, y, length, 2);
+      x += length;
+    }
   }
 
   /** @param {string} colour @param {number} alpha */

@@ -35,6 +35,7 @@ function showBanner(notices) {
   banner.hidden = !notices.length;
   const items = notices.map(([what, more]) => element("li", "", element("b", "", what), more && `: ${more}`));
   const summary = element("summary", "", notices.map(([what]) => what).join(" · "));
+  if (notices.length === 1) summary.append(element("span", "faint", ` ${notices[0][1]}`));
   banner.replaceChildren(summary, element("ul", "", ...items));
 }
 

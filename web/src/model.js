@@ -22,6 +22,8 @@ const STATES = /** @type {const} */ ([
   [0, "[unsampled]", "counted"],
 ]);
 
+export const UNSAMPLED = STATES.findIndex((state) => state[1] === "[unsampled]");
+
 export class Model {
   /** Frame 0 is the root of the graph. @type {Frame[]} */
   frames = [];

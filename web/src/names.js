@@ -68,6 +68,10 @@ export function fitName(name, room) {
   const path = cachedPathOf(name);
   let text = path[path.length - 1];
   if (text.length > room) return `${text.slice(0, Math.max(0, room - 1))}…`;
+  // `run` or `next` alone says little, so part of the type's name is better than none.
+  const owner = path[path.length - 2] ?? "";
+  const spare = room - text.length - 3;
+  if (spare >= 3 && owner.length > spare + 1) return `${owner.slice(0, spare)}…::${text}`;
   for (let at = path.length - 2; at >= 0 && path[at].length + 2 + text.length <= room; at--) {
     text = `${path[at]}::${text}`;
   }

@@ -101,7 +101,7 @@ export class Timeline {
     const power = 10 ** Math.floor(Math.log10(least));
     const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
     const first = Math.ceil(start / step);
-    return Array.from({ length: Math.ceil(end / step) - first }, (_, at) => {
+    return Array.from({ length: Math.ceil(end / step - least / step / 2) - first }, (_, at) => {
       const time = (first + at) * step;
       const tick = element("span", "tick", showMoment(time, step));
       tick.style.left = `${((time - start) / (end - start)) * width}px`;

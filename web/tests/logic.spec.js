@@ -17,9 +17,10 @@ test("a long name keeps its function", () => {
   };
   expect(Object.keys(cases).map((name) => pathOf(name).join("::"))).toEqual(Object.values(cases));
   const name = "<hashbrown::raw::RawTable<(K, V)>>::reserve_rehash::<F>";
-  expect([99, 30, 14, 8].map((room) => fitName(name, room))).toEqual([
+  expect([99, 30, 21, 14, 8].map((room) => fitName(name, room))).toEqual([
     name,
     "raw::RawTable::reserve_rehash",
+    "RawT…::reserve_rehash",
     "reserve_rehash",
     "reserve…",
   ]);

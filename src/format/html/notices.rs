@@ -35,7 +35,9 @@ pub(super) fn notices(profile: &Profile, stride: u64) -> Vec<[String; 2]> {
             add(unnamed.entry(tables.modules[leaf.module].file_name()).or_default(), profile.samples_of(trace, total));
         }
     }
-    let cut_waits = heaviest_first(cut_waits);
+    let mut cut_waits = heaviest_first(cut_waits);
+    // Nearly every recording has a few microseconds of these, and a banner that always shows is never read.
+    cut_waits.retain(|row| percent(row.1, summary.off_cpu_ns) >= 0.05);
     for (cuts, whole, what) in
         [(&summary.cuts, summary.samples, "stacks are cut"), (&cut_waits, summary.off_cpu_ns, "waiting has cut stacks")]
     {
