@@ -16,11 +16,14 @@ mod recording;
 mod report;
 mod sampling;
 mod script;
+mod serve;
 mod signals;
 mod summary;
 mod table;
 mod time_range;
+mod top;
 mod values;
+mod worker;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -45,12 +48,16 @@ enum Command {
     // One variant a command, in the order of the help: record, top, report, diff, index, serve, script, inject, list, doctor.
     /// Sample a command, processes, threads, CPUs or a cgroup, and write the outputs
     Record(Box<record::RecordArgs>),
+    /// Show the hottest functions and threads of the same targets, live
+    Top(Box<top::TopArgs>),
     /// Filter a stored profile; print its hottest functions or write any format
     Report(report::ReportArgs),
     /// Show what got slower or faster between two profiles; a gate for CI
     Diff(diff::DiffArgs),
     /// Make a static site of a folder of profiles: a page for each, and an index
     Index(index::IndexArgs),
+    /// Answer GET /debug/pprof/profile?seconds=N for the same targets, as Go services do
+    Serve(Box<serve::ServeArgs>),
     /// Print every sample, as `perf script` does
     Script(script::ScriptArgs),
     /// Pass a profile through, for scripts that call `perf inject --jit`
@@ -72,6 +79,8 @@ fn debug_search(folders: &[std::path::PathBuf], _console: Console) -> nperf_symb
 fn run(command: Command, console: Console) -> Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(*args, console),
+        Command::Top(args) => top::run(*args, console),
+        Command::Serve(args) => serve::run(*args, console),
         Command::List(args) => list::run(args, console),
         Command::Report(args) => report::run(args, console),
         Command::Diff(args) => Ok(diff::run(args, console)),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Console;
 use super::sampling::SamplingArgs;
 use super::signals::Signals;
-use crate::profiler::{Shared, lock};
+use crate::profiler::{Shared, Tap, lock};
 use crate::{Builder, Profile, Profiler, Result};
 
 pub(super) struct Recording {
@@ -18,6 +18,7 @@ pub(super) struct Recording {
     child: Option<Child>,
     /// A signal, the duration or the user ended it, and not the command.
     was_told_to_stop: bool,
+    has_ended: bool,
     warnings_shown: usize,
 }
 
@@ -40,7 +41,15 @@ impl Recording {
             }
             None => (builder.start()?, None),
         };
-        Ok(Self { shared: profiler.shared()?, profiler, signals, child, was_told_to_stop: false, warnings_shown: 0 })
+        Ok(Self {
+            shared: profiler.shared()?,
+            profiler,
+            signals,
+            child,
+            was_told_to_stop: false,
+            has_ended: false,
+            warnings_shown: 0,
+        })
     }
 
     pub fn child_id(&self) -> Option<u32> {
@@ -48,7 +57,7 @@ impl Recording {
     }
 
     /// The child is left a zombie, so that its CPU time can still be read and its id is not reused.
-    fn child_has_exited(&self) -> bool {
+    pub fn child_has_exited(&self) -> bool {
         self.child_id().is_some_and(|pid| {
             // SAFETY: all zeros is a valid `siginfo_t`, which the call fills in if the child has exited.
             unsafe {
@@ -80,13 +89,24 @@ impl Recording {
     pub fn stop(&mut self) -> Result<Profile> {
         let is_child_running = !self.child_has_exited();
         let profile = self.profiler.finish();
+        self.dismiss_child(is_child_running);
+        profile
+    }
+
+    /// As [`Recording::stop`], but waits for nothing and leaves the samples with the profiler. It may be repeated.
+    pub fn end(&mut self) {
+        let is_child_running = !std::mem::replace(&mut self.has_ended, true) && !self.child_has_exited();
+        self.profiler.tap().iter().for_each(Tap::end);
+        self.dismiss_child(is_child_running);
+    }
+
+    fn dismiss_child(&mut self, is_child_running: bool) {
         self.was_signalled();
         if let Some(pid) = self.child_id().filter(|_| is_child_running) {
             self.was_told_to_stop = true;
             // SAFETY: the call takes no pointer, and the id is still our child's, since we have not reaped it.
             unsafe { libc::kill(pid as libc::pid_t, libc::SIGTERM) };
         }
-        profile
     }
 
     /// Waits for the command, unless another signal comes, and gives the status to exit with. If a signal killed

@@ -1,6 +1,7 @@
 //! The signals that steer a recording, and a way to sleep until one comes.
 
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,12 +20,17 @@ pub(super) struct Signals {
     ear: UnixStream,
 }
 
-fn is_ignored(signal: libc::c_int) -> bool {
+pub(super) fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills in the old one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// What to give [`Signals::wait_with`] to wait for those events on a descriptor.
+pub(super) fn interest(descriptor: &impl AsRawFd, events: libc::c_short) -> libc::pollfd {
+    libc::pollfd { fd: descriptor.as_raw_fd(), events, revents: 0 }
 }
 
 impl Signals {
@@ -52,6 +58,25 @@ impl Signals {
     pub fn wait(&self, timeout: Duration) {
         let _ = self.ear.set_read_timeout(Some(timeout.max(Duration::from_millis(1))));
         let _ = (&self.ear).read(&mut [0; 64]);
+    }
+
+    /// As [`Signals::wait`], but also ends when one of `others` is ready, and fills in their `revents`.
+    pub fn wait_with(&self, others: &mut Vec<libc::pollfd>, timeout: Duration) {
+        others.push(interest(&self.ear, libc::POLLIN));
+        let milliseconds = timeout.as_micros().div_ceil(1000).try_into().unwrap_or(libc::c_int::MAX);
+        // SAFETY: the pointer and the length are those of a live vector.
+        unsafe { libc::poll(others.as_mut_ptr(), others.len() as libc::nfds_t, milliseconds) };
+        if others.pop().is_some_and(|ear| ear.revents != 0) {
+            self.wait(Duration::ZERO);
+        }
+    }
+
+    /// Has one more signal end a wait, and set the flag that this returns.
+    pub fn watch(&self, signal: libc::c_int) -> io::Result<Arc<AtomicBool>> {
+        let has_come = Arc::<AtomicBool>::default();
+        flag::register(signal, has_come.clone())?;
+        low_level::pipe::register(signal, self.bell.try_clone()?)?;
+        Ok(has_come)
     }
 
     /// A way for another thread to end [`Signals::wait`].

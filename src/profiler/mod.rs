@@ -194,6 +194,32 @@ impl Profiler {
     pub(crate) fn shared(&self) -> Result<Arc<Shared>> {
         Ok(self.link()?.shared.clone())
     }
+
+    pub(crate) fn tap(&self) -> Result<Tap> {
+        Ok(Tap(self.link()?.clone()))
+    }
+}
+
+/// Reaches a profiler from a thread that does not own it.
+#[cfg(feature = "cli")]
+pub(crate) struct Tap(Link);
+
+#[cfg(feature = "cli")]
+impl Tap {
+    /// Waits for names, and for the end of any delay.
+    pub fn parts(&self) -> Result<Arc<Parts>> {
+        self.0.ask(Request::Snapshot)
+    }
+
+    /// Ends sampling without waiting. [`Tap::parts`] then gives the last parts.
+    pub fn end(&self) {
+        self.0.send(Request::Stop(channel().0));
+    }
+
+    /// Gives a new thread, named with [`THREAD_PREFIX`], the CPUs that the profiler's others have.
+    pub fn place_threads(&self) {
+        self.0.send(Request::Place);
+    }
 }
 
 impl Drop for Profiler {

@@ -34,8 +34,13 @@ impl Parts {
 
     /// What is kept from that time on.
     pub fn since(&self, time: u64) -> Result<Profile> {
-        let start = time.max(self.history.map_or(0, |history| self.end.saturating_sub(history)));
-        self.cut(start..self.end, |_, _| Some(0..u64::MAX))
+        self.between(time..self.end)
+    }
+
+    /// What is kept of that stretch.
+    pub fn between(&self, times: Range<u64>) -> Result<Profile> {
+        let start = times.start.max(self.history.map_or(0, |history| self.end.saturating_sub(history)));
+        self.cut(start..times.end.min(self.end), |_, _| Some(0..u64::MAX))
     }
 
     /// The entries in `window`, and within that in the stretch that `narrow` gives for their thread and time.

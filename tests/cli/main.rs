@@ -4,3 +4,5 @@
 
 mod harness;
 mod record;
+mod serve;
+mod top;

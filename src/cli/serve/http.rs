@@ -1,0 +1,139 @@
+//! Reads a request's head, and words the answers as Go's `net/http/pprof` does.
+
+/// The longest head. A scraper's has a few hundred bytes, or a few thousand with a token.
+pub(super) const MAX_HEAD: usize = 16 * 1024;
+const MAX_HEADERS: usize = 100;
+const DEFAULT_SECONDS: u64 = 30;
+pub(super) const PROFILE_PATH: &str = "/debug/pprof/profile";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Wish {
+    Profile {
+        seconds: u64,
+    },
+    /// Anything else, whose answer is known at once.
+    Answer(Vec<u8>),
+}
+
+/// What a client wants, or `None` until its head is complete.
+pub(super) fn read(head: &[u8], max_seconds: u64) -> Option<Wish> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    let answer = match request.parse(head) {
+        Ok(httparse::Status::Complete(_)) if request.method == Some("GET") => {
+            return Some(route(request.path.unwrap_or_default(), max_seconds));
+        }
+        Ok(httparse::Status::Complete(_)) => {
+            let body: &[u8] = if request.method == Some("HEAD") { b"" } else { b"only GET is served\n" };
+            response("405 Method Not Allowed", &format!("{TEXT}Allow: GET\r\n"), body)
+        }
+        Ok(httparse::Status::Partial) if head.len() < MAX_HEAD => return None,
+        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => refusal(
+            "431 Request Header Fields Too Large",
+            &format!("a request may have {MAX_HEAD} bytes and {MAX_HEADERS} headers"),
+        ),
+        Err(cause) => refusal("400 Bad Request", &format!("this is not plain HTTP/1.1: {cause}")),
+    };
+    Some(Wish::Answer(answer))
+}
+
+fn route(target: &str, max_seconds: u64) -> Wish {
+    // A proxy may leave the scheme and the host in.
+    let target = target.strip_prefix("http://").map_or(target, |rest| rest.find('/').map_or("/", |at| &rest[at..]));
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let default = DEFAULT_SECONDS.min(max_seconds);
+    Wish::Answer(match path {
+        PROFILE_PATH => {
+            let given = query.split('&').find_map(|pair| pair.strip_prefix("seconds="));
+            match given.map_or(Ok(default), str::parse) {
+                Ok(seconds) if (1..=max_seconds).contains(&seconds) => return Wish::Profile { seconds },
+                _ => refusal(
+                    "400 Bad Request",
+                    &format!("seconds must be a whole number from 1 to {max_seconds}; --max-seconds sets the limit"),
+                ),
+            }
+        }
+        "/" | "/debug/pprof" | "/debug/pprof/" => {
+            let page = format!(
+                "<!doctype html>\n<title>nperf</title>\n<p><a href=\"{PROFILE_PATH}\">{PROFILE_PATH}</a>?seconds=N: \
+                 a pprof profile of the next N seconds ({default} by default, {max_seconds} at most).</p>\n"
+            );
+            response("200 OK", "Content-Type: text/html; charset=utf-8\r\n", page.as_bytes())
+        }
+        _ => refusal("404 Not Found", &format!("Unknown profile; nperf serves only {PROFILE_PATH}")),
+    })
+}
+
+/// `go tool pprof` shows the text of an error only if it comes with both of these.
+const TEXT: &str = "Content-Type: text/plain; charset=utf-8\r\nX-Go-Pprof: 1\r\n";
+
+pub(super) fn profile(pprof: &[u8]) -> Vec<u8> {
+    let headers = "Content-Type: application/octet-stream\r\nContent-Disposition: attachment; filename=\"profile\"\r\n";
+    response("200 OK", headers, pprof)
+}
+
+pub(super) fn refusal(status: &str, why: &str) -> Vec<u8> {
+    response(status, TEXT, format!("{why}\n").as_bytes())
+}
+
+pub(super) fn unavailable(why: &str) -> Vec<u8> {
+    refusal("503 Service Unavailable", why)
+}
+
+fn response(status: &str, headers: &str, body: &[u8]) -> Vec<u8> {
+    let head = format!(
+        "HTTP/1.1 {status}\r\n{headers}X-Content-Type-Options: nosniff\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
+    [head.as_bytes(), body].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn get(target: &str) -> Option<Wish> {
+        read(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes(), 60)
+    }
+
+    fn status(wish: Option<Wish>) -> String {
+        let Some(Wish::Answer(bytes)) = wish else { panic!("{wish:?}") };
+        String::from_utf8_lossy(&bytes[9..12]).into()
+    }
+
+    #[test]
+    fn seconds_default_to_thirty_and_stay_within_the_limit() {
+        for (query, seconds) in
+            [("", 30), ("?seconds=1", 1), ("?debug=0&seconds=60&seconds=2", 60), ("?xseconds=2", 30)]
+        {
+            assert_eq!(get(&format!("{PROFILE_PATH}{query}")), Some(Wish::Profile { seconds }));
+        }
+        assert_eq!(get("http://localhost:1/debug/pprof/profile"), Some(Wish::Profile { seconds: 30 }));
+        for bad in ["", "0", "-1", "61", "1.5", "NaN", "99999999999999999999999"] {
+            assert_eq!(status(get(&format!("{PROFILE_PATH}?seconds={bad}"))), "400", "{bad}");
+        }
+    }
+
+    #[test]
+    fn other_requests_get_their_status() {
+        assert_eq!(status(get("/")), "200");
+        assert_eq!(status(get("/debug/pprof/heap")), "404");
+        assert_eq!(status(read(b"POST / HTTP/1.0\n\n", 60)), "405");
+        assert_eq!(status(read(b"\x16\x03\x01", 60)), "400");
+        assert_eq!(status(read(format!("GET /{}", "a".repeat(MAX_HEAD)).as_bytes(), 60)), "431");
+        assert_eq!(read(b"GET / HTTP/1.1\r\nHo", 60), None);
+    }
+
+    #[test]
+    fn no_damage_to_a_request_gets_past_the_limit() {
+        let mut dice = fastrand::Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let mut head = b"GET http://a/debug/pprof/profile?seconds=59 HTTP/1.1\r\nA: b\r\n\r\n".to_vec();
+            for _ in 0..dice.usize(1..4) {
+                let at = dice.usize(..head.len());
+                head[at] = dice.u8(..);
+            }
+            assert!(!matches!(read(&head, 60), Some(Wish::Profile { seconds: 0 | 61.. })));
+        }
+    }
+}

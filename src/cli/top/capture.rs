@@ -1,0 +1,84 @@
+//! Keeps a launched command off the screen, and remembers the last lines that it printed.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, IsTerminal, PipeWriter, Read};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use nperf_sampler::THREAD_PREFIX;
+
+use crate::profiler::lock;
+use crate::text::count;
+
+const MAX_LINES: usize = 200;
+/// A longer line counts as several.
+const MAX_LINE_BYTES: u64 = 1000;
+
+#[derive(Default)]
+struct Tail {
+    lines: VecDeque<String>,
+    dropped: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Capture {
+    tail: Arc<Mutex<Tail>>,
+    /// For the command's stdout and stderr.
+    pipes: Option<(PipeWriter, PipeWriter)>,
+}
+
+impl Capture {
+    pub fn start() -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        let capture = Self { tail: Arc::default(), pipes: Some((writer.try_clone()?, writer)) };
+        let tail = capture.tail.clone();
+        thread::Builder::new().name(format!("{THREAD_PREFIX}output")).spawn(move || keep_tail(reader, &tail))?;
+        Ok(capture)
+    }
+
+    /// The streams that the user has redirected stay as they are.
+    pub fn redirect(&mut self, command: &mut Command) {
+        let Some((out, err)) = self.pipes.take() else { return };
+        command.stdout(out);
+        if io::stderr().is_terminal() {
+            command.stderr(err);
+        }
+        if io::stdin().is_terminal() {
+            command.stdin(Stdio::null());
+        }
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let tail = lock(&self.tail);
+        let gap = (tail.dropped > 0).then(|| format!("[earlier lines that were not kept: {}]", count(tail.dropped)));
+        gap.into_iter().chain(tail.lines.iter().cloned()).collect()
+    }
+}
+
+fn keep_tail(output: impl Read, tail: &Mutex<Tail>) {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+        let mut tail = lock(tail);
+        if tail.lines.len() == MAX_LINES {
+            tail.lines.pop_front();
+            tail.dropped += 1;
+        }
+        tail.lines.push_back(String::from_utf8_lossy(line.trim_ascii_end()).replace('\t', "    "));
+        line.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_last_lines_are_kept_and_the_rest_are_counted() {
+        let capture = Capture::default();
+        keep_tail(format!("{}{}last", "x".repeat(5000), "line\r\n".repeat(300)).as_bytes(), &capture.tail);
+        let lines = capture.lines();
+        assert!(lines[0].ends_with(": 106]"), "{}", lines[0]);
+        assert_eq!(lines[MAX_LINES - 1..], ["line", "last"]);
+    }
+}

@@ -1,0 +1,288 @@
+//! What the screen shows, and what each key does to that.
+
+use std::time::Duration;
+
+use super::keys::Key;
+use super::window::{FunctionRow, Neighbour, ThreadRow, Window};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Sort {
+    #[default]
+    Own,
+    Total,
+    OffCpu,
+    Name,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Pane {
+    #[default]
+    Functions,
+    Threads,
+    Callers,
+    Callees,
+}
+
+const PANES: [Pane; 4] = [Pane::Functions, Pane::Threads, Pane::Callers, Pane::Callees];
+
+/// Text that covers the panes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Page {
+    Help,
+    Messages,
+}
+
+/// What a key asks of the program, beyond a change to the model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Action {
+    Quit,
+    Save,
+    Redraw,
+    ChangeWindow,
+}
+
+const WINDOW_SECONDS: [u64; 9] = [1, 2, 5, 10, 30, 60, 120, 300, 600];
+
+#[derive(Default)]
+pub(super) struct Model {
+    pub window: Option<Window>,
+    /// How far back the window should reach, and how far it can.
+    pub length: Duration,
+    pub history: Duration,
+    pub is_paused: bool,
+    /// Why sampling has ended.
+    pub ending: Option<&'static str>,
+    pub warnings: Vec<String>,
+    /// The last lines that a launched command printed.
+    pub output: Vec<String>,
+    /// Shown until the next key.
+    pub notice: Option<String>,
+
+    pub pane: Pane,
+    pub page: Option<Page>,
+    pub page_top: usize,
+    /// The first row that each pane shows, and how many rows the focused one has room for.
+    pub tops: [usize; 4],
+    pub page_rows: usize,
+    pub sort: Sort,
+    pub filter: String,
+    pub is_typing: bool,
+
+    /// Choices go by name and id, so that they stay put as rows change places. With none, the first row stands in.
+    chosen: Option<String>,
+    chosen_neighbour: Option<String>,
+    pub thread: Option<ThreadRow>,
+
+    pub threads: Vec<ThreadRow>,
+    pub functions: Vec<FunctionRow>,
+    /// The selected function's callers and callees.
+    pub neighbours: [Vec<Neighbour>; 2],
+}
+
+impl Model {
+    pub fn new(length: Duration, history: Duration) -> Self {
+        Self { length, history, ..Self::default() }
+    }
+
+    pub fn show(&mut self, window: Window) {
+        self.threads.clone_from(&window.threads);
+        if let Some(picked) = &self.thread
+            && self.threads.iter().all(|row| row.tid != picked.tid)
+        {
+            self.threads.push(ThreadRow { on_cpu: 0, off_cpu: 0, ..picked.clone() });
+        }
+        self.window = Some(window);
+        self.list_functions();
+        self.list_neighbours();
+    }
+
+    fn tid(&self) -> Option<u32> {
+        self.thread.as_ref().map(|thread| thread.tid)
+    }
+
+    fn list_functions(&mut self) {
+        let Some(window) = &self.window else { return };
+        let (mut rows, filter) = (window.functions(self.tid()), self.filter.to_lowercase());
+        if !filter.is_empty() {
+            rows.retain(|row| row.name.to_lowercase().contains(&filter));
+        }
+        if let Some(name) = self.chosen.as_ref().filter(|&name| rows.iter().all(|row| row.name != *name)) {
+            rows.push(FunctionRow { name: name.clone(), ..FunctionRow::default() });
+        }
+        rows.sort_by(|a, b| match self.sort {
+            Sort::Own => b.own.total_cmp(&a.own).then(b.total.total_cmp(&a.total)),
+            Sort::Total => b.total.total_cmp(&a.total),
+            Sort::OffCpu => b.off_cpu.total_cmp(&a.off_cpu),
+            Sort::Name => a.name.cmp(&b.name),
+        });
+        self.functions = rows;
+    }
+
+    fn list_neighbours(&mut self) {
+        let found = self.window.as_ref().zip(self.function());
+        let lists = found.map(|(window, row)| window.neighbours(&row.name, self.tid(), !self.follows_waits()));
+        self.neighbours = lists.unwrap_or_default();
+    }
+
+    /// Whether the callers and callees are those of the time off CPU.
+    pub fn follows_waits(&self) -> bool {
+        self.function().is_some_and(|row| row.off_cpu > 0.0 && (self.sort == Sort::OffCpu || row.total == 0.0))
+    }
+
+    pub fn function(&self) -> Option<&FunctionRow> {
+        self.functions.get(self.cursor(Pane::Functions))
+    }
+
+    /// The caller or callee under the cursor, while its pane has the focus.
+    pub fn neighbour(&self) -> Option<&str> {
+        self.neighbours_in(self.pane).get(self.cursor(self.pane)).map(|row| &*row.0)
+    }
+
+    pub fn neighbours_in(&self, pane: Pane) -> &[Neighbour] {
+        match pane {
+            Pane::Callers => &self.neighbours[0],
+            Pane::Callees => &self.neighbours[1],
+            Pane::Functions | Pane::Threads => &[],
+        }
+    }
+
+    /// The selected row. The first of the threads' is that for all of them.
+    pub fn cursor(&self, pane: Pane) -> usize {
+        let found = match pane {
+            Pane::Functions => {
+                self.chosen.as_ref().and_then(|name| self.functions.iter().position(|row| row.name == *name))
+            }
+            Pane::Threads => self.threads.iter().position(|row| Some(row.tid) == self.tid()).map(|at| at + 1),
+            _ => self.neighbours_in(pane).iter().position(|row| Some(&row.0) == self.chosen_neighbour.as_ref()),
+        };
+        found.unwrap_or(0)
+    }
+
+    pub fn press(&mut self, key: Key) -> Option<Action> {
+        self.notice = None;
+        let page = self.page_rows.max(1) as isize;
+        match key {
+            Key::Redraw => return Some(Action::Redraw),
+            Key::Char(c) if self.is_typing => {
+                self.edit_filter(|filter| filter.extend((filter.len() < 200).then_some(c)))
+            }
+            Key::Up | Key::Char('k') => self.step(-1),
+            Key::Down | Key::Char('j') => self.step(1),
+            Key::PageUp => self.step(-page),
+            Key::PageDown => self.step(page),
+            Key::Home | Key::Char('g') => self.step(isize::MIN),
+            Key::End | Key::Char('G') => self.step(isize::MAX),
+            Key::Char('q' | 'Q') => return Some(Action::Quit),
+            _ if self.page.is_some() => self.page = None,
+            Key::Backspace if self.is_typing => self.edit_filter(|filter| _ = filter.pop()),
+            Key::ClearLine if self.is_typing => self.edit_filter(String::clear),
+            Key::Enter if self.is_typing => self.is_typing = false,
+            Key::Enter => self.follow(),
+            Key::Escape => self.undo(),
+            Key::NextPane => self.focus(PANES[(self.pane as usize + 1) % 4]),
+            Key::PreviousPane => self.focus(PANES[(self.pane as usize + 3) % 4]),
+            Key::Char('t') => self.focus(if self.pane == Pane::Threads { Pane::Functions } else { Pane::Threads }),
+            Key::Char('/') => (self.pane, self.is_typing) = (Pane::Functions, true),
+            Key::Char('s') => self.sort_by_next(),
+            Key::Char('p' | ' ') => self.is_paused = !self.is_paused,
+            Key::Char('w') => return Some(Action::Save),
+            Key::Char(c @ ('+' | '=' | '-')) => return self.resize_window(c != '-'),
+            Key::Char('?' | 'h') => (self.page, self.page_top) = (Some(Page::Help), 0),
+            Key::Char('m') => (self.page, self.page_top) = (Some(Page::Messages), 0),
+            Key::Char(_) => self.notice = Some("to filter by name, press / first; ? lists the keys".into()),
+            Key::Backspace | Key::ClearLine => {}
+        }
+        None
+    }
+
+    fn focus(&mut self, pane: Pane) {
+        if matches!(pane, Pane::Callers | Pane::Callees) {
+            self.chosen = self.function().map(|row| row.name.clone());
+        }
+        (self.pane, self.is_typing, self.chosen_neighbour) = (pane, false, None);
+    }
+
+    fn step(&mut self, rows: isize) {
+        if self.page.is_some() {
+            self.page_top = self.page_top.saturating_add_signed(rows);
+            return;
+        }
+        let wanted = self.cursor(self.pane).saturating_add_signed(rows);
+        let within = |length: usize| wanted.min(length.saturating_sub(1));
+        match self.pane {
+            Pane::Functions => {
+                self.chosen = self.functions.get(within(self.functions.len())).map(|row| row.name.clone());
+                self.list_neighbours();
+            }
+            Pane::Threads => {
+                self.thread = within(self.threads.len() + 1).checked_sub(1).map(|at| self.threads[at].clone());
+                self.choose(None);
+            }
+            pane => {
+                let rows = self.neighbours_in(pane);
+                self.chosen_neighbour = rows.get(within(rows.len())).map(|row| row.0.clone());
+            }
+        }
+    }
+
+    /// Lists everything again, for a new choice of thread, filter or order.
+    fn choose(&mut self, function: Option<String>) {
+        (self.chosen, self.chosen_neighbour) = (function, None);
+        self.list_functions();
+        self.list_neighbours();
+    }
+
+    fn edit_filter(&mut self, edit: impl FnOnce(&mut String)) {
+        edit(&mut self.filter);
+        self.choose(None);
+    }
+
+    fn follow(&mut self) {
+        match self.pane {
+            Pane::Functions => self.focus(Pane::Callers),
+            Pane::Threads => self.focus(Pane::Functions),
+            Pane::Callers | Pane::Callees => {
+                let rows = self.window.as_ref().map(|window| window.functions(self.tid())).unwrap_or_default();
+                if let Some(row) = rows.into_iter().find(|row| Some(&*row.name) == self.neighbour()) {
+                    self.filter.clear();
+                    self.choose(Some(row.name));
+                }
+            }
+        }
+    }
+
+    /// Takes back one choice: the filter, else the focus, else the thread and the selection.
+    fn undo(&mut self) {
+        if std::mem::take(&mut self.is_typing) || !self.filter.is_empty() {
+            self.filter.clear();
+            self.choose(self.chosen.clone());
+        } else if matches!(self.pane, Pane::Callers | Pane::Callees) {
+            self.focus(Pane::Functions);
+        } else {
+            (self.pane, self.thread) = (Pane::Functions, None);
+            self.choose(None);
+        }
+    }
+
+    fn sort_by_next(&mut self) {
+        self.sort = match self.sort {
+            Sort::Own => Sort::Total,
+            Sort::Total if self.window.as_ref().is_some_and(Window::has_waits) => Sort::OffCpu,
+            Sort::Total | Sort::OffCpu => Sort::Name,
+            Sort::Name => Sort::Own,
+        };
+        self.choose(None);
+    }
+
+    fn resize_window(&mut self, longer: bool) -> Option<Action> {
+        let mut lengths = WINDOW_SECONDS.map(Duration::from_secs).into_iter();
+        let length = match longer {
+            true => lengths.find(|&length| length > self.length),
+            false => lengths.rfind(|&length| length < self.length),
+        };
+        self.length = length.unwrap_or(self.length).min(self.history);
+        let limit = if self.length == self.history { ", all that --history keeps" } else { "" };
+        self.notice = Some(format!("showing up to the last {} s{limit}", self.length.as_secs_f64()));
+        Some(Action::ChangeWindow)
+    }
+}

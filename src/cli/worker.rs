@@ -1,0 +1,62 @@
+//! A thread for the jobs that wait for samples and their names, so that a keyboard or a listener never does.
+
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::thread;
+
+use nperf_sampler::{THREAD_PREFIX, sys};
+
+use super::recording::Recording;
+use super::signals::Signals;
+use crate::profiler::Tap;
+use crate::{Error, ErrorKind, Result};
+
+type Job<T> = (Box<dyn FnOnce(&Tap) -> T + Send>, Box<dyn FnOnce() + Send>);
+
+/// Does its jobs in order. Nothing waits for the thread, which ends with its last job or with the process.
+pub(super) struct Worker<T> {
+    jobs: Sender<Job<T>>,
+    results: Receiver<T>,
+    is_busy: bool,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    pub fn start(name: &str, recording: &Recording) -> Result<Self> {
+        let ((jobs, inbox), (outbox, results)) = (channel::<Job<T>>(), channel());
+        let tap = recording.profiler.tap()?;
+        let work = move || {
+            sys::become_background_thread();
+            tap.place_threads();
+            for (job, bell) in inbox {
+                let _ = outbox.send(job(&tap));
+                bell();
+            }
+        };
+        let thread = thread::Builder::new().name(format!("{THREAD_PREFIX}{name}"));
+        thread.spawn(work).map_err(|cause| Error::io("start a thread", &cause))?;
+        Ok(Self { jobs, results, is_busy: false })
+    }
+
+    /// Whether a job's result has yet to be taken.
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
+    /// Call this only while it is not busy. The end of the job ends a wait on `signals`.
+    pub fn begin(&mut self, signals: &Signals, job: impl FnOnce(&Tap) -> T + Send + 'static) {
+        self.is_busy = true;
+        let _ = self.jobs.send((Box::new(job), signals.bell()));
+    }
+
+    /// The result of the job, if it is done.
+    pub fn take(&mut self) -> Result<Option<T>> {
+        match self.results.try_recv() {
+            Ok(result) => {
+                self.is_busy = false;
+                Ok(Some(result))
+            }
+            Err(TryRecvError::Empty) => Ok(None),
+            Err(TryRecvError::Disconnected) => Err(Error::new(ErrorKind::Other, "one of nperf's threads has died")
+                .with_cure("this is a bug in nperf; please report it")),
+        }
+    }
+}
