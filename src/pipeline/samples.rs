@@ -93,6 +93,7 @@ impl Pipeline {
             (frames, Some(End::OutOfStack(cursor))) if self.settings.stitch => (frames, *cursor),
             (frames, Some(end)) => {
                 let id = self.stacks.user_stack(frames, process, time, &mut thread.last_stack);
+                self.journal.joins.compare(task.tid, frames, self.stacks.function_hashes(id));
                 return Stack { id, cut: cut_of(end, self.settings.method), doubt: None };
             }
         };
@@ -100,12 +101,20 @@ impl Pipeline {
         let (copied, code) = (self.frames.len(), CodeAt { process, time, tid: Some(task.tid) });
         let joined = match has_returned(task.tid, &cursor, later) {
             true => Err(Cut::StackChanged),
-            false => stitch::join(&mut self.frames, &cursor, &code, self.walkers.walker(), &mut self.live_stack),
+            false => stitch::join(
+                &mut self.frames,
+                &cursor,
+                &code,
+                self.walkers.walker(),
+                &mut self.live_stack,
+                &mut self.journal.joins,
+            ),
         };
         if !matches!(joined, Err(Cut::StackUnreadable)) {
             self.last_stitch = time;
         }
         let id = self.stacks.user_stack(&self.frames, process, time, &mut thread.last_stack);
+        self.journal.joins.compare(task.tid, &self.frames, self.stacks.function_hashes(id));
         match joined {
             Ok(end) => {
                 let doubt =

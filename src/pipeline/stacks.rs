@@ -172,7 +172,7 @@ impl Stacks {
     }
 
     /// For each frame of a stack, leaf first: a hash of its function, and one of all its callers' functions.
-    pub fn function_hashes(&self, mut stack: StackId) -> impl Iterator<Item = (u64, u64)> {
+    pub fn function_hashes(&self, mut stack: StackId) -> impl Iterator<Item = (u64, u64)> + Clone {
         std::iter::from_fn(move || {
             let node = (stack != StackId::EMPTY).then(|| self.builder.profile.tables.stacks[stack])?;
             stack = node.caller;

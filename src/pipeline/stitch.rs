@@ -1,13 +1,14 @@
 //! Completes a stack that is deeper than the kernel's copy from the live one, and judges whether to believe it.
 //!
 //! The live stack is read a moment after the sample, so it proves nothing by itself. A join needs the copy's
-//! outermost return addresses to be still in place, and a join point whose callers take turns is given up.
+//! outermost return addresses to be still in place, and each call beyond them to lead to the frame inside it. It is
+//! given up if its callers take turns, or if the next sample finds one of its calls through a pointer leading elsewhere.
 
 use std::hash::BuildHasher;
 
 use nperf_sampler::sys;
-use nperf_unwind::{Cursor, End, Frame, Memory, Walker};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use nperf_unwind::{Calls, Cursor, End, Frame, Memory, Verdict, Walker};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::live_stack::LiveStack;
 use super::process::CodeAt;
@@ -37,6 +38,7 @@ pub(super) fn join(
     code: &CodeAt<'_>,
     walker: &mut Walker,
     live: &mut LiveStack,
+    joins: &mut Joins,
 ) -> Result<End, Cut> {
     let Some(tid) = code.tid else { return Err(Cut::CopyTooShort) };
     if sys::now().saturating_sub(code.time) > MAX_LATENESS {
@@ -58,6 +60,7 @@ pub(super) fn join(
     // Only a walk that reaches the root shows that the frames were live, and not left over from earlier calls.
     if let Some(end @ (End::Root | End::Cut(nperf_unwind::Reason::TooDeep))) = end
         && (live.reads == reads || stayed())
+        && joins.calls_fit(code, frames, copied)
     {
         return Ok(end);
     }
@@ -69,6 +72,7 @@ pub(super) fn join(
 #[derive(Clone, Copy)]
 pub(super) struct Doubt {
     points: [u64; POINTS_JUDGED],
+    tid: u32,
     /// When the sample was taken.
     pub time: u64,
     /// Its own read showed other callers than the read before.
@@ -85,11 +89,51 @@ struct Point {
     distrusted_until: u64,
 }
 
-/// The callers that each join point has shown.
+/// A joined call that the code could not confirm.
+struct OpenCall {
+    slot: u64,
+    raw: u64,
+    /// A hash of the function that it seemed to have called.
+    callee: u64,
+}
+
+/// What later samples have shown of the joins.
 #[derive(Default)]
-pub(super) struct Joins(FxHashMap<u64, Point>);
+pub(super) struct Joins {
+    points: FxHashMap<u64, Point>,
+    calls: Calls,
+    /// The frames whose calls are open in the join being made, by their place in its stack.
+    open_frames: Vec<usize>,
+    /// For each thread whose latest sample was joined: its time, and its open calls in order of their slots.
+    watched: FxHashMap<u32, (u64, Vec<OpenCall>)>,
+    /// The joins that the next sample spoke against, by thread and time.
+    refuted: FxHashSet<(u32, u64)>,
+}
 
 impl Joins {
+    /// A thread that has returned leaves its inner frames intact, under the return address of a later call.
+    fn calls_fit(&mut self, code: &CodeAt<'_>, frames: &[Frame], copied: usize) -> bool {
+        self.open_frames.clear();
+        (copied..frames.len()).all(|at| {
+            let verdict = self.calls.judge(code, &frames[at - 1], &frames[at]);
+            self.open_frames.extend((verdict == Verdict::Unknown).then_some(at));
+            verdict != Verdict::Impossible
+        })
+    }
+
+    /// Holds each sample against its thread's previous one, if that was joined. The same return address over another
+    /// function may mean that it was that function's all along.
+    pub fn compare(&mut self, tid: u32, frames: &[Frame], hashes: impl Iterator<Item = (u64, u64)>) {
+        let Some((time, open)) = self.watched.remove(&tid) else { return };
+        let differs = |(caller, (callee, _)): (&Frame, (u64, u64))| {
+            let found = open.binary_search_by_key(&caller.slot, |call| call.slot);
+            found.is_ok_and(|at| open[at].raw == caller.raw && open[at].callee != callee)
+        };
+        if frames.iter().skip(1).zip(hashes).any(differs) {
+            self.refuted.insert((tid, time));
+        }
+    }
+
     /// Notes a join. The first `copied` frames are from the copy. `hashes` has, for each frame, a hash of its
     /// function and one of its callers' functions.
     pub fn note(
@@ -98,10 +142,17 @@ impl Joins {
         time: u64,
         frames: &[Frame],
         copied: usize,
-        hashes: impl Iterator<Item = (u64, u64)>,
+        hashes: impl Iterator<Item = (u64, u64)> + Clone,
     ) -> Doubt {
+        let mut wanted = self.open_frames.drain(..).peekable();
+        let callees = (1..).zip(hashes.clone()).filter(|(at, _)| wanted.next_if_eq(at).is_some());
+        let mut open: Vec<_> =
+            callees.map(|(at, (callee, _))| OpenCall { slot: frames[at].slot, raw: frames[at].raw, callee }).collect();
+        open.sort_unstable_by_key(|call| call.slot);
+        self.watched.insert(tid, (time, open));
+
         let joined = (frames.len() - copied) as u32;
-        let mut doubt = Doubt { points: [0; _], time, changed: false, joined };
+        let mut doubt = Doubt { points: [0; _], tid, time, changed: false, joined };
         for (step, (at, (function, callers))) in hashes.enumerate().skip(copied - 1).take(POINTS_NOTED).enumerate() {
             // The leaf's address differs from sample to sample, so its function stands for it.
             let overlap = &frames[(at + 1).saturating_sub(OVERLAP).max(1).min(at + 1)..=at];
@@ -109,7 +160,7 @@ impl Joins {
                 FxBuildHasher.hash_one((key, frame.address))
             });
             let fresh = Point { callers, steady_since: time, steady_reads: 0, last_seen: time, distrusted_until: 0 };
-            let point = self.0.entry(key).or_insert(fresh);
+            let point = self.points.entry(key).or_insert(fresh);
             if point.callers != callers {
                 if point.steady_reads < STEADY_READS || time < point.steady_since + HOLD {
                     point.distrusted_until = time + MEMORY;
@@ -127,12 +178,14 @@ impl Joins {
 
     /// Whether, by all that has been seen so far, the join stands.
     pub fn upholds(&self, doubt: &Doubt) -> bool {
-        let is_distrusted = |key| self.0.get(key).is_some_and(|point| point.distrusted_until > doubt.time);
-        !doubt.changed && !doubt.points.iter().any(is_distrusted)
+        let is_distrusted = |key| self.points.get(key).is_some_and(|point| point.distrusted_until > doubt.time);
+        !doubt.changed && !self.refuted.contains(&(doubt.tid, doubt.time)) && !doubt.points.iter().any(is_distrusted)
     }
 
     pub fn forget_old(&mut self, now: u64) {
-        self.0.retain(|_, point| point.last_seen + MEMORY > now);
+        self.points.retain(|_, point| point.last_seen + MEMORY > now);
+        self.watched.retain(|_, (time, _)| *time + MEMORY > now);
+        self.refuted.retain(|(_, time)| time + MEMORY > now);
     }
 }
 

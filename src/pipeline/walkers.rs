@@ -30,7 +30,12 @@ impl Lane {
         self.walks.clear();
         for Job { code, sample } in jobs {
             let first = self.frames.len();
-            let end = Registers::from_perf(sample.register_mask, sample.registers).map(|registers| {
+            // For most of `execve` the registers are still the old program's, whose code and stack are gone.
+            let is_outdated = |registers: &Registers| {
+                sample.in_kernel && sample.stack.is_empty() && code.process.space.find(registers.pc()).is_none()
+            };
+            let registers = Registers::from_perf(sample.register_mask, sample.registers);
+            let end = registers.filter(|registers| !is_outdated(registers)).map(|registers| {
                 self.walker.walk(code, &registers, &mut StackCopy::new(registers.sp(), sample.stack), &mut self.frames)
             });
             self.walks.push((first..self.frames.len(), end));

@@ -7,7 +7,7 @@ use crate::frame::{Cursor, Link, Stop};
 use crate::layout::{Layout, Place};
 use crate::module::Text;
 use crate::row::Row;
-use crate::rule::Inferred;
+use crate::rule::{Inferred, Site};
 use crate::trace::Tracer;
 use crate::{AddressSpace, Code, Memory, Module, Reason};
 
@@ -17,6 +17,9 @@ const MAX_FRAME_SIZE: u64 = 8 << 20;
 const CODE_WINDOW: usize = 192;
 /// How far up a frame its saved stack pointer is looked for.
 const SAVED_POINTER_REACH: u64 = 4096;
+/// The largest frame that calls Go's `systemstack`, and the size of that function up to its own call.
+const GO_FRAME_REACH: u64 = 1024;
+const SYSTEMSTACK_LENGTH: u64 = 160;
 const NO_INFO: Stop = Stop::Cut(Reason::NoUnwindInfo);
 
 /// Strips a return address of its signature, and finds the code that it returns to.
@@ -131,6 +134,47 @@ pub fn out_of_anonymous(
         }
     }
     by_record(space, cursor, memory)
+}
+
+/// Steps from Go's `systemstack` to the goroutine that called it. The frame pointer still points into that stack: at
+/// a record of `systemstack`'s own if it makes one, else at its caller's, with the return address somewhere below.
+pub fn to_goroutine(
+    tracer: &mut Tracer,
+    space: &impl AddressSpace,
+    site: Site,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<Link, Stop> {
+    let fp = cursor.registers.get(FP).filter(|fp| (1 << 16..1 << 63).contains(fp)).ok_or(NO_INFO)?;
+    for slot in (0..GO_FRAME_REACH).step_by(8).map(|depth| fp + 8 - depth) {
+        let raw = memory.read(slot).ok_or(Stop::OutOfStack)?;
+        let Some((module, Call::Direct(target))) = call_site(space, raw) else { continue };
+        if module.id != site.module.id || site.address.wrapping_sub(target) > SYSTEMSTACK_LENGTH {
+            continue;
+        }
+        if slot > fp {
+            return attempt(&Layout::RECORD, space, cursor, memory);
+        }
+        // An earlier call may have left that word, so the frame that it returns to must have the right size.
+        let Some((_, Code::Module { address, .. })) = locate(space, raw) else { continue };
+        let distance = record_distance(tracer, Site { module, address, interrupted: false });
+        if distance.is_some_and(|distance| slot + 8 + u64::from(distance) == fp) {
+            cursor.registers.keep(1 << FP);
+            cursor.registers.set(SP, Some(slot + 8));
+            return Ok(Link { slot, raw });
+        }
+    }
+    Err(NO_INFO)
+}
+
+/// How far above the stack pointer a Go function has its frame record: by its prologue, else by its epilogue.
+fn record_distance(tracer: &mut Tracer, site: Site) -> Option<u32> {
+    match site.module.tables.find(site.address).map(|entry| entry.range()) {
+        Some(function) => Some(tracer.body(site.module.text(site.address), &function)?.record_distance()?.0),
+        None => u32::try_from(tracer.exit(site, None, false).filter(|layout| layout.base == SP)?.offset)
+            .ok()?
+            .checked_sub(16),
+    }
 }
 
 /// A return address on top of the stack suggests that the frame pointer is still the caller's.

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod arch;
+mod calls;
 mod cfi;
 mod decode;
 mod frame;
@@ -24,6 +25,7 @@ mod state;
 mod trace;
 mod walk;
 
+pub use calls::{Calls, Verdict};
 pub use frame::{Cursor, End, Frame, MAX_FRAMES, Reason};
 pub use module::{Data, Module, Section, Sections};
 pub use registers::Registers;

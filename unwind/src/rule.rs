@@ -24,6 +24,8 @@ pub enum Rule {
     Planted,
     /// The trampoline that a signal handler returns to.
     Signal,
+    /// Go runs a function on the thread's own stack, and its caller is on a goroutine's.
+    SystemStack,
     Plain(Layout),
     General(Box<Row>),
     Inferred(Box<Inferred>),
@@ -133,6 +135,8 @@ fn trampoline(site: Site, context: &mut UnwindContext<usize>) -> Option<Rule> {
         |entry: Entry| entry.range().start == pc && entry.row(pc, context).is_some_and(|row| row.is_root());
     if site.interrupted {
         None
+    } else if (NATIVE.is_in_systemstack)(before) {
+        Some(Rule::SystemStack)
     } else if (NATIVE.call_before)(before, pc).is_some() {
         (NATIVE.is_stack_base)(before, after).then_some(Rule::Root)
     } else {
@@ -166,5 +170,9 @@ fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule 
         .flatten();
     let sure = from_entry.or(by_exit).is_none() && tracer.hides_frame(site, function.as_ref());
     let by_exit = by_exit.or_else(|| (site.interrupted && !sure).then(|| tracer.edge(text, pc))?);
-    Rule::Inferred(Box::new(Inferred { layouts: [from_entry, by_exit], sure, after_clone }))
+    let layouts = match (&function, by_exit) {
+        (None, None) if !sure => tracer.layouts_from_likely_starts(text, pc),
+        _ => [from_entry, by_exit],
+    };
+    Rule::Inferred(Box::new(Inferred { layouts, sure, after_clone }))
 }

@@ -23,7 +23,8 @@ pub trait AddressSpace {
     /// The code at a process address, or `None` if it is not executable.
     fn code_at(&self, address: u64) -> Option<Code<'_>>;
 
-    /// Reads [`Code::Anonymous`] code and returns how many bytes it got. Called at most once for an interrupted frame.
+    /// Reads [`Code::Anonymous`] code, or a pointer to code, and returns how many bytes it got. A walk calls it at most
+    /// once for an interrupted frame.
     fn read_code(&self, address: u64, into: &mut [u8]) -> usize;
 }
 

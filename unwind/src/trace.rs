@@ -5,7 +5,8 @@ use std::ops::{ControlFlow, Range};
 
 use rustc_hash::FxHashSet;
 
-use crate::decode::{Flow, NATIVE};
+use crate::arch::{ARM, SP};
+use crate::decode::{Effect, Flow, NATIVE};
 use crate::layout::Layout;
 use crate::module::Text;
 use crate::rule::Site;
@@ -14,6 +15,10 @@ use crate::state::State;
 /// Enough to cross an unrolled hash kernel.
 const MAX_INSTRUCTIONS: usize = 16384;
 const MAX_WAITING_PATHS: usize = 512;
+/// How far back the start of a function that never returns is looked for, and the most padding before it.
+const START_REACH: u64 = 1024;
+const MAX_PADDING: u64 = 32;
+const INSTRUCTION_ALIGNMENT: usize = if ARM { 4 } else { 1 };
 
 /// What a search is shown on its way.
 enum Event {
@@ -68,6 +73,19 @@ impl Tracer {
         self.search(text, function.start, Some(function), |event, state| {
             found(matches!(event, Event::At(at) if at == address).then(|| *state))
         })
+    }
+
+    /// For a function that has no symbol and never returns, as musl's at the base of each stack: the layouts at
+    /// `address` from the two nearest places that look like its start.
+    pub fn layouts_from_likely_starts(&mut self, text: Text, address: u64) -> [Option<Layout>; 2] {
+        let starts = (address.saturating_sub(START_REACH)..=address).rev().step_by(INSTRUCTION_ALIGNMENT);
+        let mut layouts =
+            starts.filter(|&start| opens_frame(text, start) && follows_end(text, start)).take(8).filter_map(|start| {
+                self.search(text, start, None, |event, state| {
+                    found(matches!(event, Event::At(at) if at == address).then(|| state.layout_from_entry()))
+                })?
+            });
+        [layouts.next(), layouts.next()]
     }
 
     /// The state at the function's first call that is made with a frame record in place.
@@ -143,6 +161,28 @@ impl Tracer {
 
 fn found<T>(result: Option<T>) -> ControlFlow<Option<T>> {
     if result.is_some() { ControlFlow::Break(result) } else { ControlFlow::Continue(()) }
+}
+
+fn opens_frame(text: Text, address: u64) -> bool {
+    let grows = |effect| matches!(effect, Some(Effect::Add { to: SP, from: SP, offset: ..0 }));
+    (NATIVE.decode)(text.from(address), address).is_some_and(|first| first.effects.into_iter().any(grows))
+}
+
+/// Whether the code before `address` can be read as the end of a function, and any padding.
+fn follows_end(text: Text, address: u64) -> bool {
+    let decode =
+        |at: u64| (NATIVE.decode)(text.from(at), at).map(|found| (found.flow, at.saturating_add(found.length)));
+    (address.saturating_sub(MAX_PADDING)..address).step_by(INSTRUCTION_ALIGNMENT).any(|last| {
+        let Some((flow, mut at)) = decode(last) else { return false };
+        let is_end = matches!(flow, Flow::Leave(_) | Flow::Jump(_) | Flow::Stop) || flow == Flow::Call && at < address;
+        while is_end
+            && at < address
+            && let Some((Flow::Padding, next)) = decode(at)
+        {
+            at = next;
+        }
+        is_end && at == address
+    })
 }
 
 /// Whether the code at a return address belongs to the same function: after a call that never returns, the next

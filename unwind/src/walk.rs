@@ -167,6 +167,8 @@ impl Walker {
         is_trampoline: &mut bool,
     ) -> Result<Step, Stop> {
         let called = |link| Step { link, signal: false };
+        // Code may hold any zero in the frame pointer, and real roots are recognised by their instructions.
+        cursor.chained &= self.method == Method::FramePointers;
         let site = match code {
             Code::Module { module, address } => Site { module, address, interrupted: cursor.interrupted },
             Code::Anonymous => {
@@ -201,6 +203,9 @@ impl Walker {
                 Rule::Signal => {
                     (signal, *is_trampoline) = (true, true);
                     signal::step(cursor, memory)
+                }
+                Rule::SystemStack => {
+                    return guess::to_goroutine(&mut self.rules.tracer, space, site, cursor, memory).map(called);
                 }
                 Rule::Inferred(inferred) => {
                     let inferred = **inferred;
@@ -241,8 +246,6 @@ impl Walker {
             return Err(Reason::NoUnwindInfo.into());
         }
         let mut caller = *cursor;
-        // C code may hold any zero in the frame pointer, and its real roots are recognised by their instructions.
-        caller.chained &= self.method == Method::FramePointers || site.module.tables.eh_frame.is_none();
         let link = guess::by_record(space, &mut caller, memory)?;
         // Code that keeps no frame pointer leaves that of an outer frame in place. It shows when the record returns
         // from a call to some other function, one that has an unwind entry.

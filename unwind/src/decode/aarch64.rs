@@ -1,10 +1,19 @@
 //! aarch64 instructions. The few encodings that build frames are told apart; of the rest, only what they overwrite.
 
 use super::Effect::{Add, AddRegister, Clobber, Load, Set, Store};
-use super::{Call, Effect, Flow, Instruction, InstructionSet, SCRATCH, ends_near, starts_near};
+use super::{Call, Effect, Flow, Instruction, InstructionSet, SCRATCH, Transfer, ends_near, starts_near};
 
-pub const SET: InstructionSet =
-    InstructionSet { decode, call_before, is_sigreturn, is_stack_base, is_after_clone, is_resolver_jump };
+pub const SET: InstructionSet = InstructionSet {
+    decode,
+    call_before,
+    call_slot: |_, _| None,
+    transfer: indirect_jump,
+    is_in_systemstack: |_| false,
+    is_sigreturn,
+    is_stack_base,
+    is_after_clone,
+    is_resolver_jump,
+};
 
 const LR: u8 = 30;
 const SVC: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
@@ -69,6 +78,21 @@ fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
 }
 
 /// Data processing.
+fn indirect_jump(after: &[u8], address: u64) -> Option<Transfer> {
+    let word = |at: usize| Some(Word(u32::from_le_bytes(*after.get(at..)?.first_chunk()?)));
+    let first = word(0)?;
+    // A PLT stub is `adrp x16, PAGE; ldr x17, [x16, OFFSET]; add x16, x16, OFFSET; br x17`.
+    if first.is(0x9f00_001f, 0x9000_0010)
+        && let Some(load) = word(4).filter(|load| load.is(0xffc0_03ff, 0xf940_0211))
+    {
+        let pages = first.signed(5, 19) << 2 | i64::from(first.field(29, 2));
+        let page = (address & !0xfff).wrapping_add_signed(pages << 12);
+        return Some(Transfer::Slot(page.wrapping_add(8 * u64::from(load.field(10, 12)))));
+    }
+    // br, with or without authentication.
+    first.is(0xfeff_0000, 0xd61f_0000).then_some(Transfer::Computed)
+}
+
 fn compute(word: Word) -> Option<Effect> {
     if word.is(0xbf80_0000, 0x9100_0000) {
         let amount = i64::from(word.field(10, 12) << (12 * word.field(22, 1)));

@@ -74,10 +74,23 @@ pub enum Call {
     Indirect,
 }
 
+/// A jump whose target is not in the instruction.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Transfer {
+    /// The target is the word at this address.
+    Slot(u64),
+    Computed,
+}
+
 /// What is particular to one instruction set. `before` and `after` are the code on either side of an address.
 pub struct InstructionSet {
     pub decode: fn(after: &[u8], address: u64) -> Option<Instruction>,
     pub call_before: fn(before: &[u8], address: u64) -> Option<Call>,
+    /// Where an indirect call took its target from, if that is a fixed address.
+    pub call_slot: fn(before: &[u8], address: u64) -> Option<u64>,
+    pub transfer: fn(after: &[u8], address: u64) -> Option<Transfer>,
+    /// Where Go's `systemstack` gets control back from the function that it ran on the thread's own stack.
+    pub is_in_systemstack: fn(before: &[u8]) -> bool,
     /// In the trampoline that a signal handler returns to.
     pub is_sigreturn: fn(before: &[u8], after: &[u8]) -> bool,
     /// A return address that a runtime plants at the base of a new stack.

@@ -4,10 +4,19 @@ use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{self, InstDecoder, Opcode, Operand, RegSpec, register_class};
 
 use super::Effect::{Add, Clobber, Load, Store};
-use super::{Call, Effect, Flow, Instruction, InstructionSet, SCRATCH, ends_near, starts_near};
+use super::{Call, Effect, Flow, Instruction, InstructionSet, SCRATCH, Transfer, ends_near, starts_near};
 
-pub const SET: InstructionSet =
-    InstructionSet { decode, call_before, is_sigreturn, is_stack_base, is_after_clone, is_resolver_jump };
+pub const SET: InstructionSet = InstructionSet {
+    decode,
+    call_before,
+    call_slot,
+    transfer,
+    is_in_systemstack,
+    is_sigreturn,
+    is_stack_base,
+    is_after_clone,
+    is_resolver_jump,
+};
 
 const RBX: u8 = 3;
 const RBP: u8 = 6;
@@ -159,6 +168,29 @@ fn call_before(before: &[u8], address: u64) -> Option<Call> {
     (2..=before.len().min(7)).any(|length| is_call(&before[before.len() - length..])).then_some(Call::Indirect)
 }
 
+fn call_slot(before: &[u8], address: u64) -> Option<u64> {
+    let &[0xff, 0x15, a, b, c, d] = before.last_chunk()? else { return None };
+    Some(address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+}
+
+fn transfer(after: &[u8], address: u64) -> Option<Transfer> {
+    // bnd, notrack and REX.
+    let prefixes = after.iter().take(3).take_while(|byte| matches!(byte, 0xf2 | 0x3e | 0x40..=0x4f)).count();
+    match after[prefixes..] {
+        [0xff, 0x25, a, b, c, d, ..] => {
+            let next = address.wrapping_add(prefixes as u64 + 6);
+            Some(Transfer::Slot(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())))
+        }
+        [0xff, modrm, ..] if modrm >> 3 & 7 == 4 => Some(Transfer::Computed),
+        _ => None,
+    }
+}
+
+fn is_in_systemstack(before: &[u8]) -> bool {
+    // mov %rdi, %rdx; mov (%rdi), %rdi; call *%rdi
+    before.ends_with(&[0x48, 0x89, 0xfa, 0x48, 0x8b, 0x3f, 0xff, 0xd7])
+}
+
 fn is_sigreturn(before: &[u8], after: &[u8]) -> bool {
     // The number of rt_sigreturn goes to rax or to eax.
     [&[0x48, 0xc7, 0xc0, 15, 0, 0, 0][..], &[0xb8, 15, 0, 0, 0]].iter().any(|load| {
@@ -177,7 +209,11 @@ fn is_stack_base(before: &[u8], after: &[u8]) -> bool {
     // The child of a clone calls its function, and then exits.
     let exits =
         starts_near(after, 16, &[0xb0, 60, 0x0f, 0x05]) || starts_near(after, 16, &[0xb8, 60, 0, 0, 0, 0x0f, 0x05]);
-    goexit || context || exits && asks_for_clone(before, 256)
+    // Go's mcall and morestack leave the goroutine for good: they load `g0.sched.sp`, and make a call that never returns.
+    let mcall =
+        ends_near(before, 24, &[0x49, 0x8b, 0x66, 0x38]) && before.ends_with(&[0x4c, 0x8b, 0x22, 0x41, 0xff, 0xd4]);
+    let morestack = ends_near(before, 20, &[0x48, 0x8b, 0x63, 0x38]) && after.starts_with(&[0xe8]);
+    goexit || mcall || morestack || context || exits && asks_for_clone(before, 256)
 }
 
 fn is_after_clone(before: &[u8]) -> bool {
