@@ -31,7 +31,10 @@ pub(super) struct Jit {
     pub may_exist: bool,
     code: JitCode,
     dumps: Vec<u64>,
-    has_perf_map: bool,
+    /// The device and inode of the perf map that was last followed or refused.
+    perf_map: Option<(u64, u64)>,
+    /// Why some code may have no name, once the process is looked at for the last time.
+    why_unnamed: Option<&'static str>,
     /// The process's own `/tmp`, held because a perf map may be written there as it exits.
     tmp: Option<File>,
     /// When the process began, since a file from before that is another process's.
@@ -71,17 +74,27 @@ impl Jit {
         }
     }
 
-    /// Reads what the runtime has written up to `now`. `last` is for when it will write no more.
+    /// Reads what the runtime has written up to `now`. `last` is for when nobody will ask again.
     pub fn refresh(&mut self, owner: Owner, status: Option<procfs::Status>, now: u64, last: bool) {
         if !self.may_exist || (now == self.refreshed && !last) {
             return;
         }
         self.refreshed = now;
-        if !self.has_perf_map && (last || now >= self.searched + 100 * MILLISECOND) {
+        if last || now >= self.searched + 100 * MILLISECOND {
             self.searched = now;
             self.find_perf_map(owner, status);
         }
-        self.has_new_loads |= self.code.refresh(now, last);
+        // Half a record is damage only if its writer is gone.
+        let is_running = |tid| procfs::stat(owner.pid, tid).is_some_and(|stat| !stat.is_exiting() && !stat.has_ended());
+        let goes_on = last && status.is_some() && procfs::threads(owner.pid).into_iter().any(is_running);
+        self.has_new_loads |= self.code.refresh(now, last && !goes_on);
+        self.why_unnamed = match () {
+            _ if !last => None,
+            _ if self.dumps.is_empty() && self.perf_map.is_none() => {
+                Some("its runtime wrote no perf map or jitdump; for node, add --perf-basic-prof")
+            }
+            _ => goes_on.then_some("its runtime had not written that part of its perf map or jitdump yet"),
+        };
     }
 
     fn find_perf_map(&mut self, owner: Owner, status: Option<procfs::Status>) {
@@ -93,8 +106,6 @@ impl Jit {
             self.tmp = folder.open(format!("/proc/{}/root/tmp", owner.tid)).ok();
         }
         self.born = self.born.or_else(|| birth(owner.pid));
-        // It may have changed user since it was first seen.
-        let users = [procfs::status(owner.tid).map_or(status.uid, |now| now.uid), status.uid, 0];
         let inner = self
             .tmp
             .iter()
@@ -104,11 +115,17 @@ impl Jit {
             if facts.modified().is_ok_and(|modified| self.born.is_some_and(|born| modified < born)) {
                 continue;
             }
-            match open_regular(&path, Some(if users.contains(&facts.uid()) { facts.uid() } else { users[0] })) {
+            let identity = Some((facts.dev(), facts.ino()));
+            if std::mem::replace(&mut self.perf_map, identity) == identity {
+                return;
+            }
+            // It may have changed user since it was first seen. A second link may be one that it made to root's file.
+            let user = procfs::status(owner.tid).map_or(status.uid, |now| now.uid);
+            let is_own = facts.nlink() == 1 && [status.uid, 0].contains(&facts.uid());
+            match open_regular(&path, Some(if is_own { facts.uid() } else { user })) {
                 Ok(file) => self.code.set_perf_map(file),
                 Err(cause) => self.warnings.push(format!("/tmp/perf-{}.map is not used: {cause}", status.inner_pid)),
             }
-            self.has_perf_map = true;
             return;
         }
     }
@@ -143,10 +160,18 @@ impl Jit {
         for warning in self.warnings.drain(..).chain(self.code.take_warnings()) {
             stacks.warn(warning);
         }
-        if !self.has_new_loads || now.is_some_and(|now| now < self.renamed + SECOND / 2) {
-            return;
+        if self.has_new_loads && now.is_none_or(|now| now >= self.renamed + SECOND / 2) {
+            (self.has_new_loads, self.renamed) = (false, now.unwrap_or(self.renamed));
+            self.name_spots(stacks);
         }
-        (self.has_new_loads, self.renamed) = (false, now.unwrap_or(self.renamed));
+        if let Some(why) = self.why_unnamed.take()
+            && self.spots.values().any(|spot| spot.named_after == [None; 2])
+        {
+            stacks.warn(format!("some generated code has no name: {why}"));
+        }
+    }
+
+    fn name_spots(&mut self, stacks: &mut Stacks) {
         for (&(address, _), spot) in &mut self.spots {
             let loads =
                 [spot.first_seen, spot.last_seen].map(|time| self.code.lookup(address, time).map(|load| &**load));

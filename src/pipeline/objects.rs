@@ -102,9 +102,10 @@ pub(super) fn candidates(map: &Mmap<'_>, owner: Option<Owner>) -> impl Iterator<
     }
     paths.push(path);
     paths.extend(folder.iter().map(|folder| folder.join("exe")));
-    // A memfd or a deleted file may still be open in the process.
-    let deleted = map.path.ends_with(b" (deleted)").then(|| OsStr::from_bytes(map.path).to_owned());
-    let descriptors = folder.zip(deleted).into_iter().flat_map(|(folder, wanted)| {
+    // A memfd or a deleted file may still be open in the process. It may have been deleted since it was mapped.
+    let mut deleted = path_of(map).as_os_str().to_owned();
+    deleted.push(" (deleted)");
+    let descriptors = folder.map(|folder| (folder, deleted)).into_iter().flat_map(|(folder, wanted)| {
         let links = fs::read_dir(folder.join("fd")).into_iter().flatten().flatten().take(4096).map(|link| link.path());
         links.filter(move |link| fs::read_link(link).is_ok_and(|target| target == wanted))
     });
