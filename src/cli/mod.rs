@@ -1,6 +1,8 @@
 //! The command line: one file a command. This is no part of the library's API.
 
 mod console;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
 mod diff;
 mod filters;
 mod index;
@@ -72,8 +74,15 @@ fn called_as_perf() -> bool {
 }
 
 /// Where to look for debug files.
-fn debug_search(folders: &[std::path::PathBuf], _console: Console) -> nperf_symbolize::Search {
-    nperf_symbolize::Search { debug_dirs: folders.to_vec(), ..Default::default() }
+fn debug_search(folders: &[std::path::PathBuf], console: Console) -> nperf_symbolize::Search {
+    #[cfg(feature = "debuginfod")]
+    let fetch = debuginfod::fetcher(console);
+    #[cfg(not(feature = "debuginfod"))]
+    let fetch = std::env::var_os("DEBUGINFOD_URLS").and_then(|_| {
+        console.detail("DEBUGINFOD_URLS is not used: this nperf was built without the `debuginfod` feature");
+        None
+    });
+    nperf_symbolize::Search { debug_dirs: folders.to_vec(), fetch, ..Default::default() }
 }
 
 fn run(command: Command, console: Console) -> Result<ExitCode> {

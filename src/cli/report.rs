@@ -89,8 +89,9 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
     }
     let mut whole = args.inputs.load(console)?;
     summary::warn_of_loss(&whole, console);
-    if !args.debug_dir.is_empty() {
-        whole = renamed(whole, &args.debug_dir, console)?;
+    let search = super::debug_search(&args.debug_dir, console);
+    if !search.debug_dirs.is_empty() || search.fetch.is_some() {
+        whole = renamed(whole, &search, console)?;
     }
     let mut profile = filters::apply(&whole, &filter, console)?;
     if no_inline {
@@ -118,14 +119,14 @@ pub(super) fn write(outputs: &Outputs, profile: &Profile, console: Console) -> E
     if written.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-fn renamed(mut profile: Profile, folders: &[PathBuf], console: Console) -> Result<Profile> {
-    for folder in folders {
+fn renamed(mut profile: Profile, search: &nperf_symbolize::Search, console: Console) -> Result<Profile> {
+    for folder in &search.debug_dirs {
         std::fs::read_dir(folder).map_err(|cause| {
             Error::io(format_args!("read the folder {}", folder.display()), &cause)
                 .with_cure("give --debug-dir a folder that holds debug files or unstripped binaries")
         })?;
     }
-    let renamed = profile.name_from_debug_files(folders);
+    let renamed = profile.name_from_debug_files(search);
     renamed.warnings.iter().for_each(|warning| console.warn(warning));
     for module in
         renamed.missing.iter().map(|&id| &profile.tables.modules[id]).filter(|module| module.path.contains('/'))
@@ -133,7 +134,11 @@ fn renamed(mut profile: Profile, folders: &[PathBuf], console: Console) -> Resul
         let id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
         let message = format!("no debug file has the build id of {}, {id}", module.path);
         // Once some file was named, the rest are most likely libraries that the user does not care for.
-        if renamed.named == 0 { console.warn(message) } else { console.detail(message) }
+        if renamed.named == 0 && !search.debug_dirs.is_empty() {
+            console.warn(message)
+        } else {
+            console.detail(message)
+        }
     }
     // A copy leaves the stand-in names behind.
     profile.filter(&Default::default())

@@ -1,6 +1,5 @@
 //! Gives the frames of a stored profile other names: from debug files found later, or by a rule.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use nperf_symbolize::{Access, ElfAddress, Search, Symbols};
@@ -37,7 +36,7 @@ impl<'a, I: Id> Texts<'a, I> {
 
 impl Profile {
     /// Looks each location that lacks a name or a line up again, in a file with its module's build id.
-    pub(crate) fn name_from_debug_files(&mut self, folders: &[PathBuf]) -> Renamed {
+    pub(crate) fn name_from_debug_files(&mut self, search: &Search) -> Renamed {
         let tables = &mut self.tables;
         let mut wanting = tables.modules.map(|_| Vec::new());
         let lacks_lines = |location: &Location| location.frames.iter().all(|frame| frame.line == 0);
@@ -50,7 +49,7 @@ impl Profile {
             if module.kind != ModuleKind::Elf || module.build_id.is_empty() || wanting[id].is_empty() {
                 continue;
             }
-            let search = Search { path: (*module.path).into(), debug_dirs: folders.to_vec(), ..Search::default() };
+            let search = Search { path: (*module.path).into(), ..search.clone() };
             let Some(symbols) = Symbols::by_build_id(&module.build_id, search, Access::Read) else {
                 let has_unnamed = wanting[id].iter().any(|&location| !tables.locations[location].named);
                 renamed.missing.extend(has_unnamed.then_some(id));

@@ -88,7 +88,9 @@ impl Limits {
 const EXITED: &str = "the target has exited";
 
 pub(super) fn run(args: TopArgs, console: Console) -> Result<ExitCode> {
-    let (mut builder, files) = (args.sampling.builder(console)?, files(&args.output)?);
+    // The progress of a download would be printed over the screen.
+    let quiet = Console { quiet: console.quiet || io::IsTerminal::is_terminal(&io::stdout()), ..console };
+    let (mut builder, files) = (args.sampling.builder(quiet)?, files(&args.output)?);
     let history = args.history.max(args.window);
     builder.options.history = Some(history);
     let limits = Limits { duration: builder.options.duration, command_is_timer: args.sampling.attaches() };

@@ -1,0 +1,118 @@
+//! Prints the share of whole stacks that nperf and perf get from real programs. Arguments pick programs by name.
+//!
+//! Neither tool is taken at its word: a stack is whole if one of its three outermost frames is where glibc starts
+//! a process or a thread.
+
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+const RATE: &str = "499";
+const STARTS: [&str; 5] = ["libc_start_main", "start_thread", "clone", "dl_start", "dl_init"];
+
+const RUST: &str = "pub fn tally_N(text: &str) -> Vec<(String, [u16; N])> {
+    let mut seen = std::collections::HashMap::<String, [u16; N]>::new();
+    text.split(' ').for_each(|word| seen.entry(word.to_lowercase()).or_insert([0; N])[0] += 1);
+    let mut rows: Vec<_> = seen.into_iter().collect();
+    rows.sort();
+    rows
+}\n";
+const CPP: &str = "#include <bits/stdc++.h>
+bool is_word(const std::string &text) { return std::regex_match(text, std::regex(\"[a-z]+\")); }\n";
+const PYTHON: &str = "import hashlib, json
+rows = [{'key': [[str(at)]]} for at in range(5000)]
+for _ in range(80):
+    text = json.dumps(rows).encode()
+    for name in ('sha256', 'sha512', 'sha3_256'):
+        hashlib.new(name, text * 4).digest()
+    json.loads(text)\n";
+const JAVASCRIPT: &str = "const sum = (depth) => depth ? [1, 2].map(() => sum(depth - 1)).reduce((a, b) => a + b) : 1;
+const nest = (depth) => depth ? nest(depth - 1) + 1 : sum(14);
+for (let round = 0; round < 1500; round++) nest(round % 500);\n";
+const JAVA: &str = "class Words { public static void main(String[] none) {
+    for (int round = 0; round < 40; round++)
+        java.util.stream.IntStream.range(0, 50000).mapToObj(Integer::toString).sorted().distinct().count();
+} }\n";
+const SQL: &str = "with recursive n(x) as (select 1 union all select x + 1 from n limit 1500000)
+select count(distinct hex(x * x)) from n;\n";
+
+/// A name, a command, and the file that the command reads last.
+const PROGRAMS: [(&str, &str, &str); 6] = [
+    ("rustc", "rustc --crate-type=lib -O -Ccodegen-units=1 tally.rs", RUST),
+    ("g++", "g++ -c word.cpp", CPP),
+    ("python", "python3 hashes.py", PYTHON),
+    ("node", "node sums.js", JAVASCRIPT),
+    ("java", "java -XX:+PreserveFramePointer Words.java", JAVA),
+    ("sqlite", "sqlite3 :memory: -init count.sql", SQL),
+];
+
+fn command(line: &str, folder: &Path) -> Command {
+    let mut words = line.split(' ').map(|word| if word == "nperf" { env!("CARGO_BIN_EXE_nperf") } else { word });
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words).current_dir(folder).env_remove("DEBUGINFOD_URLS");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// Both tools print a sample as a heading, an indented line for each frame from the leaf out, and a blank line.
+fn percent_whole(script: impl BufRead) -> io::Result<Option<f64>> {
+    let (mut frames, mut samples, mut whole) = (Vec::new(), 0_u32, 0_u32);
+    for line in script.split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        if line.starts_with('\t') {
+            frames.push(line);
+        } else if line.is_empty() && !frames.is_empty() {
+            // nperf also lists time that it counted but did not sample.
+            samples += u32::from(!frames[0].contains("[unsampled]") && !frames[0].contains("[kernel]"));
+            let is_start = |frame: &String| {
+                let name = frame.split_whitespace().nth(1).unwrap_or_default().trim_start_matches('_');
+                STARTS.iter().any(|start| name.starts_with(start))
+            };
+            whole += u32::from(frames.iter().rev().take(3).any(is_start));
+            frames.clear();
+        }
+    }
+    Ok((samples > 0).then(|| 100.0 * f64::from(whole) / f64::from(samples)))
+}
+
+fn measure(record: &str, script: &str, program: &str, folder: &Path) -> io::Result<Option<f64>> {
+    if !command(&format!("{record} -F {RATE} -o run.data -- {program}"), folder).status()?.success() {
+        return Ok(None);
+    }
+    let mut reader = command(&format!("{script} --no-inline -i run.data"), folder).stdout(Stdio::piped()).spawn()?;
+    let share = reader.stdout.take().map_or(Ok(None), |text| percent_whole(BufReader::new(text)));
+    reader.wait()?;
+    std::fs::remove_file(folder.join("run.data"))?;
+    share
+}
+
+fn main() -> io::Result<()> {
+    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
+    // `cargo test --all-targets` runs benchmarks without this flag.
+    if !flags.iter().any(|flag| flag == "--bench") {
+        return Ok(());
+    }
+    // Left to itself, perf would stop at 127 frames.
+    let perf_script = "perf script --max-stack 4096 -F comm,ip,sym";
+    let tools = [
+        ("nperf record", "nperf script"),
+        ("perf record -B -N -m 4096 -e task-clock --call-graph dwarf,16384", perf_script),
+        ("perf record -B -N -m 4096 -e task-clock --call-graph dwarf,65528", perf_script),
+    ];
+    println!("| program | nperf | perf, `dwarf,16384` | perf, `dwarf,65528` |\n|---|--:|--:|--:|");
+    for (name, program, input) in PROGRAMS {
+        if !wanted.is_empty() && !wanted.iter().any(|word| word == name) {
+            continue;
+        }
+        let folder = tempfile::tempdir()?;
+        let copies = (1..=8).map(|number| input.replace('N', &number.to_string()));
+        let input = if name == "rustc" { copies.collect() } else { input.to_owned() };
+        std::fs::write(folder.path().join(program.rsplit(' ').next().unwrap_or_default()), input)?;
+        let cells = tools.map(|(record, script)| match measure(record, script, program, folder.path()) {
+            Ok(Some(share)) => format!("{share:.1}%"),
+            _ => "did not run".into(),
+        });
+        println!("| {name} | {} |", cells.join(" | "));
+    }
+    Ok(())
+}
