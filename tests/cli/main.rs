@@ -3,6 +3,10 @@
 #![cfg(feature = "cli")]
 
 mod harness;
+mod jit;
+mod names;
 mod record;
+mod sandboxes;
 mod serve;
+mod stacks;
 mod top;

@@ -67,3 +67,8 @@ impl Folded {
 pub fn assert_near(measured: f64, truth: f64, margin: f64) {
     assert!((measured - truth).abs() <= margin, "measured {measured:.3}, and the truth is {truth} ± {margin}");
 }
+
+#[track_caller]
+pub fn assert_at_least(measured: f64, least: f64) {
+    assert!(measured >= least, "measured {measured:.3}, which is under {least}");
+}

@@ -12,10 +12,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use folded::{Folded, assert_near};
+pub use folded::{Folded, assert_at_least, assert_near};
 pub use process::{Outcome, Running, wait_until};
 
 const NOBODY: u32 = 65534;
+
+/// The exit status of a fixture that may not make namespaces.
+pub const NOT_ALLOWED: i32 = 77;
+
+/// Makes a lab for whoever runs the tests, and then one for a plain user.
+pub const EACH_USER: [fn() -> Lab; 2] = [Lab::new, || Lab::new().unprivileged()];
 
 pub fn is_root() -> bool {
     // SAFETY: the call takes no arguments and cannot fail.

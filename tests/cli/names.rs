@@ -1,0 +1,181 @@
+//! Names, from each language and linker, and from wherever debug info is kept.
+
+use crate::harness::{Folded, Lab, assert_at_least, assert_near, fixture};
+
+const INLINED: [&str; 4] = ["main", "round_trip", "wrapper", "major_part"];
+
+#[track_caller]
+fn assert_named(stacks: &Folded) {
+    assert_near(stacks.share(&INLINED), 70.0, 8.0);
+}
+
+fn assert_named_when_built_with(flags: &[&str]) {
+    let lab = Lab::new();
+    for flags in flags {
+        println!("{flags}");
+        lab.build("shares.c", flags);
+        assert_named(&lab.record("./shares 250"));
+    }
+}
+
+/// Builds `shares`, and moves its debug info to `debug/kept`.
+fn stripped() -> Lab {
+    let lab = Lab::new();
+    lab.build("shares.c", "-Wl,--build-id");
+    std::fs::create_dir(lab.path("debug")).unwrap();
+    lab.out("objcopy --only-keep-debug shares debug/kept");
+    lab.out("strip shares");
+    lab
+}
+
+#[test]
+fn cpp_has_plain_names_and_inlined_frames() {
+    let lab = Lab::new();
+    lab.build("ledger.cpp", "");
+    let path = ["main", "bank::Ledger<long>::settle", "bank::audit", "bank::(anonymous namespace)::add_up"];
+    assert_at_least(lab.record("./ledger").share(&path), 90.0);
+}
+
+#[test]
+fn rust_has_plain_names_inlined_frames_and_lines_in_both_manglings() {
+    let lab = Lab::new();
+    for flags in ["", "-C symbol-mangling-version=v0"] {
+        lab.build("chain.rs", flags);
+        let path = ["chain::main", "<chain::Block as chain::Execute>::execute", "chain::apply", "chain::mix"];
+        assert_at_least(lab.record("./chain").share(&path), 90.0);
+        let lines = lab.out("nperf report -i out.data --lines chain::apply");
+        assert!(lines.contains("chain.rs") && lines.contains("21"), "{lines}");
+    }
+}
+
+#[test]
+fn every_kind_of_link_and_debug_info_gives_the_same_names() {
+    let kinds = ["-no-pie", "-static", "-static-pie", "-Wl,--build-id=none", "-Wl,-z,noseparate-code"];
+    assert_named_when_built_with(&kinds);
+    assert_named_when_built_with(&["-gz=zlib", "-gsplit-dwarf", "-gdwarf-4"]);
+}
+
+#[test]
+#[ignore = "needs gold, lld and mold"]
+fn so_does_every_other_linker() {
+    let linkers = ["-fuse-ld=gold", "-fuse-ld=lld", "-fuse-ld=mold"];
+    assert_named_when_built_with(&linkers);
+    assert_named_when_built_with(&["-fuse-ld=lld -static", "-fuse-ld=mold -no-pie"]);
+}
+
+#[test]
+#[ignore = "needs musl-gcc"]
+fn so_does_musl() {
+    let lab = Lab::new();
+    for flags in ["-static", "-static -fno-asynchronous-unwind-tables", ""] {
+        lab.out(&format!("musl-gcc -O2 -g {flags} -o shares '{}'", fixture("shares.c").display()));
+        assert_named(&lab.record("./shares 250"));
+    }
+    // musl has no unwind entries, and the functions at the base of its stacks never return.
+    lab.out(&format!("musl-gcc -O2 -static -s -o workers '{}'", fixture("workers.c").display()));
+    let stacks = lab.record("-d 0.5 ./workers").sampled();
+    assert_at_least(stacks.whole().percent_of(&stacks), 95.0);
+}
+
+#[test]
+fn a_stripped_function_is_one_frame_until_its_debug_file_is_given() {
+    let lab = stripped();
+    let stacks = lab.record("./shares 400");
+    let (frames, weight) = stacks.whole().0.into_iter().max_by_key(|row| row.1).unwrap();
+    assert!(frames.last().unwrap().starts_with("shares+0x"), "{frames:?}");
+    assert_near(100.0 * weight as f64 / stacks.sampled().weight() as f64, 70.0, 10.0);
+
+    lab.out("nperf report -i out.data --debug-dir debug -o later.folded");
+    assert_named(&lab.folded("later.folded"));
+    assert_named(&lab.record("--debug-dir debug ./shares 250"));
+}
+
+#[test]
+fn a_debug_link_is_followed_but_not_to_another_build_or_a_fifo() {
+    let lab = stripped();
+    lab.out("objcopy --add-gnu-debuglink=debug/kept shares");
+    std::fs::rename(lab.path("debug"), lab.path(".debug")).unwrap();
+    assert_named(&lab.record("./shares 250"));
+
+    lab.build("shares.c", "-Wl,--build-id -O1 -o .debug/kept");
+    lab.out("mkfifo kept");
+    let said = lab.run("nperf record -q -o out.folded ./shares 200").succeeded().err;
+    assert!(said.contains("not from the build"), "{said}");
+    assert_eq!(lab.folded("out.folded").mentioning("_part").weight(), 0);
+}
+
+#[test]
+fn damage_to_what_the_loader_ignores_costs_only_names() {
+    let lab = Lab::new();
+    lab.build("shares.c", "");
+    let sound = std::fs::read(lab.path("shares")).unwrap();
+    // What follows the compiler's note is not loaded: debug info, symbols and section headers.
+    let unloaded = sound.windows(5).position(|bytes| bytes == b"GCC: ").unwrap();
+    let mut dice = fastrand::Rng::with_seed(11);
+    for round in 0..6 {
+        let mut bytes = sound.clone();
+        for _ in 0..20 << round {
+            bytes[dice.usize(unloaded..sound.len())] = dice.u8(..);
+        }
+        bytes.truncate(if round == 0 { unloaded } else { sound.len() });
+        lab.write("shares", bytes);
+        let said = lab.run("nperf record -q -o out.folded ./shares 150").succeeded().err;
+        let stacks = lab.folded("out.folded").sampled();
+        assert_at_least(stacks.whole().percent_of(&stacks), 95.0);
+        assert!((usize::from(round == 0)..=1).contains(&said.matches("shares").count()), "{said}");
+    }
+}
+
+#[cfg(feature = "debuginfod")]
+mod debuginfod {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::harness::{Outcome, Running, sleep_ms};
+
+    /// Serves `debug/kept` under its build id, after a pause. Returns the URL.
+    fn serve(lab: &Lab, pause_ms: u64) -> String {
+        let notes = lab.out("readelf -n shares");
+        let id = notes.split("Build ID: ").nth(1).unwrap().lines().next().unwrap().to_owned();
+        let (file, listener) =
+            (std::fs::read(lab.path("debug/kept")).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let request: String = lines.take_while(|line| !line.is_empty()).collect();
+                let (status, body) = if request.contains(&id) { (200, &file[..]) } else { (404, &[][..]) };
+                sleep_ms(if status == 200 { pause_ms } else { 0 });
+                let head =
+                    format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+                let _ = stream.write_all(&[head.as_bytes(), body].concat());
+            }
+        });
+        url
+    }
+
+    fn run(lab: &Lab, url: &str, line: &str) -> Outcome {
+        let mut command = lab.command(line);
+        command.env("DEBUGINFOD_URLS", url).env("DEBUGINFOD_CACHE_PATH", lab.path("cache"));
+        Running::start(&mut command).finish().succeeded()
+    }
+
+    #[test]
+    fn a_slow_download_names_the_frames_and_costs_no_sample() {
+        let lab = stripped();
+        let said = run(&lab, &serve(&lab, 2500), "nperf record -o out.folded -o out.data ./shares 1500").err;
+        assert!(said.contains("downloading debug info"), "{said}");
+        assert_named(&lab.folded("out.folded"));
+        assert_near(lab.folded("out.folded").sampled().seconds(), 1.5, 0.15);
+        assert_eq!(lab.summary("out.data")["lost_samples"], 0);
+    }
+
+    #[test]
+    fn a_stored_profile_is_named_from_a_server() {
+        let lab = stripped();
+        assert_eq!(lab.record("./shares 300").share(&INLINED), 0.0);
+        assert_eq!(run(&lab, &serve(&lab, 0), "nperf report -q -i out.data -o later.folded").err, "");
+        assert_named(&lab.folded("later.folded"));
+    }
+}

@@ -1,0 +1,139 @@
+//! Whole stacks: deeper than the kernel's copy, through odd frames, and never with an invented caller.
+
+use crate::harness::{EACH_USER, Folded, Lab, assert_at_least, assert_near, fixture};
+
+fn depths(lab: Lab) -> Lab {
+    lab.build("depths.c", "-fno-stack-clash-protection");
+    lab
+}
+
+fn with_descents(stacks: &Folded, count: usize) -> Folded {
+    stacks.whole().only(|frames| frames.iter().filter(|frame| *frame == "descend").count() == count)
+}
+
+fn cut_samples(lab: &Lab, reason: &str) -> f64 {
+    let summary = lab.summary("out.data");
+    100.0 * summary["truncated_by_reason"][reason].as_f64().unwrap_or(0.0) / summary["samples"].as_f64().unwrap()
+}
+
+#[test]
+fn a_recursion_of_300_frames_and_300_kib_is_exact() {
+    for make in EACH_USER {
+        let stacks = depths(make()).record("./depths deep 800").under(&["long_leaf"]);
+        assert_at_least(with_descents(&stacks, 300).under(&["main", "deep"]).percent_of(&stacks), 95.0);
+    }
+}
+
+#[test]
+fn a_copy_that_ends_at_an_untouched_page_is_completed() {
+    for make in EACH_USER {
+        let lab = depths(make());
+        assert_at_least(lab.record("./depths sparse 400").share(&["main", "sparse", "leaf"]), 93.0);
+        assert_at_least(lab.record("./depths sparse_leaf 400").share(&["main", "sparse_leaf"]), 93.0);
+    }
+}
+
+#[test]
+fn small_copies_give_the_stacks_that_full_ones_do() {
+    let lab = depths(Lab::new());
+    let [full, small] = ["dwarf,65528 --no-stitch", "dwarf,4096"].map(|flags| {
+        let stacks = lab.record(&format!("--call-graph {flags} ./depths middling 400")).under(&["leaf"]);
+        assert_at_least(stacks.whole().percent_of(&stacks), 90.0);
+        let callers = |(frames, _): (Vec<String>, _)| frames.into_iter().take_while(|frame| frame != "leaf").collect();
+        stacks.whole().0.into_iter().map(callers).collect::<std::collections::BTreeSet<Vec<_>>>()
+    });
+    assert_eq!((full.len(), &small), (1, &full));
+    assert_at_least(lab.summary("out.data")["stitched_samples"].as_f64().unwrap(), 200.0);
+}
+
+#[test]
+fn without_stitching_a_deep_stack_is_marked_and_keeps_its_inner_frames() {
+    let lab = depths(Lab::new());
+    let stacks = lab.record("--no-stitch ./depths deep 200").under(&["long_leaf"]);
+    assert_eq!(stacks.under(&["[truncated]", "descend", "descend", "long_leaf"]), stacks);
+    assert_at_least(cut_samples(&lab, "copy_too_short"), 90.0);
+}
+
+#[test]
+fn a_stack_past_the_limit_is_marked() {
+    let lab = depths(Lab::new());
+    let stacks = lab.record("-F 99 ./depths endless 400").under(&["long_leaf"]);
+    assert_eq!(stacks.under(&["[truncated]", "plunge"]), stacks);
+    assert_at_least(cut_samples(&lab, "too_deep"), 50.0);
+}
+
+#[test]
+fn twins_are_not_mistaken_for_each_other() {
+    let stacks = depths(Lab::new()).record("./depths twins 1000").mentioning("_leaf");
+    let wrong = stacks.share(&["left", "right_leaf"]) + stacks.share(&["right", "left_leaf"]);
+    assert!(stacks.seconds() > 0.8 && wrong <= 1.0, "{wrong}% wrong");
+    assert_eq!(stacks.whole().under(&["main"]), stacks.whole());
+}
+
+#[test]
+fn frames_left_by_a_call_that_has_returned_get_no_later_caller() {
+    let lab = depths(Lab::new());
+    for case in ["stale 1500", "stale_by_pointer 1500", "stale_then_asleep 200", "stale_burst 1500"] {
+        let stacks = lab.record(&format!("./depths {case}")).under(&["brief_leaf"]);
+        let wrong = stacks.mentioning("usual").percent_of(&stacks);
+        assert!(stacks.seconds() > 0.05 && wrong <= 1.0, "{case}: {wrong}% of {} s wrong", stacks.seconds());
+    }
+}
+
+#[test]
+fn odd_frames_are_walked_through() {
+    let paths: [&[&str]; 6] = [
+        &["main", "via_signal", "raise_with", "in_handler"],
+        &["main", "via_signal_stack", "raise_with", "in_handler"],
+        &["main", "via_realigned", "realigned", "worker"],
+        &["main", "via_vdso"],
+        &["main", "via_plt"],
+        &["main", "via_assembly", "assembly", "worker"],
+    ];
+    let builds = ["", "-static", "-fno-asynchronous-unwind-tables"];
+    for (make, flags) in EACH_USER.into_iter().cycle().zip(builds) {
+        let lab = make();
+        lab.build("frames.c", flags);
+        let stacks = lab.record("-F 2000 ./frames 120");
+        for path in paths {
+            assert!((stacks.share(path) - 16.7).abs() < 3.5, "{flags}: {path:?} has {}%", stacks.share(path));
+        }
+        assert_eq!(stacks.mentioning("@plt").whole(), stacks.mentioning("@plt"));
+    }
+}
+
+#[test]
+fn a_file_without_section_headers_is_walked_and_named_by_its_exports() {
+    let lab = Lab::new();
+    lab.build("shares.c", "-rdynamic");
+    let mut bytes = std::fs::read(lab.path("shares")).unwrap();
+    // e_shoff, then e_shnum and e_shstrndx.
+    bytes[0x28..0x30].fill(0);
+    bytes[0x3c..0x40].fill(0);
+    lab.write("shares", bytes);
+    assert_at_least(lab.record("./shares 300").share(&["main"]), 95.0);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_zero_frame_pointer_is_not_taken_for_a_root() {
+    let lab = Lab::new();
+    lab.build("dead_end.c", "-fno-omit-frame-pointer");
+    lab.out("objcopy -R .eh_frame -R .eh_frame_hdr dead_end");
+    let stacks = lab.record("./dead_end").under(&["framed", "worker"]);
+    assert_near(stacks.under(&["[truncated]"]).seconds(), 0.2, 0.05);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs go"]
+fn go_is_followed_from_its_system_stack_to_the_goroutine() {
+    let lab = Lab::new();
+    lab.out(&format!("go build -o garbage '{}'", fixture("garbage.go").display()));
+    let stacks = lab.record("./garbage").sampled();
+    assert_at_least(stacks.whole().percent_of(&stacks), 75.0);
+    let marking = stacks.mentioning("runtime.gcBgMarkWorker.func");
+    assert_at_least(marking.whole().mentioning("runtime.goexit").mentioning("systemstack").percent_of(&marking), 50.0);
+    let growing = stacks.mentioning("runtime.newstack").mentioning("runtime.morestack");
+    assert_at_least(growing.only(|frames| frames[1].starts_with("runtime.morestack")).percent_of(&growing), 95.0);
+}
