@@ -6,7 +6,8 @@
 use std::io;
 use std::net::TcpListener;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use nperf_sampler::sys;
@@ -35,6 +36,8 @@ pub(super) struct Server {
     clients: Vec<Client>,
     last_id: u64,
     cutter: Worker<(u64, Result<Vec<u8>>)>,
+    /// How often the kernel had throttled sampling when the last profile was cut.
+    throttled: Arc<AtomicU64>,
     max_seconds: u64,
     console: Console,
 }
@@ -48,6 +51,7 @@ impl Server {
             clients: Vec::new(),
             last_id: 0,
             cutter,
+            throttled: Arc::default(),
             max_seconds,
             console,
         })
@@ -144,8 +148,8 @@ impl Server {
             && (times.end <= now || self.listener.is_none())
             && !self.cutter.is_busy()
         {
-            let console = self.console;
-            self.cutter.begin(&recording.signals, move |tap| (id, pprof(tap, times, console)));
+            let (console, throttled) = (self.console, self.throttled.clone());
+            self.cutter.begin(&recording.signals, move |tap| (id, pprof(tap, times, &throttled, console)));
         }
     }
 
@@ -163,9 +167,10 @@ impl Server {
     }
 }
 
-fn pprof(tap: &Tap, times: Range<u64>, console: Console) -> Result<Vec<u8>> {
+fn pprof(tap: &Tap, times: Range<u64>, throttled: &AtomicU64, console: Console) -> Result<Vec<u8>> {
     let profile = tap.parts()?.between(times)?;
-    if profile.quality.lost_samples > 0 {
+    let quality = &profile.quality;
+    if throttled.swap(quality.throttled, Ordering::Relaxed) != quality.throttled || quality.lost_samples > 0 {
         summary::warn_of_loss(&profile, console);
     }
     if console.verbose > 0 {

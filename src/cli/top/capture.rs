@@ -5,11 +5,13 @@ use std::io::{self, BufRead, BufReader, IsTerminal, PipeWriter, Read};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use nperf_sampler::THREAD_PREFIX;
 
+use crate::cli::table;
 use crate::profiler::lock;
-use crate::text::count;
+use crate::text::{count, printable};
 
 const MAX_LINES: usize = 200;
 /// A longer line counts as several.
@@ -19,6 +21,20 @@ const MAX_LINE_BYTES: u64 = 1000;
 struct Tail {
     lines: VecDeque<String>,
     dropped: u64,
+    /// The screen is gone, so lines are printed as they come.
+    is_released: bool,
+}
+
+impl Tail {
+    fn lines(&self) -> impl Iterator<Item = String> {
+        let gap = (self.dropped > 0).then(|| format!("[earlier lines that were not kept: {}]", count(self.dropped)));
+        gap.into_iter().chain(self.lines.iter().cloned())
+    }
+
+    fn print(&mut self) {
+        let _ = table::print(&self.lines().map(|line| format!("{}\n", printable(&line))).collect::<String>());
+        (self.lines, self.dropped) = Default::default();
+    }
 }
 
 #[derive(Default)]
@@ -50,9 +66,25 @@ impl Capture {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let tail = lock(&self.tail);
-        let gap = (tail.dropped > 0).then(|| format!("[earlier lines that were not kept: {}]", count(tail.dropped)));
-        gap.into_iter().chain(tail.lines.iter().cloned()).collect()
+        lock(&self.tail).lines().collect()
+    }
+
+    /// Prints the lines that were kept, and from now on those that come, as while the command shuts down.
+    pub fn release(&self) {
+        let mut tail = lock(&self.tail);
+        tail.is_released = true;
+        tail.print();
+    }
+}
+
+impl Drop for Capture {
+    /// Gives the thread a moment to print the last words of a command that has just exited.
+    fn drop(&mut self) {
+        self.pipes = None;
+        let began = Instant::now();
+        while Arc::strong_count(&self.tail) > 1 && began.elapsed() < Duration::from_millis(100) {
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 
@@ -65,6 +97,9 @@ fn keep_tail(output: impl Read, tail: &Mutex<Tail>) {
             tail.dropped += 1;
         }
         tail.lines.push_back(String::from_utf8_lossy(line.trim_ascii_end()).replace('\t', "    "));
+        if tail.is_released {
+            tail.print();
+        }
         line.clear();
     }
 }

@@ -14,7 +14,8 @@ use crate::text::printable;
 
 const HELP: &str = "\
 ↑ ↓ PgUp PgDn  move; also j, k, Home and End
-Tab ← →        go to the next pane; t goes to the threads, where moving picks one
+Tab ← →        go to the next pane
+t              go to the threads, where moving picks one
 Enter          go to the callers; on a caller or callee, select it
 /              filter functions by name, as you type
 Esc            drop the filter, then the picked thread and the selection
@@ -63,8 +64,8 @@ pub(super) fn draw(model: &mut Model, has_color: bool, screen: &mut Buffer) {
 }
 
 fn header(model: &Model, area: Rect, screen: &mut Buffer) {
-    let state = model.ending.or(model.is_paused.then_some("paused")).map(|state| format!(" {state} "));
-    let state = state.unwrap_or_default();
+    let states = [model.ending, model.is_paused.then_some("paused")];
+    let state: String = states.into_iter().flatten().map(|state| format!(" {state} ")).collect();
     let target = model.window.as_ref().map_or("", |window| &window.profile.meta.target);
     let room = usize::from(area.width).saturating_sub("nperf top  ".len() + state.len() + 1);
     let title = vec![
@@ -120,7 +121,7 @@ fn messages(model: &Model) -> String {
     let mut text = model.window.as_ref().map(|window| overview(&window.profile, &window.summary)).unwrap_or_default();
     text.extend(model.warnings.iter().map(|warning| format!("\nwarning: {warning}\n")));
     if !model.output.is_empty() {
-        text += &format!("\nThe command's last lines:\n{}", model.output.join("\n"));
+        text += &format!("\nThe command's output:\n{}", model.output.join("\n"));
     }
     text
 }
@@ -131,7 +132,7 @@ fn panes(model: &mut Model, area: Rect, screen: &mut Buffer) {
         return pane(model, model.pane, area, screen);
     }
     let name = printable(model.neighbour().or(model.function().map(|row| &*row.name)).unwrap_or_default()).into_owned();
-    let name_rows = (area.height / 10).clamp(2, 4);
+    let name_rows = if area.height >= 36 { 4 } else { 2 };
     let rows = [Constraint::Fill(1), Constraint::Length(name_rows), Constraint::Length((area.height / 3).min(12))];
     let [upper, middle, lower] = Layout::vertical(rows).areas(area);
     let has_waits = model.window.as_ref().is_some_and(Window::has_waits);
@@ -205,6 +206,10 @@ fn pane(model: &mut Model, which: Pane, area: Rect, screen: &mut Buffer) {
     if let Some(&row) = rows.first().filter(|_| list.length == 0) {
         Line::styled(list.if_empty, Style::new().dim()).render(row, screen);
     }
+    if list.length > rows.len() && area.height >= 3 && area.width >= 20 {
+        let place = format!(" {}/{} ", cursor + 1, list.length);
+        Line::raw(place).right_aligned().render(Rect { y: inside.bottom(), height: 1, ..inside }, screen);
+    }
     drop(list);
     model.tops[which as usize] = top;
     if has_focus {
@@ -256,7 +261,10 @@ fn threads<'a>(model: &'a Model, window: &'a Window) -> List<'a> {
     let row = move |at: usize, width: usize| {
         let thread = at.checked_sub(1).map(|at| &model.threads[at]);
         let on_cpu = thread.map_or(model.threads.iter().map(|row| row.on_cpu).sum(), |row| row.on_cpu);
-        let mut text = format!("{:4.0}% ", window.usage(on_cpu));
+        let mut text = match window.usage(on_cpu) {
+            usage @ 999.95.. => format!("{usage:5.0}% "),
+            usage => share(usage),
+        };
         if has_waits {
             text += &thread.map_or("     ".into(), |row| format!("{:3.0}% ", window.usage(row.off_cpu)));
         }
@@ -268,8 +276,11 @@ fn threads<'a>(model: &'a Model, window: &'a Window) -> List<'a> {
             Some((name, tid)) => format!("{text}{name:0$}{tid}", room - tid.len()),
         })
     };
-    let heading =
-        format!("{} {}thread", if window.is_timed() { "  CPU" } else { "share" }, if has_waits { " off " } else { "" });
+    let heading = format!(
+        "{} {}thread",
+        if window.is_timed() { "   CPU" } else { " share" },
+        if has_waits { " off " } else { "" }
+    );
     let title = format!("Threads: {}", window.threads.len());
     List { title, heading: Some(heading), length: model.threads.len() + 1, row: Box::new(row), if_empty: "" }
 }

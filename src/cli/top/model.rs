@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::keys::Key;
 use super::window::{FunctionRow, Neighbour, ThreadRow, Window};
 
@@ -85,11 +87,16 @@ impl Model {
     }
 
     pub fn show(&mut self, window: Window) {
+        let places: FxHashMap<_, _> = self.threads.iter().enumerate().map(|(at, row)| (row.tid, at)).collect();
         self.threads.clone_from(&window.threads);
         if let Some(picked) = &self.thread
             && self.threads.iter().all(|row| row.tid != picked.tid)
         {
             self.threads.push(ThreadRow { on_cpu: 0, off_cpu: 0, ..picked.clone() });
+        }
+        // A list that reshuffles every second is hard to pick from.
+        if self.pane == Pane::Threads {
+            self.threads.sort_by_key(|row| places.get(&row.tid).copied().unwrap_or(usize::MAX));
         }
         self.window = Some(window);
         self.list_functions();

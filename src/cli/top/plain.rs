@@ -25,7 +25,7 @@ pub(super) fn table(window: &Window) -> String {
     }
     let threads = window.threads.iter().take(THREADS);
     let threads: Vec<_> =
-        threads.map(|row| format!("{:.0}% {} ({})", window.usage(row.on_cpu), row.name, row.tid)).collect();
+        threads.map(|row| format!("{:.1}% {} ({})", window.usage(row.on_cpu), row.name, row.tid)).collect();
     let rest = window.threads.len() - threads.len();
     let rest = if rest > 0 { format!(", and {rest} more") } else { String::new() };
     text += &format!("threads: {}{rest}\n", printable(&threads.join(", ")));

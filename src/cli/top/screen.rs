@@ -10,7 +10,6 @@ use super::terminal::Terminal;
 use super::{EXITED, Limits, plain, report_save};
 use crate::cli::recording::Recording;
 use crate::cli::{Console, table};
-use crate::text::printable;
 use crate::{Error, Result};
 
 const TIME_IS_UP: &str = "the time is up";
@@ -29,10 +28,10 @@ pub(super) fn run(
 ) -> Result<()> {
     let mut saves = Vec::new();
     let outcome = show(keyboard, &mut model, recording, feed, capture, limits, &mut saves);
-    let output: String = capture.lines().iter().map(|line| format!("{}\n", printable(line))).collect();
+    capture.release();
     let last = model.window.as_ref().filter(|_| model.ending == Some(TIME_IS_UP)).map(plain::table);
     // This fails only if the terminal has hung up.
-    let _ = table::print(&(output + &last.unwrap_or_default()));
+    let _ = table::print(&last.unwrap_or_default());
     model.warnings.iter().for_each(|warning| console.warn(warning));
     saves.into_iter().for_each(|outcome| report_save(outcome, console));
     outcome
@@ -56,6 +55,7 @@ fn show(
                 return Ok(());
             }
             model.ending = Some(if limits.is_time_up(recording) { TIME_IS_UP } else { EXITED });
+            model.notice = Some("these are the last numbers; q quits, w saves, m shows any output".into());
             recording.end();
             feed.end();
         } else if model.ending.is_some() && recording.signals.take_stop() {

@@ -69,7 +69,7 @@ fn assert_shows(model: &mut Model, parts: &[&str]) {
 #[test]
 fn the_first_screen_has_the_figures_the_threads_and_the_keys() {
     let parts =
-        ["100% CPU", "0 lost", "100.0% of stacks whole", "60.0% 60.0% hash", "60% bank 11", "83.3% run", "q quit"];
+        ["100% CPU", "0 lost", "100.0% of stacks whole", "60.0% 60.0% hash", "60.0% bank 11", "83.3% run", "q quit"];
     assert_shows(&mut model(), &parts);
 }
 
@@ -101,9 +101,19 @@ fn a_picked_thread_has_only_its_own_functions_until_it_is_dropped() {
     assert_shows(&mut model, &["Functions of net (12)", "75.0% 75.0% recv"]);
     model.show(window(&[(BANK, "main", 1)]));
     assert!(names(&model).is_empty());
-    assert_shows(&mut model, &["0% net 12"]);
+    assert_shows(&mut model, &["- net 12"]);
     press(&mut model, "\x1b");
     assert_eq!(names(&model), ["main"]);
+}
+
+#[test]
+fn threads_keep_their_places_only_while_one_is_being_picked() {
+    let mut model = model();
+    for expected in ["bank", "net"] {
+        press(&mut model, "t");
+        model.show(window(&[(BANK, "main", 100), (NET, "poll", 900)]));
+        assert_eq!(model.threads[0].name, expected);
+    }
 }
 
 #[test]
@@ -130,7 +140,7 @@ fn recursion_counts_once_a_stack_and_a_caller_can_be_followed() {
 fn waits_have_their_own_column_and_do_not_swamp_the_work() {
     let stacks = [(BANK, "main;hash", 1000), (BANK, "main;lock;[off-cpu]", 2000), (NET, "poll;[off-cpu]", 8000)];
     let mut model = model_of(&stacks);
-    assert_shows(&mut model, &["100.0% 100.0% - hash", "- 100.0% 20.0% main", "10% 20% bank"]);
+    assert_shows(&mut model, &["100.0% 100.0% - hash", "- 100.0% 20.0% main", "10.0% 20% bank"]);
     press(&mut model, "ss");
     assert_shows(&mut model, &["Callers, off CPU", "80.0% poll"]);
     assert!(plain::table(&window(&stacks)).contains("80.0%  poll"));

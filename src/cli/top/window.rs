@@ -56,7 +56,7 @@ impl Window {
         let mut window = Self { summary: profile.summary(), threads: Vec::new(), profile };
         let mut threads: Vec<_> = threads.into_values().collect();
         // By the figure that is shown, so that threads which look alike keep their order.
-        threads.sort_by_key(|row| Reverse(window.usage(row.on_cpu).round() as u64));
+        threads.sort_by_key(|row| Reverse((window.usage(row.on_cpu) * 10.0).round() as u64));
         window.threads = threads;
         window
     }
@@ -87,6 +87,9 @@ impl Window {
         if summary.samples > 0 {
             // Rounded down, so that 100% means every one.
             text += &format!(", {:.1}% of stacks whole", (summary.percent_whole() * 10.0).floor() / 10.0);
+        }
+        if self.profile.quality.throttled > 0 {
+            text += &format!("; throttled {} so far", counted(self.profile.quality.throttled, "time"));
         }
         text
     }
