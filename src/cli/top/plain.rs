@@ -28,12 +28,15 @@ pub(super) fn table(window: &Window) -> String {
         threads.map(|row| format!("{:.1}% {} ({})", window.usage(row.on_cpu), row.name, row.tid)).collect();
     let rest = window.threads.len() - threads.len();
     let rest = if rest > 0 { format!(", and {rest} more") } else { String::new() };
-    text += &format!("threads: {}{rest}\n", printable(&threads.join(", ")));
+    text += &format!("{}\n", table::clip(&format!("threads: {}{rest}", threads.join(", ")), width));
 
     let mut rows = window.functions(None);
-    // A function that only waits earns its row by its share of the waiting.
-    let rank = |own: f64, off_cpu: f64| own.max(off_cpu / 10.0);
-    rows.sort_by(|a, b| rank(b.own, b.off_cpu).total_cmp(&rank(a.own, a.off_cpu)));
+    rows.sort_by(|a, b| b.own.total_cmp(&a.own));
+    // With waits, the last third of the table goes to the functions that wait most.
+    let working = rows.iter().take(FUNCTIONS * 2 / 3).filter(|row| row.own > 0.0).count();
+    if window.has_waits() {
+        rows[working..].sort_by(|a, b| b.off_cpu.total_cmp(&a.off_cpu));
+    }
     let columns = if window.has_waits() { 3 } else { 2 };
     let heading = (["self", "total", "off CPU"].map(String::from)[..columns].to_vec(), "function");
     let lines = rows.iter().take(FUNCTIONS).map(|row| {
