@@ -43,7 +43,8 @@ impl Error {
             io::ErrorKind::InvalidData => ErrorKind::InvalidData,
             _ => ErrorKind::Other,
         };
-        Self::new(kind, format!("cannot {action}: {cause}"))
+        let cure = (cause.raw_os_error() == Some(libc::EMFILE)).then(|| "raise `ulimit -n`".into());
+        Self { kind, message: format!("cannot {action}: {cause}"), cure }
     }
 
     pub(crate) fn with_cure(mut self, cure: impl Into<String>) -> Self {

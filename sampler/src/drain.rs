@@ -21,6 +21,7 @@ use crate::{Layout, Record, THREAD_PREFIX, sys};
 const BATCH_BYTES: usize = 1 << 20;
 
 /// Records from all rings, in time order.
+#[derive(Clone)]
 pub struct Batch {
     bytes: Vec<u8>,
     layout: Layout,

@@ -4,6 +4,7 @@ mod console;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod diff;
+mod doctor;
 mod filters;
 mod index;
 mod inject;
@@ -66,6 +67,8 @@ enum Command {
     Inject(inject::InjectArgs),
     /// Show the events that open on this machine
     List(list::ListArgs),
+    /// Show what this user can do here, and the command that lifts each limit
+    Doctor(doctor::DoctorArgs),
 }
 
 /// Whether the program was called through a link named `perf`, and so takes perf's defaults.
@@ -90,6 +93,7 @@ fn run(command: Command, console: Console) -> Result<ExitCode> {
         Command::Record(args) => record::run(*args, console),
         Command::Top(args) => top::run(*args, console),
         Command::Serve(args) => serve::run(*args, console),
+        Command::Doctor(args) => doctor::run(args, console),
         Command::List(args) => list::run(args, console),
         Command::Report(args) => report::run(args, console),
         Command::Diff(args) => Ok(diff::run(args, console)),

@@ -7,6 +7,8 @@ mod live_stack;
 mod naming;
 mod objects;
 mod process;
+#[cfg(test)]
+mod replay;
 mod samples;
 mod space;
 mod stacks;

@@ -132,7 +132,7 @@ const CUTS: [(Cut, &str, &str, &str); 14] = [
         Cut::WaitNotSampled,
         "wait_not_sampled",
         "the waits were too short and too few for a sample to catch one",
-        "run as root or grant cap_perfmon, which samples at the switch itself",
+        "record for longer; as a plain user, cap_perfmon lets nperf sample at the switch itself",
     ),
     (
         Cut::FramePointerChain,

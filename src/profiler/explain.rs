@@ -39,7 +39,7 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
         Refusal::Descriptors { needed, limit } => (
             ErrorKind::Other,
             format!(
-                "sampling these threads takes {needed} descriptors, one for each thread and CPU, and the hard limit is {limit}"
+                "sampling these threads takes at least {needed} descriptors, one for each thread and CPU, and the hard limit is {limit}"
             ),
             format!(
                 "raise it with `ulimit -n {}` as root, or sample whole CPUs (-a, -G)",

@@ -95,6 +95,11 @@ pub(crate) fn config(options: &Options) -> Result<Config> {
 impl Plan {
     pub fn open(options: Options, mut gate: Option<Gate>) -> Result<(Self, Sampler, Placement)> {
         let config = config(&options)?;
+        // Without descriptors /proc cannot be read, and every target would seem to be gone.
+        let needed = procfs::open_descriptors() + 32;
+        sys::reserve_descriptors(needed).map_err(|limit| {
+            explain::sampler_error(nperf_sampler::Error::Descriptors { needed, limit }, &config.event)
+        })?;
         let names = options.thread_names.iter().map(|glob| Glob::new(glob)).collect::<Result<_>>()?;
         let launched = gate.as_mut().map(Gate::child).transpose()?;
         let mut warnings = Vec::new();

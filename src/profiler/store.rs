@@ -16,8 +16,8 @@ pub(crate) type Stream = (String, Box<dyn Write + Send>);
 
 /// Starting the tables afresh means naming everything again, so it waits until they have this many rows
 /// and this age, however short the history.
-const ROWS_WORTH_DROPPING: usize = if cfg!(test) { 0 } else { 20_000 };
-const AGE_WORTH_DROPPING: u64 = if cfg!(test) { 0 } else { 20 * SECOND };
+const ROWS_WORTH_DROPPING: usize = if cfg!(test) { 2 } else { 20_000 };
+const AGE_WORTH_DROPPING: u64 = if cfg!(test) { SECOND / 10 } else { 20 * SECOND };
 
 pub(super) struct Store {
     history: Option<u64>,
@@ -129,5 +129,38 @@ impl Store {
     pub fn close(&mut self, end: u64, pipeline: &mut Pipeline) -> Parts {
         self.write(pipeline, true);
         self.parts(pipeline.take_profile(), true, end + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::Profiler;
+
+    #[test]
+    fn tables_start_afresh_and_the_history_has_no_seam() {
+        let (wake, asleep) = std::sync::mpsc::channel::<()>();
+        let (announce, tid) = std::sync::mpsc::channel();
+        let sleeper =
+            std::thread::spawn(move || announce.send(nperf_sampler::sys::thread_id()).map(|()| asleep.recv()));
+        let builder = Profiler::builder().thread(tid.recv().unwrap()).off_cpu(true);
+        let profiler = builder.history(Duration::from_millis(500)).start().unwrap();
+        let mut starts = Vec::new();
+        std::thread::sleep(Duration::from_millis(500));
+        for _ in 0..12 {
+            std::thread::sleep(Duration::from_millis(200));
+            let parts = profiler.parts().unwrap();
+            starts.extend(parts.earlier.as_ref().map(|earlier| earlier.meta.duration));
+            let profile = parts.whole().unwrap();
+            let in_place =
+                profile.stacks().filter(|stack| stack.frames().any(|frame| frame.function().contains("recv")));
+            let time = in_place.map(|stack| stack.weight()).sum::<u64>();
+            assert!((475_000_000..=500_000_000).contains(&time), "{time} ns of 500 ms");
+        }
+        starts.dedup();
+        assert!(starts.len() >= 2, "the tables were put aside at {starts:?}");
+        drop(wake);
+        sleeper.join().unwrap().unwrap().unwrap_err();
     }
 }

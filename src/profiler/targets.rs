@@ -209,7 +209,10 @@ impl Resolved {
                 "launch it under nperf instead",
             )),
             (true, false) => Err(not_found(said, "`ps -L -p PID` lists the threads of a process")),
-            (false, false) => Ok(warnings.push(format!("{said}; the others are sampled"))),
+            (false, false) => {
+                warnings.push(format!("{said}; the others are sampled"));
+                Ok(())
+            }
             (false, true) => Ok(()),
         }
     }

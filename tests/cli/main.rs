@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cli")]
 
+mod faults;
 mod harness;
 mod jit;
 mod names;
@@ -10,3 +11,4 @@ mod sandboxes;
 mod serve;
 mod stacks;
 mod top;
+mod wall;

@@ -1,0 +1,40 @@
+//! How nperf's own cost grows with threads and time, and what it is when left on.
+
+use crate::run::{Job, sleep, summary};
+
+pub fn left_on() {
+    for (state, workload) in [("one busy thread", "threads 1"), ("an idle target", "idle")] {
+        let target = Job::start(&format!("exec $WORK {workload}"));
+        let recorder = Job::start(&format!("exec $NPERF record -F 99 --history 60s -o out.data -p {}", target.pid()));
+        let used = |seconds| {
+            sleep(seconds);
+            nperf_sampler::sys::process_cpu_time(recorder.pid() as u32).expect("nperf is running")
+        };
+        let (before, after) = (used(5.0), used(20.0));
+        println!("99 Hz, {state}: {:.3}% of a core", (after - before) as f64 / 20e7);
+    }
+}
+
+fn print_cost(label: &str, workload: &str, seconds: u32) {
+    let target = Job::start(&format!("exec $WORK {workload}"));
+    sleep(0.5);
+    let usage =
+        Job::start(&format!("exec $NPERF record -d {seconds} -o out.data -o out.svg -p {}", target.pid())).finish().1;
+    let [samples, lost] = ["samples", "lost_samples"].map(summary);
+    let disk = std::fs::metadata("out.data").map_or(0, |file| file.len());
+    let (cpu, peak) = (usage.cpu_seconds, usage.peak_megabytes);
+    println!(
+        "{label:>13}: {cpu:.2} s of CPU, {peak:.0} MB, {} KB on disk, {samples} samples, {lost} lost",
+        disk / 1000
+    );
+}
+
+pub fn threads() {
+    [1, 100, 1000]
+        .into_iter()
+        .for_each(|count| print_cost(&format!("{count} threads"), &format!("threads {count}"), 10));
+}
+
+pub fn length() {
+    [10, 100].into_iter().for_each(|seconds| print_cost(&format!("{seconds} s"), "threads 1", seconds));
+}

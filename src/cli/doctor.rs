@@ -1,0 +1,220 @@
+//! `nperf doctor`: tries each capability for real, and says how to lift each limit. It changes nothing.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::Path;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::Arc;
+
+use clap::Args;
+use nperf_sampler::{Config, Granted, Sampler, Scope, procfs, sys};
+use nperf_symbolize::{Access, Elf, KernelSymbols, Search, Symbols, open_regular};
+
+use super::Console;
+use crate::profiler::explain::{sampler_error, setcap_command};
+use crate::profiler::plan;
+use crate::text::{count, printable};
+use crate::{Error, ErrorKind, Profiler, Result};
+
+#[derive(Args)]
+pub(super) struct DoctorArgs {
+    /// Also try this process
+    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Option<u32>,
+}
+
+/// What works, or what does not and its cure, on a second line.
+type Finding = Result<String, String>;
+
+fn config(event: &str) -> Result<Config, String> {
+    plan::config(&Profiler::builder().event(event).options).map_err(|error| error.to_string())
+}
+
+/// Opens real events and rings, and closes them unused.
+fn open(event: &str, scope: &Scope) -> Result<Granted, String> {
+    let config = config(event)?;
+    let sampler = Sampler::open(&config, scope).map_err(|refusal| sampler_error(refusal, &config.event).to_string())?;
+    Ok(sampler.granted.clone())
+}
+
+fn one_process(pid: u32) -> Scope {
+    Scope::Tasks { processes: vec![pid], children: true, threads: Vec::new() }
+}
+
+fn kernel_frames(granted: &Granted) -> Finding {
+    if !granted.may_sample_kernel {
+        let cure = format!("sudo sysctl kernel.perf_event_paranoid=1, or: {}", setcap_command());
+        return Err(format!("time in the kernel shows as [kernel], without frames\n{cure}"));
+    }
+    KernelSymbols::load().map(|_| "sampled and named".into()).map_err(|cause| {
+        format!(
+            "sampled, but not named: {cause}\nsudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1, or: {}",
+            setcap_command()
+        )
+    })
+}
+
+fn locked_memory(granted: &Granted) -> Finding {
+    let size = format!(
+        "{} KiB for each CPU's ring, with {} KiB of stack a sample",
+        granted.ring_bytes >> 10,
+        granted.stack_bytes.div_ceil(1024)
+    );
+    let wanted = procfs::online_cpus().map_or(1, |cpus| cpus.len()) * (granted.wanted_ring_bytes + sys::page_size());
+    if granted.ring_bytes == granted.wanted_ring_bytes {
+        Ok(size)
+    } else {
+        Err(format!("only {size}\nsudo prlimit --pid $$ --memlock={wanted}, or with systemd: LimitMEMLOCK={wanted}"))
+    }
+}
+
+fn descriptors(threads: usize) -> Finding {
+    let cpus = procfs::online_cpus().map_or(1, |cpus| cpus.len()) as u64;
+    // With --off-cpu a thread takes three events on each CPU.
+    let needed = 3 * cpus * threads as u64 + 256;
+    match sys::reserve_descriptors(needed) {
+        Ok(()) => Ok(format!("enough for {} threads on {cpus} CPUs", count(threads as u64))),
+        Err(limit) => Err(format!(
+            "{} threads on {cpus} CPUs may take {}, and the hard limit (`ulimit -n`) is {}\n\
+             sudo prlimit --pid $$ --nofile={needed}, or with systemd: LimitNOFILE={needed}",
+            count(threads as u64),
+            count(needed),
+            count(limit)
+        )),
+    }
+}
+
+fn read_memory(pid: u32, whose: &str) -> Finding {
+    let try_thread = |tid| {
+        let maps = procfs::maps(tid).ok()?;
+        let code = procfs::parse_maps(&maps).next()?;
+        sys::read_memory(tid, code.start, &mut [0; 8]).ok().and(procfs::blocked_at(pid, tid).ok())
+    };
+    if procfs::threads(pid).into_iter().take(4).any(|tid| try_thread(tid).is_some()) {
+        return Ok(format!("deep stacks and sleeping threads of {whose} can be read"));
+    }
+    let yama = procfs::sysctl("yama/ptrace_scope").filter(|&scope| scope > 0);
+    let lift_yama = yama.map_or("", |_| "sudo sysctl kernel.yama.ptrace_scope=0, or: ");
+    Err(format!(
+        "deep stacks of {whose} are cut, and threads that are already asleep have no stack\n{lift_yama}{}",
+        setcap_command()
+    ))
+}
+
+fn debug_info(pid: u32) -> Finding {
+    let link = format!("/proc/{pid}/exe");
+    let path = std::fs::read_link(&link)
+        .map_err(|cause| format!("cannot find the program: {cause}\nrun as its user or root"))?;
+    let unreadable = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}\nrun as root", path.display());
+    let file = open_regular(Path::new(&link), None).map_err(|cause| unreadable(&cause))?;
+    let elf = Arc::new(Elf::open(file, Access::Read).map_err(|cause| unreadable(&cause))?);
+    let search = Search { path: path.clone(), roots: vec![format!("/proc/{pid}/root").into()], ..Search::default() };
+    let symbols = Symbols::new(elf.clone(), search, Access::Read);
+    if symbols.has_debug_info() {
+        return Ok(format!("{} has lines and inlined frames", path.display()));
+    }
+    let has_symbols = elf.entry().and_then(|entry| symbols.function_at(entry)).is_some();
+    Err(format!(
+        "{} {}\nbuild it with -g or CARGO_PROFILE_RELEASE_DEBUG=1, install its debug package, or give --debug-dir DIR",
+        path.display(),
+        if has_symbols {
+            "has function names, but no lines or inlined frames"
+        } else {
+            "is stripped, so its frames are addresses"
+        },
+    ))
+}
+
+/// A child that stands in for a launched command: nperf itself, waiting for input.
+struct StandIn(Child);
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn launched_memory() -> Finding {
+    let mut command = Command::new("/proc/self/exe");
+    command.args(["report", "-i", "-"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let child = StandIn(
+        command
+            .spawn()
+            .map_err(|cause| format!("cannot start a process to try: {cause}\ntry `nperf doctor -p PID`"))?,
+    );
+    // Its program is mapped a moment after `spawn` returns.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    read_memory(child.0.id(), "a launched command")
+}
+
+fn findings(pid: Option<u32>) -> Vec<(&'static str, Finding)> {
+    let own = one_process(std::process::id());
+    let granted = match open("task-clock", &own) {
+        Ok(granted) => granted,
+        Err(why) => return vec![("sampling", Err(why))],
+    };
+    let limit = procfs::sysctl("perf_event_max_sample_rate").unwrap_or(0) as u64;
+    let switches = match open("context-switches", &own) {
+        Ok(_) => Ok("sampled at the switch itself".into()),
+        Err(_) => Err(format!(
+            "durations are exact, but stacks come only from a timer that reads sleeping threads\n\
+             sudo sysctl kernel.perf_event_paranoid=1, or: {}",
+            setcap_command()
+        )),
+    };
+    let everything = Scope::Cpus { cpus: procfs::online_cpus().unwrap_or_default(), cgroup: None };
+    let mut findings = vec![
+        ("sampling", Ok(format!("at up to {} Hz", count(limit)))),
+        ("kernel frames", kernel_frames(&granted)),
+        ("off-CPU stacks", switches),
+        ("whole machine", open("task-clock", &everything).map(|_| "-a, -C and -G work".into())),
+        ("hardware events", open("cycles", &own).map(|_| "the PMU counts cycles".into())),
+        ("locked memory", locked_memory(&granted)),
+        ("descriptors", descriptors(pid.map_or(1000, |pid| procfs::threads(pid).len()))),
+    ];
+    match pid {
+        Some(pid) => findings.extend([
+            ("the process", open("task-clock", &one_process(pid)).map(|_| format!("{pid} can be sampled"))),
+            ("its memory", read_memory(pid, &format!("process {pid}"))),
+            ("debug info", debug_info(pid)),
+        ]),
+        None => findings.push(("target's memory", launched_memory())),
+    }
+    findings
+}
+
+pub(super) fn run(args: DoctorArgs, console: Console) -> Result<ExitCode> {
+    let process = |id| {
+        procfs::status(id).map(|status| status.pid).ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("there is no process {id}"))
+                .with_cure("find its id with `pgrep -l NAME`")
+        })
+    };
+    let findings = findings(args.pid.map(process).transpose()?);
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let paranoid = procfs::sysctl("perf_event_paranoid").map_or("absent".into(), |level| level.to_string());
+    let mut report = format!("Linux {}, user {}, perf_event_paranoid {paranoid}\n\n", release.trim(), sys::user_id());
+    for (topic, finding) in &findings {
+        let (verdict, text) = finding.as_ref().map_or_else(|text| ("no", text), |text| ("yes", text));
+        let (found, cure) = text.split_once('\n').unwrap_or((text, ""));
+        let _ = writeln!(report, "{verdict:<4} {topic:<16} {}", printable(found));
+        if !cure.is_empty() {
+            let _ = writeln!(report, "{:21} {}", "", printable(cure.trim()));
+        }
+    }
+    if findings.iter().any(|(topic, finding)| finding.is_err() && !matches!(*topic, "hardware events" | "debug info")) {
+        report += "\nIn a container, running as its root:\n  \
+            Docker      docker run --cap-add PERFMON --cap-add SYS_PTRACE --cap-add IPC_LOCK --cap-add SYSLOG …\n              \
+            and for another container's processes, --pid container:NAME\n  \
+            Kubernetes  securityContext: {capabilities: {add: [PERFMON, SYS_PTRACE, IPC_LOCK, SYSLOG]}}\n              \
+            and for another container's processes, shareProcessNamespace: true\n";
+    }
+    let _ = std::io::stdout().write_all(report.as_bytes());
+    if args.pid.is_none() {
+        console.say("\n`nperf doctor -p PID` also tries a running process: its owner, its memory and its debug info");
+    }
+    let cannot_sample =
+        findings.iter().any(|(topic, finding)| finding.is_err() && matches!(*topic, "sampling" | "the process"));
+    Ok(if cannot_sample { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
