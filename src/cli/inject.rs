@@ -21,8 +21,6 @@ pub(super) struct InjectArgs {
     /// Changes nothing: build ids are always kept
     #[arg(short, long, alias = "buildid-all", overrides_with = "build_ids")]
     build_ids: bool,
-    #[arg(long, hide = true)]
-    ignore_vmlinux: bool,
     #[command(flatten)]
     inputs: InputArgs,
 }

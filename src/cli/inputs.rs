@@ -1,12 +1,16 @@
 //! The `-i` flag of the commands that read stored profiles.
 
 use std::io::IsTerminal;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use clap::Args;
+use nperf_symbolize::Search;
 
 use super::{Console, called_as_perf};
-use crate::{Error, ErrorKind, Profile, Result, format};
+use crate::format::Origin;
+use crate::{Error, ErrorKind, Profile, Result};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Input")]
@@ -18,16 +22,21 @@ pub(super) struct InputArgs {
     /// Accepted for perf's sake
     #[arg(short, long, hide = true)]
     force: bool,
+    /// Where to look for the binaries and debug files of a perf.data.
+    #[arg(skip)]
+    pub debug_dirs: Vec<PathBuf>,
 }
 
 impl InputArgs {
     /// Reads the inputs as one profile, and prints its warnings.
     pub fn load(&self, console: Console) -> Result<Profile> {
+        let search = super::debug_search(&self.debug_dirs, console);
+        let open = |path| open_with(path, &search);
         let profile = match &self.input[..] {
             [] => {
                 let path = default_input()?;
                 console.detail(format_args!("reading {}", path.display()));
-                Profile::open(path)?
+                open(path)?
             }
             [path] => open(path)?,
             paths => {
@@ -42,13 +51,19 @@ impl InputArgs {
 
 /// Opens a file, or stdin for `-`.
 pub(super) fn open(path: &Path) -> Result<Profile> {
+    open_with(path, &Search::default())
+}
+
+fn open_with(path: &Path, search: &Search) -> Result<Profile> {
+    nperf_symbolize::guard_mappings();
     if path != "-" {
-        Profile::open(path)
+        Profile::open_with(path, search)
     } else if std::io::stdin().is_terminal() {
         Err(Error::new(ErrorKind::InvalidInput, "cannot read a profile from a terminal")
             .with_cure("pipe one in, or name a file with -i"))
     } else {
-        format::read(std::io::stdin().lock(), "stdin")
+        let stdin = std::io::stdin().as_fd().try_clone_to_owned().map_err(|cause| Error::io("read stdin", &cause))?;
+        Origin { name: "stdin", written: SystemTime::now(), search }.read_file(&stdin.into())
     }
 }
 

@@ -14,6 +14,7 @@ mod list;
 mod output_names;
 mod outputs;
 mod perf_flags;
+mod perf_line;
 mod record;
 mod recording;
 mod report;
@@ -105,7 +106,7 @@ fn run(command: Command, console: Console) -> Result<ExitCode> {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let Cli { command, console } = Cli::parse();
+    let Cli { command, console } = perf_line::parse();
     run(command, console).unwrap_or_else(|error| {
         console.error(&error);
         ExitCode::from(if error.kind() == ErrorKind::InvalidInput { 2 } else { 1 })

@@ -11,7 +11,6 @@ use nperf_sampler::sys;
 
 use super::filters::{self, FrameFilterArgs};
 use super::outputs::{OutputArgs, Outputs, Written};
-use super::perf_flags::PerfFlags;
 use super::recording::Recording;
 use super::sampling::SamplingArgs;
 use super::{Console, called_as_perf, summary, values};
@@ -31,8 +30,6 @@ pub(super) struct RecordArgs {
     outputs: OutputArgs,
     #[command(flatten)]
     filters: FrameFilterArgs,
-    #[command(flatten)]
-    perf_flags: PerfFlags,
 }
 
 pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {

@@ -87,6 +87,7 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
         return Err(Error::new(ErrorKind::InvalidInput, "--summary and --lines need stdout, and so does an output")
             .with_cure("name a file with -o"));
     }
+    args.inputs.debug_dirs.clone_from(&args.debug_dir);
     let mut whole = args.inputs.load(console)?;
     summary::warn_of_loss(&whole, console);
     let search = super::debug_search(&args.debug_dir, console);

@@ -39,11 +39,6 @@ pub(super) struct ScriptArgs {
     output: Option<PathBuf>,
     #[arg(short, long, hide = true)]
     script: Option<String>,
-    /// perf's flags that change nothing here.
-    #[arg(long, hide = true, overrides_with = "inline", aliases = ["demangle", "demangle-kernel", "allow-download"])]
-    inline: bool,
-    #[arg(long, hide = true, overrides_with = "template", alias = "colorscheme")]
-    template: Option<String>,
     #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]

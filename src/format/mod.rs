@@ -9,6 +9,8 @@ pub(crate) mod frames;
 pub(crate) mod html;
 pub(crate) mod native;
 mod open;
+#[cfg(feature = "perf-data")]
+mod perf_data;
 #[cfg(feature = "pprof")]
 mod pprof;
 mod save;
@@ -24,6 +26,9 @@ mod tests;
 mod timeline;
 pub(crate) mod tree;
 
+#[cfg(feature = "perf-data")]
+pub(crate) use open::Origin;
+#[cfg(test)]
 pub(crate) use open::read;
 pub(crate) use save::FORMATS;
 pub use save::Format;

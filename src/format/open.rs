@@ -2,15 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use flate2::bufread::MultiGzDecoder;
+use nperf_symbolize::Search;
 
 use super::{folded, native};
 use crate::{Error, ErrorKind, Profile, Result};
 
 impl Profile {
-    /// Opens a native file or folded stacks, either of which may be gzipped. The content tells which, not the name.
+    /// Opens a native file, folded stacks or, with the feature `perf-data`, perf's own `perf.data`. Any may be gzipped.
+    /// The content tells which, not the name.
     ///
     /// A native file that is cut, damaged or still being written gives what is intact, with a warning in the profile.
     ///
@@ -22,22 +26,66 @@ impl Profile {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref().display().to_string();
-        let file = File::open(path).map_err(|cause| Error::io(format_args!("open {name}"), &cause))?;
-        read(file, &name)
+        Self::open_with(path.as_ref(), &Search::default())
+    }
+
+    /// `search` is where to look for the binaries and debug files of a `perf.data`.
+    pub(crate) fn open_with(path: &Path, search: &Search) -> Result<Self> {
+        let name = &path.display().to_string();
+        // `perf record --kcore` makes a folder.
+        let inner = Some(path.join("data")).filter(|inner| File::open(inner).is_ok_and(|file| is_perf_data(&file)));
+        let file = File::open(inner.as_deref().unwrap_or(path))
+            .map_err(|cause| Error::io(format_args!("open {name}"), &cause))?;
+        Origin { name, written: SystemTime::now(), search }.read_file(&file)
+    }
+}
+
+const PERF_MAGIC: &[u8] = b"PERFILE2";
+
+fn is_perf_data(file: &File) -> bool {
+    let mut head = [0; 8];
+    file.read_exact_at(&mut head, 0).is_ok() && head == PERF_MAGIC
+}
+
+/// Where a profile comes from.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "perf-data"), allow(dead_code))]
+pub(crate) struct Origin<'a> {
+    /// What messages call it.
+    pub name: &'a str,
+    /// When it was last written, or a later time.
+    pub written: SystemTime,
+    pub search: &'a Search,
+}
+
+impl Origin<'_> {
+    /// Reads a file, a pipe or a device.
+    pub fn read_file(mut self, file: &File) -> Result<Profile> {
+        let regular = file.metadata().ok().filter(|facts| facts.is_file());
+        self.written = regular.and_then(|facts| facts.modified().ok()).unwrap_or(self.written);
+        #[cfg(feature = "perf-data")]
+        if is_perf_data(file) {
+            return super::perf_data::read_file(file, self);
+        }
+        self.read(file)
+    }
+
+    pub fn read(self, input: impl Read) -> Result<Profile> {
+        let failed = |cause| Error::io(format_args!("read {}", self.name), &cause);
+        let (head, input) = peek(input).map_err(failed)?;
+        if head.starts_with(&[0x1f, 0x8b]) {
+            let (head, mut input) = peek(MultiGzDecoder::new(input)).map_err(failed)?;
+            read_unpacked(&head, &mut input, self)
+        } else {
+            read_unpacked(&head, &mut { input }, self)
+        }
     }
 }
 
 /// Reads a profile from a stream. `name` is what messages call it.
+#[cfg(test)]
 pub(crate) fn read(input: impl Read, name: &str) -> Result<Profile> {
-    let failed = |cause| Error::io(format_args!("read {name}"), &cause);
-    let (head, input) = peek(input).map_err(failed)?;
-    if head.starts_with(&[0x1f, 0x8b]) {
-        let (head, mut input) = peek(MultiGzDecoder::new(input)).map_err(failed)?;
-        read_unpacked(&head, &mut input, name)
-    } else {
-        read_unpacked(&head, &mut { input }, name)
-    }
+    Origin { name, written: SystemTime::now(), search: &Search::default() }.read(input)
 }
 
 /// The first eight bytes, and the whole stream.
@@ -47,11 +95,20 @@ fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl BufRead)> {
     Ok((head.clone(), BufReader::with_capacity(64 << 10, Cursor::new(head).chain(input))))
 }
 
-fn read_unpacked(head: &[u8], input: &mut dyn BufRead, name: &str) -> Result<Profile> {
+fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>) -> Result<Profile> {
+    let name = origin.name;
     let refuse = |kind, why: &str| Error::new(kind, format!("cannot read {name}: {why}"));
     match head {
         _ if head == native::MAGIC => native::read(input, name),
-        b"PERFILE2" => Err(refuse(ErrorKind::Unsupported, "it is perf's own format, which this build cannot read")),
+        #[cfg(feature = "perf-data")]
+        PERF_MAGIC => super::perf_data::read_stream(input, origin),
+        #[cfg(not(feature = "perf-data"))]
+        PERF_MAGIC => Err(refuse(ErrorKind::Unsupported, "it is perf's own format, which this build cannot read")
+            .with_cure("turn on nperf's feature `perf-data`")),
+        b"2ELIFREP" | b"PERFFILE" => {
+            Err(refuse(ErrorKind::Unsupported, "it is a perf.data from a big-endian machine, or from before Linux 3.4")
+                .with_cure("fold it with `perf script | stackcollapse-perf.pl`, and open that"))
+        }
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
             Err(refuse(ErrorKind::InvalidData, "it is UTF-16 text")
                 .with_cure("save it as UTF-8, or convert it with `iconv -f UTF-16 -t UTF-8`"))

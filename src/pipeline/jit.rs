@@ -130,6 +130,21 @@ impl Jit {
         }
     }
 
+    /// For a process in a recording, of which /proc knows nothing.
+    #[cfg(feature = "perf-data")]
+    pub fn offer_perf_map(&mut self, find: impl FnOnce() -> Result<Option<File>, String>) {
+        if self.may_exist && self.perf_map.is_none() {
+            match find() {
+                Ok(None) => {}
+                Ok(Some(file)) => {
+                    self.perf_map = file.metadata().ok().map(|facts| (facts.dev(), facts.ino()));
+                    self.code.set_perf_map(file);
+                }
+                Err(warning) => self.warnings.push(warning),
+            }
+        }
+    }
+
     /// The unwind tables that the runtime gave for this address, if any.
     pub fn unwind(&self, address: u64, time: u64) -> Option<&nperf_unwind::Module> {
         let load = self.code.lookup(address, time)?;

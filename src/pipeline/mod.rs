@@ -7,6 +7,8 @@ mod live_stack;
 mod naming;
 mod objects;
 mod process;
+#[cfg(feature = "perf-data")]
+mod recorded;
 #[cfg(test)]
 mod replay;
 mod samples;
@@ -80,6 +82,9 @@ pub(crate) struct Pipeline {
     clocks: upkeep::Clocks,
     frames: Vec<Frame>,
     drafts: Vec<Draft>,
+    /// Whether a chain of frame pointers that ends at this address of an object is whole.
+    #[cfg(feature = "perf-data")]
+    roots: rustc_hash::FxHashMap<(u64, u64), bool>,
 }
 
 /// Whether samples after this record must not be walked before it is handled.
@@ -102,6 +107,8 @@ impl Pipeline {
             clocks: upkeep::Clocks::default(),
             frames: Vec::new(),
             drafts: Vec::new(),
+            #[cfg(feature = "perf-data")]
+            roots: Default::default(),
             settings,
         })
     }

@@ -82,6 +82,8 @@ pub(super) struct Objects {
     by_key: FxHashMap<u64, Weak<Object>>,
     by_build_id: FxHashMap<(Box<[u8]>, PathBuf), Weak<Object>>,
     recent: VecDeque<Arc<Object>>,
+    /// By build id, the files that stand in for those that are gone.
+    pub copies: FxHashMap<Box<[u8]>, PathBuf>,
     vdso: OnceLock<Option<Arc<Object>>>,
 }
 
@@ -120,6 +122,7 @@ impl Objects {
             by_key: FxHashMap::default(),
             by_build_id: FxHashMap::default(),
             recent: VecDeque::new(),
+            copies: FxHashMap::default(),
             vdso: OnceLock::new(),
         }
     }
@@ -141,7 +144,8 @@ impl Objects {
             return Found::Object(self.keep(object));
         }
         let mut why = "it was deleted or replaced".to_owned();
-        for candidate in candidates(map, owner) {
+        let copy = if let FileIdentity::BuildId(id) = map.identity { self.copies.get(id).cloned() } else { None };
+        for candidate in candidates(map, owner).chain(copy) {
             match self.try_file(&candidate, map, owner) {
                 Ok(Some(found)) => return found,
                 Ok(None) => {}

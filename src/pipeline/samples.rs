@@ -61,7 +61,11 @@ impl Pipeline {
     ) {
         let (task, time) = (Task { pid: record.pid, tid: record.tid }, record.time);
         let (span, weight) = (self.span_at(task, time), sample.period.unwrap_or(self.meta().period));
-        let user = self.user_stack(task, time, job, later);
+        let user = match () {
+            #[cfg(feature = "perf-data")]
+            _ if !self.settings.is_live && sample.registers.is_empty() => self.chained_stack(task, time, sample),
+            _ => self.user_stack(task, time, job, later),
+        };
         let stack = Stack { id: self.stacks.with_kernel(user.id, sample), ..user };
         let Some((thread, _)) = self.tasks.get(task.tid) else { return };
         if role == Role::SwitchStacks {

@@ -67,10 +67,11 @@ pub(crate) enum Cut {
     NoUserStack = 12,
     WaitNotSampled = 13,
     FramePointerChain = 14,
+    NotRecorded = 15,
 }
 
 /// For each cause in turn: its name, what happened, and what to do about it.
-const CUTS: [(Cut, &str, &str, &str); 14] = [
+const CUTS: [(Cut, &str, &str, &str); 15] = [
     (Cut::Unstated, "unstated", "the input marks them as cut", "record again with nperf to learn why"),
     (
         Cut::CopyTooShort,
@@ -140,6 +141,7 @@ const CUTS: [(Cut, &str, &str, &str); 14] = [
         "the chain of frame pointers ends early",
         "record with --call-graph auto, or build everything with frame pointers",
     ),
+    (Cut::NotRecorded, "not_recorded", "perf recorded no stacks", "record with nperf, or give perf -g"),
 ];
 
 impl Cut {

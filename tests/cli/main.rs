@@ -6,6 +6,8 @@ mod faults;
 mod harness;
 mod jit;
 mod names;
+mod perf_data;
+mod recipes;
 mod record;
 mod sandboxes;
 mod serve;

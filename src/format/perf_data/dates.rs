@@ -1,0 +1,45 @@
+//! Tells the date of a time in a recording. Only `perf record -k` notes that, so the rest are estimates.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use nperf_sampler::sys;
+
+use super::header::Header;
+use crate::pipeline::{MILLISECOND, SECOND};
+
+/// In nanoseconds since 1970, as are all dates here.
+pub(super) fn date_of(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Dates {
+    /// When the file was last written, or now for a stream. A copy may have a later date than the recording.
+    pub written: u64,
+    anchor: Option<(u64, u64)>,
+    last_sample: Option<u64>,
+    /// When this machine's monotonic clock read 0, if the recording is from here.
+    boot: Option<u64>,
+}
+
+impl Dates {
+    pub fn new(header: &Header, written: SystemTime) -> Self {
+        let boot = header.is_same_host().then(|| date_of(SystemTime::now()).saturating_sub(sys::now()));
+        let last_sample = header.sample_times.map(|(_, last)| last);
+        Self { written: date_of(written), anchor: header.anchor, last_sample, boot }
+    }
+
+    pub fn exact(&self, time: u64) -> Option<u64> {
+        self.anchor.map(|(clock, date)| date.saturating_add(time).saturating_sub(clock))
+    }
+
+    /// A date that is no earlier than `time`, and as little later as can be shown.
+    pub fn at_latest(&self, time: u64) -> u64 {
+        let by_file = self.written.saturating_sub(self.last_sample.map_or(0, |last| last.saturating_sub(time)));
+        // perf's usual clock starts at boot too, and drifts from the monotonic one by less than a thousandth.
+        let by_boot = self.boot.filter(|_| time > 0).map(|boot| boot.saturating_add(time + time / 1000 + SECOND));
+        // Files are dated by a clock that lags by up to a tick.
+        let estimate = by_file.saturating_add(10 * MILLISECOND).min(by_boot.unwrap_or(u64::MAX));
+        self.exact(time).filter(|_| time > 0).unwrap_or(estimate)
+    }
+}

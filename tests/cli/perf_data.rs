@@ -1,0 +1,246 @@
+//! Reading perf's own `perf.data`: files made by hand, and files from the real perf.
+
+mod made;
+
+use std::os::unix::fs::MetadataExt;
+
+use crate::harness::{Folded, Lab, Outcome, assert_near, sleep_ms};
+use made::{KERNEL_ADDRESS, compressed, file, lost, mapping, piped, round, sample, thread};
+
+const ARCH: &str = std::env::consts::ARCH;
+const BASE: u64 = 0x5000_0000;
+
+/// The stacks, and the warnings.
+#[track_caller]
+fn read(lab: &Lab, arguments: &str) -> (Folded, String) {
+    let Outcome { out, err, .. } = lab.run(&format!("nperf report -q -o - --format folded {arguments}")).succeeded();
+    (Folded::parse(&out), err)
+}
+
+/// 3,000 samples of weight 10, from two CPUs whose records overlap in time.
+fn two_cpus() -> Vec<Vec<u8>> {
+    let mut records = vec![thread("worker"), lost(7)];
+    for turn in 0..30 {
+        let times = (0..2).flat_map(|cpu| (0..50).map(move |step| 1000 * (1 + 100 * turn + 2 * step + 31 * cpu)));
+        records.extend(times.map(|time| sample(1, time, 10, &[BASE], false)).chain([round()]));
+    }
+    records
+}
+
+/// A thread in `shares`, with one whole chain and one that ends early.
+fn in_shares(lab: &Lab) -> Vec<Vec<u8>> {
+    lab.build("shares.c", "-pie -fPIE");
+    let symbols = lab.out("nm shares");
+    let inside = |name: &str| {
+        let line = symbols.lines().find(|line| line.split(' ').nth(2) == Some(name)).unwrap();
+        BASE + u64::from_str_radix(&line[..16], 16).unwrap() + 4
+    };
+    let path = lab.path("shares");
+    vec![
+        thread("shares"),
+        mapping(BASE, path.to_str().unwrap(), path.metadata().unwrap().ino()),
+        sample(1, 1000, 30, &[inside("minor_part"), inside("main"), inside("_start"), 0x1234], false),
+        sample(1, 2000, 70, &[inside("major_part"), inside("round_trip")], false),
+    ]
+}
+
+#[test]
+fn every_container_gives_the_same_samples_and_loss() {
+    let (lab, records) = (Lab::offline(), two_cpus());
+    lab.write("file", file(&records, ARCH));
+    lab.write("piped", piped(&[1], &records));
+    lab.write("old-zstd", file(&compressed(&records, 81), ARCH));
+    lab.write("new-zstd", piped(&[1], &compressed(&records, 83)));
+    for name in ["file", "piped", "old-zstd", "new-zstd"] {
+        let summary = lab.summary(name);
+        assert_eq!([&summary["samples"], &summary["on_cpu_ns"], &summary["lost_samples"]], [3000, 30_000, 7], "{name}");
+        assert_eq!(summary["warnings"], serde_json::json!([]), "{name}");
+        for line in [format!("cat {name} | ./nperf script -i -"), format!("./nperf script -i - < {name}")] {
+            assert_eq!(lab.out(&format!("sh -c '{line}'")).matches("worker 77 ").count(), 3000, "{line}");
+        }
+    }
+    assert!(lab.out("nperf script --header -i file").contains("# hostname : elsewhere"));
+}
+
+#[test]
+fn a_chain_is_whole_only_if_it_ends_where_threads_begin() {
+    let lab = Lab::offline();
+    lab.write("perf.data", piped(&[1], &in_shares(&lab)));
+    let expected = "shares;[truncated];round_trip;major_part 70\nshares;_start;main;minor_part 30\n";
+    let (mut stacks, warnings) = read(&lab, "--no-inline");
+    stacks.0.sort();
+    assert_eq!((stacks, warnings.as_str()), (Folded::parse(expected), ""));
+}
+
+#[test]
+fn a_binary_overwritten_in_place_gives_a_warning_and_no_names() {
+    let lab = Lab::offline();
+    lab.write("perf.data", piped(&[1], &in_shares(&lab)));
+    lab.build("workers.c", "");
+    sleep_ms(50);
+    lab.out("cp workers shares");
+    lab.out("touch -d 2001-01-01 shares");
+    let (stacks, warnings) = read(&lab, "");
+    assert!(warnings.contains("shares cannot be read"), "{warnings}");
+    let is_unnamed = |frames: &[String]| frames[2..].iter().all(|frame| frame.starts_with("shares"));
+    assert_eq!(stacks.only(is_unnamed).weight(), 100, "{stacks:?}");
+}
+
+#[test]
+fn the_first_event_with_samples_is_taken_and_the_others_are_named() {
+    let lab = Lab::offline();
+    let records = [thread("worker"), sample(3, 1, 900, &[BASE], false), sample(2, 2, 5, &[BASE], false)];
+    lab.write("perf.data", piped(&[0, 2, 1], &records));
+    let Outcome { out, err, .. } = lab.run("sh -c 'cat perf.data | ./nperf script -i -'").succeeded();
+    assert!(out.contains(" 5 page-faults:") && !out.contains("900"), "{out}");
+    assert!(err.contains("also has samples of task-clock (1)"), "{err}");
+}
+
+#[test]
+fn another_machines_kernel_and_registers_are_not_guessed_at() {
+    let lab = Lab::offline();
+    let records = [thread("worker"), sample(1, 1, 4, &[KERNEL_ADDRESS], false), sample(1, 2, 6, &[BASE], true)];
+    lab.write("perf.data", file(&records, "riscv64"));
+    let (stacks, warnings) = read(&lab, "");
+    assert_eq!((stacks.weight(), stacks.mentioning("kernel").weight()), (10, 4), "{stacks:?}");
+    assert!(warnings.contains("another kernel") && warnings.contains("recorded on riscv64"), "{warnings}");
+    lab.write("big-endian", b"2ELIFREP\0\0\0\0\0\0\0\x68");
+    assert!(lab.run("nperf report -i big-endian").err.contains("big-endian machine"));
+}
+
+#[test]
+fn the_idle_time_of_a_whole_machine_counts_as_it_does_in_perf() {
+    let lab = Lab::offline();
+    let mut idle = sample(1, 1, 40, &[KERNEL_ADDRESS], false);
+    idle[24..32].fill(0);
+    lab.write("perf.data", piped(&[1], &[thread("worker"), idle, sample(1, 2, 60, &[BASE], false)]));
+    let (stacks, _) = read(&lab, "");
+    assert_eq!((stacks.weight(), stacks.whole().under(&["swapper"]).weight()), (100, 40), "{stacks:?}");
+}
+
+#[test]
+fn a_cut_or_unfinished_file_gives_what_is_intact_with_a_warning() {
+    let lab = Lab::offline();
+    for records in [two_cpus(), compressed(&two_cpus(), 81)] {
+        let mut half = file(&records, ARCH);
+        half.truncate(half.len() / 2);
+        lab.write("cut", &half);
+        half[48..56].fill(0);
+        lab.write("growing", &half);
+        for (name, warning) in [("cut", "cut short"), ("growing", "still being written")] {
+            let (stacks, warnings) = read(&lab, &format!("-i {name}"));
+            assert_near(stacks.weight() as f64, 15_000.0, 300.0);
+            assert!(warnings.contains(warning), "{warnings}");
+        }
+    }
+    lab.write("stub", &file(&[], ARCH)[..60]);
+    let refused = lab.run("nperf report -i stub");
+    assert!(refused.code == Some(1) && refused.err.contains("header is cut or damaged"), "{refused:?}");
+}
+
+/// Opens damaged copies of a recording, which may fail but must not panic.
+fn open_mutants(lab: &Lab, original: &[u8], count: usize, dice: &mut fastrand::Rng) {
+    let mut opened = 0;
+    for _ in 0..count {
+        let mut bytes = original.to_vec();
+        for _ in 0..dice.usize(1..6) {
+            let at = dice.usize(8..bytes.len() - 8);
+            match dice.u8(..4) {
+                0 => bytes[at / 8 * 8..][..8].copy_from_slice(&(u64::MAX >> dice.u32(..64)).to_le_bytes()),
+                1 => bytes[at / 8 * 8..][..8].fill(0),
+                _ => bytes[at] = dice.u8(..),
+            }
+        }
+        bytes.truncate(if dice.u8(..8) == 0 { dice.usize(8..bytes.len()) } else { bytes.len() });
+        lab.write("mutant", bytes);
+        if let Ok(profile) = nperf::Profile::open(lab.path("mutant")) {
+            profile.save(lab.path("mutant.folded")).unwrap();
+            opened += 1;
+        }
+    }
+    assert!(opened > count / 4, "only {opened} of {count} opened");
+}
+
+#[test]
+fn damage_anywhere_causes_no_panic() {
+    let (lab, mut dice) = (Lab::offline(), fastrand::Rng::with_seed(7));
+    let records = [in_shares(&lab), vec![lost(1), round(), sample(1, 3000, 1, &[BASE + 0x1100], true)]].concat();
+    for original in [file(&records, ARCH), piped(&[1, 2], &records), file(&compressed(&records, 83), ARCH)] {
+        open_mutants(&lab, &original, 300, &mut dice);
+    }
+}
+
+/// Runs the real perf, with its cache of binaries in the lab.
+#[track_caller]
+fn perf(lab: &Lab, line: &str) -> String {
+    lab.out(&format!("sh -c 'HOME=$PWD perf {line}'"))
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn totals_and_stacks_agree_with_perf() {
+    let lab = Lab::new();
+    lab.build("shares.c", "-fno-omit-frame-pointer -O0");
+    let ways = ["--call-graph dwarf", "-g", "-z --call-graph dwarf", "--buildid-mmap -k mono -g", "-B -g", ""];
+    for way in ways {
+        for output in ["-o perf.data ./shares 400", "-o - ./shares 400 > perf.data"] {
+            perf(&lab, &format!("record -e cpu-clock -F 1999 {way} {output}"));
+            let periods = perf(&lab, "script -G -F period -i perf.data");
+            let total: u64 = periods.split_whitespace().map(|period| period.parse::<u64>().unwrap()).sum();
+            let (stacks, _) = read(&lab, "");
+            assert_eq!(stacks.weight(), total, "{way} {output}");
+            let own = stacks.only(|frames| frames[0] == "shares");
+            match way {
+                "" => assert_near(own.under(&["[truncated]", "major_part"]).percent_of(&own), 70.0, 10.0),
+                _ => assert_near(own.share(&["main", "round_trip", "major_part"]), 70.0, 10.0),
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn a_rebuilt_binary_is_named_only_from_a_copy_of_the_old_one() {
+    let lab = Lab::new();
+    lab.build("shares.c", "");
+    perf(&lab, "record -N --call-graph dwarf -o uncached ./shares 200");
+    perf(&lab, "record -B --call-graph dwarf -o without-ids ./shares 200");
+    perf(&lab, "record --call-graph dwarf -o cached ./shares 200");
+    lab.out("sh -c 'mkdir kept && cp shares kept/any-name'");
+    lab.build("shares.c", "-O1");
+    for name in ["uncached", "without-ids"] {
+        let (stacks, warnings) = read(&lab, &format!("-i {name}"));
+        assert!(stacks.mentioning("_part").0.is_empty() && warnings.contains("shares cannot be read"), "{warnings}");
+    }
+    assert!(read(&lab, "-i uncached --debug-dir kept").0.share(&["main", "round_trip"]) > 85.0);
+    lab.out("sh -c 'HOME=$PWD ./nperf report -i cached -o out.folded'");
+    assert!(lab.folded("out.folded").share(&["main", "round_trip"]) > 85.0);
+}
+
+#[test]
+#[ignore = "needs perf"]
+#[cfg(target_arch = "x86_64")]
+fn generated_code_is_named_from_a_jitdump_its_injection_or_a_perf_map() {
+    let lab = Lab::new();
+    lab.build("runtime.c", "-fno-omit-frame-pointer");
+    perf(&lab, "record -k mono -g -o dumped ./runtime reuse");
+    perf(&lab, "inject --jit -i dumped -o injected");
+    for name in ["dumped", "injected"] {
+        assert_near(read(&lab, &format!("-i {name}")).0.share(&["main", "enter", "second"]), 50.0, 10.0);
+    }
+    let announced = perf(&lab, "record -g -o perf.data ./runtime map");
+    let (stacks, _) = read(&lab, "");
+    std::fs::remove_file(format!("/tmp/perf-{}.map", announced.trim().rsplit(' ').next().unwrap())).unwrap();
+    assert!(stacks.share(&["main", "enter", "first"]) > 85.0, "{stacks:?}");
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn damage_to_a_real_recording_causes_no_panic() {
+    let (lab, mut dice) = (Lab::new(), fastrand::Rng::with_seed(8));
+    lab.build("shares.c", "");
+    for way in ["-z --call-graph dwarf", "--call-graph dwarf,512"] {
+        perf(&lab, &format!("record -e task-clock:u -F 499 -o perf.data {way} sh -c \"./shares 20; ./shares 20\""));
+        open_mutants(&lab, &std::fs::read(lab.path("perf.data")).unwrap(), 60, &mut dice);
+    }
+}
