@@ -245,8 +245,11 @@ impl Resolved {
 
     pub fn any_is_left(&self) -> bool {
         let is_left = |&(task, is_process, start): &(Task, bool, u64)| {
-            procfs::stat(task.pid, task.tid)
-                .is_some_and(|stat| stat.start == start && if is_process { is_alive(&stat) } else { !stat.has_ended() })
+            match procfs::stat(task.pid, task.tid) {
+                Some(stat) => stat.start == start && if is_process { is_alive(&stat) } else { !stat.has_ended() },
+                // Reading also fails when this process is out of descriptors, and looking takes none.
+                None => Path::new(&format!("/proc/{}/task/{}", task.pid, task.tid)).exists(),
+            }
         };
         self.cgroup.as_ref().is_none_or(|folder| folder.exists())
             && (self.mortal.is_empty() || self.mortal.iter().any(is_left))

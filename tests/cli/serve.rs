@@ -8,7 +8,11 @@ use crate::harness::{Lab, Running, assert_near, sleep_ms};
 
 /// The server, on a free port, and its address.
 fn serve(lab: &Lab, arguments: &str) -> (Running, String) {
-    let mut server = lab.start(&format!("sh -c 'exec ./nperf serve --listen :0 {arguments} 2>&1 >/dev/null'"));
+    serve_after(lab, "true", arguments)
+}
+
+fn serve_after(lab: &Lab, setup: &str, arguments: &str) -> (Running, String) {
+    let mut server = lab.start(&format!("sh -c '{setup}; exec ./nperf serve --listen :0 {arguments} 2>&1 >/dev/null'"));
     loop {
         let line = server.read_line();
         assert!(!line.is_empty(), "no address was printed");
@@ -69,6 +73,15 @@ fn requests_overlap_while_other_clients_stall() {
     server.signal(libc::SIGTERM);
     assert_answers(long, &PROFILE);
     server.finish().succeeded();
+}
+
+#[test]
+fn stalled_clients_cannot_take_the_profilers_descriptors() {
+    let lab = lab();
+    let limit = 100 + 8 * nperf_sampler::procfs::online_cpus().unwrap().len();
+    let (_server, address) = serve_after(&lab, &format!("ulimit -n {limit}"), "./shares 100000");
+    let _silent: Vec<_> = (0..300).map(|_| TcpStream::connect(&address).unwrap()).collect();
+    (0..2).for_each(|_| assert_answers(ask_for_profile(&address, 1), &PROFILE));
 }
 
 #[test]

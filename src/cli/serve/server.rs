@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use nperf_sampler::sys;
+use nperf_sampler::{procfs, sys};
 
 use super::client::Client;
 use super::http;
@@ -23,8 +23,8 @@ use crate::profiler::Tap;
 use crate::{Format, Result};
 
 const MAX_CONNECTIONS: usize = 256;
-/// Profiles that are being waited for.
-const MAX_PROFILES: usize = 64;
+/// How many connections there are for each that may wait for a profile.
+const CONNECTIONS_A_PROFILE: usize = 4;
 /// Once the last profile is cut, how long the clients have to take theirs.
 const FAREWELL: u64 = 3 * SECOND;
 
@@ -34,6 +34,7 @@ pub(super) struct Server {
     /// Without a descriptor to spare, the listener would stay ready and `poll` would spin.
     accept_from: u64,
     clients: Vec<Client>,
+    max_clients: usize,
     last_id: u64,
     cutter: Worker<(u64, Result<Vec<u8>>)>,
     /// How often the kernel had throttled sampling when the last profile was cut.
@@ -49,6 +50,7 @@ impl Server {
             listener: Some(listener),
             accept_from: 0,
             clients: Vec::new(),
+            max_clients: max_clients(),
             last_id: 0,
             cutter,
             throttled: Arc::default(),
@@ -106,9 +108,10 @@ impl Server {
         if recording.shared.start.load(Ordering::Relaxed) == 0 {
             return Err("sampling has not begun, because of --delay; try again later".into());
         }
-        if self.clients.iter().filter_map(Client::awaited).count() >= MAX_PROFILES {
+        let most = self.max_clients / CONNECTIONS_A_PROFILE;
+        if self.clients.iter().filter_map(Client::awaited).count() >= most {
             let gone = self.clients.iter_mut().find(|client| client.seems_gone());
-            gone.ok_or(format!("{MAX_PROFILES} profiles are being taken already; try again later"))?.close();
+            gone.ok_or(format!("{most} profiles are being taken already; try again later"))?.close();
         }
         Ok(())
     }
@@ -118,7 +121,7 @@ impl Server {
         for _ in 0..16 {
             match self.listener.as_ref().map(TcpListener::accept) {
                 Some(Ok((stream, _))) => {
-                    if self.clients.len() >= MAX_CONNECTIONS {
+                    if self.clients.len() >= self.max_clients {
                         self.drop_slowest();
                     }
                     self.last_id += 1;
@@ -164,6 +167,15 @@ impl Server {
             client.answer(answer, now);
         }
         Ok(())
+    }
+}
+
+/// Clients get at most half of the free descriptors, since the profiler needs some to read /proc and new libraries.
+fn max_clients() -> usize {
+    let open = procfs::open_descriptors();
+    match sys::reserve_descriptors(open + 2 * MAX_CONNECTIONS as u64) {
+        Ok(()) => MAX_CONNECTIONS,
+        Err(limit) => (limit.saturating_sub(open) as usize / 2).max(CONNECTIONS_A_PROFILE),
     }
 }
 
