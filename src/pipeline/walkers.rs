@@ -1,10 +1,12 @@
 //! Walks a run of samples, on more threads when there are many.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::thread;
 
 use nperf_sampler::{Sample, THREAD_PREFIX};
 use nperf_unwind::{End, Frame, Method, Reason, Registers, StackCopy, Walker};
+use rustc_hash::FxBuildHasher;
 
 use super::process::CodeAt;
 use crate::profile::Cut;
@@ -29,6 +31,10 @@ impl Lane {
         self.frames.clear();
         self.walks.clear();
         for Job { code, sample } in jobs {
+            self.walker.follow(FxBuildHasher.hash_one((code.process.pid, code.tid, code.process.space.version)));
+            // The drain wrote these bytes on another CPU. A walk would wait for each line in turn; this fetches
+            // the innermost frames' lines all at once.
+            std::hint::black_box(sample.stack.iter().step_by(64).take(24).fold(0, |all, byte| all | byte));
             let first = self.frames.len();
             // For most of `execve` the registers are still the old program's, whose code and stack are gone.
             let is_outdated = |registers: &Registers| {

@@ -1,5 +1,6 @@
 //! The sample-by-sample log: compressed chunks, of which the older can move to an unlinked temporary file.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -86,8 +87,16 @@ impl Chunk {
 }
 
 pub(crate) fn deflate(plain: &[u8]) -> Vec<u8> {
-    let mut encoder = DeflateEncoder::new(Vec::with_capacity(plain.len() / 2), Compression::new(3));
-    encoder.write_all(plain).and_then(|()| encoder.finish()).expect("a vector takes every write")
+    thread_local! {
+        /// A new encoder clears a third of a megabyte, which costs more than packing most chunks.
+        static ENCODER: RefCell<DeflateEncoder<Vec<u8>>> = RefCell::new(new_encoder());
+    }
+    fn new_encoder() -> DeflateEncoder<Vec<u8>> {
+        DeflateEncoder::new(Vec::new(), Compression::new(3))
+    }
+    let pack = |encoder: &mut DeflateEncoder<_>| encoder.write_all(plain).and_then(|()| encoder.reset(Vec::new()));
+    let packed = ENCODER.try_with(|encoder| pack(&mut encoder.borrow_mut()));
+    packed.unwrap_or_else(|_| pack(&mut new_encoder())).expect("a vector takes every write")
 }
 
 /// Refuses to produce more than `limit` bytes.

@@ -23,6 +23,7 @@ mod signal;
 mod space;
 mod state;
 mod trace;
+mod trail;
 mod walk;
 
 pub use calls::{Calls, Verdict};

@@ -6,6 +6,7 @@ use crate::frame::{Link, Stop};
 use crate::recover::{Fit, Search, Shapes};
 use crate::row::IN_RED_ZONE;
 use crate::rule::{Inferred, Rule, Rules, Site};
+use crate::trail::Trails;
 use crate::{AddressSpace, Code, Cursor, End, Frame, MAX_FRAMES, Memory, Reason, Registers, guess, signal};
 
 /// How often one stack may go on at a lower address, as it does after a signal stack or a stack grown by segments.
@@ -30,6 +31,7 @@ pub struct Walker {
     method: Method,
     rules: Rules,
     shapes: Shapes,
+    trails: Trails,
     /// This walk tracks every preserved register, and not just the frame pointer.
     thorough: bool,
     /// This walk only tests a frame pointer that was found by search.
@@ -51,10 +53,17 @@ impl Walker {
             method,
             rules: Rules::default(),
             shapes: Shapes::default(),
+            trails: Trails::default(),
             thorough: false,
             on_trial: false,
             search_budget: 0,
         }
+    }
+
+    /// Lets the next [`walk`](Self::walk) take its outer frames from the last one with this key, once it has
+    /// checked them. The key stands for one thread while its process's code stays where it is.
+    pub fn follow(&mut self, key: u64) {
+        self.trails.begin(key);
     }
 
     /// Appends the frames of a stack, leaf first.
@@ -68,6 +77,7 @@ impl Walker {
         frames.push(Frame { address: regs.pc(), sp: regs.sp(), slot: 0, raw: 0 });
         let (cursor, known) = (Cursor::new(regs), frames.len());
         let mut end = self.finish(space, cursor, memory, frames);
+        self.trails.end();
         // Few walks need the other registers: those that go on later, and those that were cut for want of one.
         let needs_all = matches!(end, End::OutOfStack(_) | End::Cut(Reason::MissingRegister | Reason::NoUnwindInfo));
         if needs_all && !self.thorough {
@@ -120,9 +130,17 @@ impl Walker {
         // A frame is held back until its own rule is known, since a trampoline is named by its first instruction.
         let mut held: Option<Frame> = None;
         loop {
+            let room = max_depth.saturating_sub(cursor.depth) as usize;
+            if let Some(frame) = &held
+                && let Some(callers) = self.trails.callers(frame, cursor, memory, room)
+            {
+                push(*frame);
+                callers.iter().rev().for_each(|caller| push(caller.frame));
+                return Stop::Root;
+            }
             let sp = cursor.sp();
             let mut is_trampoline = false;
-            let step = self.step(space, code, cursor, memory, &mut is_trampoline);
+            let step = self.step(space, code, held, cursor, memory, &mut is_trampoline);
             if let Some(frame) = held {
                 push(Frame {
                     address: frame.address.wrapping_add(u64::from(is_trampoline && frame.address != frame.raw)),
@@ -162,6 +180,7 @@ impl Walker {
         &mut self,
         space: &impl AddressSpace,
         code: Code,
+        frame: Option<Frame>,
         cursor: &mut Cursor,
         memory: &mut impl Memory,
         is_trampoline: &mut bool,
@@ -169,6 +188,9 @@ impl Walker {
         let called = |link| Step { link, signal: false };
         // Code may hold any zero in the frame pointer, and real roots are recognised by their instructions.
         cursor.chained &= self.method == Method::FramePointers;
+        if !matches!(code, Code::Module { .. }) {
+            self.trails.pass(frame, None, cursor);
+        }
         let site = match code {
             Code::Module { module, address } => Site { module, address, interrupted: cursor.interrupted },
             Code::Anonymous => {
@@ -184,6 +206,11 @@ impl Walker {
         };
         loop {
             let (rule, seat, stepper) = self.rules.get(site);
+            match rule {
+                Rule::Plain(layout) => self.trails.pass(frame, Some(layout), cursor),
+                Rule::Root if !cursor.interrupted => self.trails.reach_root(frame),
+                _ => self.trails.pass(frame, None, cursor),
+            }
             let mut signal = false;
             let link = match rule {
                 Rule::Plain(layout) => {
@@ -268,6 +295,8 @@ impl Walker {
         cursor: &Cursor,
         memory: &mut impl Memory,
     ) -> Result<u64, Stop> {
+        // Trial walks must leave no marks.
+        self.trails.end();
         let shape = self.shapes.get(site, &mut self.rules.tracer).ok_or(MISSING)?;
         let mut search = Search::new(site.module, shape, cursor.registers.get(SP).ok_or(MISSING)?);
         if let Some(fp) = search.certain(space, memory, &mut self.search_budget) {

@@ -110,3 +110,22 @@ fn a_short_copy_and_its_resumption_equal_the_whole_walk() {
         }
     }
 }
+
+#[test]
+fn reusing_the_last_walk_changes_no_frame_even_when_the_stack_is_damaged() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for flags in ["-O2", "-O2 -fno-omit-frame-pointer"] {
+        let mut recording = Recording::new("steps", flags);
+        let (process, [mut plain, mut following]) = (recording.process(|_| {}), [Method::Auto; 2].map(Walker::new));
+        for (round, sample) in recording.samples.iter_mut().enumerate() {
+            let (whole, _) = sample.walk(&mut plain, &process, usize::MAX);
+            // Now and then, spoil a return address or the word below it, where frame pointers are saved.
+            if let Some(frame) = random.choice(&whole[1..]).filter(|frame| round % 7 == 0 && frame.slot > sample.low) {
+                sample.stack[(frame.slot - sample.low) as usize - 8 * random.usize(..2)] ^= 16;
+            }
+            following.follow(1);
+            let [a, b] = [&mut plain, &mut following].map(|walker| sample.walk(walker, &process, usize::MAX));
+            assert_eq!((a.0, matches!(a.1, End::Root)), (b.0, matches!(b.1, End::Root)));
+        }
+    }
+}
