@@ -194,7 +194,10 @@ impl Pipeline {
     fn apply(&mut self, record: &Record<'_>) {
         let (task, time) = (Task { pid: record.pid, tid: record.tid }, record.time);
         match record.body {
-            Body::Lost(records) => return self.note_loss(records),
+            Body::Lost(records) => {
+                self.lost_records = self.lost_records.saturating_add(records);
+                return self.make_up_for_loss();
+            }
             Body::Throttle => return self.profile().quality.throttled += 1,
             _ if !is_real(task) => return,
             Body::Fork { parent_pid, parent_tid } => {
@@ -243,15 +246,6 @@ impl Pipeline {
             Body::Sample(_) | Body::Other => {}
         }
         self.log_drafts(task.tid);
-    }
-
-    /// Any record may have been among the lost ones, so /proc has the last word again.
-    fn note_loss(&mut self, records: u64) {
-        self.lost_records = self.lost_records.saturating_add(records);
-        if self.settings.is_live {
-            self.tasks.processes.values_mut().for_each(|process| process.is_stale = true);
-            self.tasks.threads.values_mut().for_each(|thread| thread.is_stale = true);
-        }
     }
 
     /// The process's other threads are gone, and the one that called `exec` has taken the main thread's id.

@@ -17,6 +17,9 @@ pub(super) struct Clocks {
     named: u64,
     settled: u64,
     swept: u64,
+    reread: u64,
+    /// The number of lost records when /proc was last read again.
+    reread_at_loss: u64,
     /// The number of samples when the files were last reviewed.
     reviewed_at_sample: u64,
     last_busy: u64,
@@ -43,6 +46,7 @@ impl Pipeline {
         if self.meta().off_cpu && self.settings.is_live && is_due(&mut self.clocks.probed, PROBE_INTERVAL / 2, now) {
             self.probe_sleepers();
         }
+        self.make_up_for_loss();
         if is_due(&mut self.clocks.named, 100 * MILLISECOND, now) {
             self.stacks.namer.send();
             // A thread's counts, and with CPU-wide events its last samples, come after its exit record.
@@ -65,6 +69,17 @@ impl Pipeline {
         self.spans.iter_mut().for_each(|spans| spans.catch_up(now));
         self.journal.release(now, &mut self.stacks);
         self.stacks.collect_names(false);
+    }
+
+    /// Any record may have been among the lost ones, so /proc has the last word again. Reading it takes time that
+    /// a pipeline which is losing records lacks, so that is not done more than twice a second.
+    pub(super) fn make_up_for_loss(&mut self) {
+        let Clocks { reread, reread_at_loss, .. } = &mut self.clocks;
+        if self.settings.is_live && *reread_at_loss != self.lost_records && is_due(reread, SECOND / 2, self.horizon) {
+            *reread_at_loss = self.lost_records;
+            self.tasks.processes.values_mut().for_each(|process| process.is_stale = true);
+            self.tasks.threads.values_mut().for_each(|thread| thread.is_stale = true);
+        }
     }
 
     /// How eagerly the rings must be drained for now. Prompt wakes cost CPU time, so they need a reason.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, TryRecvError};
 
 use super::Parts;
 use crate::format::native::Writer;
@@ -81,13 +81,17 @@ impl Store {
 
     fn write(&mut self, pipeline: &mut Pipeline, last: bool) {
         let (renamed, chunks) = pipeline.take_news();
-        let arrived = self
-            .awaited_stream
-            .as_ref()
-            .and_then(|stream| if last { stream.recv().ok() } else { stream.try_recv().ok() });
-        if let Some((name, out)) = arrived {
-            self.awaited_stream = None;
-            self.stream = Writer::new(out).map_err(|cause| self.fail(&name, &cause)).ok().map(|writer| (name, writer));
+        let receive = |stream: &Receiver<_>| if last { Ok(stream.recv()?) } else { stream.try_recv() };
+        match self.awaited_stream.as_ref().map(receive) {
+            Some(Ok((name, out))) => {
+                self.awaited_stream = None;
+                self.stream =
+                    Writer::new(out).map_err(|cause| self.fail(&name, &cause)).ok().map(|writer| (name, writer));
+            }
+            Some(Err(TryRecvError::Disconnected)) => {
+                (self.awaited_stream, self.renamed, self.chunks) = Default::default()
+            }
+            Some(Err(TryRecvError::Empty)) | None => {}
         }
         if self.stream.is_none() && self.awaited_stream.is_none() {
             return;
