@@ -1,5 +1,6 @@
 //! The command line: one file a command. This is no part of the library's API.
 
+mod completions;
 mod console;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
@@ -70,6 +71,10 @@ enum Command {
     List(list::ListArgs),
     /// Show what this user can do here, and the command that lifts each limit
     Doctor(doctor::DoctorArgs),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::CompletionsArgs),
+    /// Print a man page, or install them all
+    Man(completions::ManArgs),
 }
 
 /// Whether the program was called through a link named `perf`, and so takes perf's defaults.
@@ -101,6 +106,8 @@ fn run(command: Command, console: Console) -> Result<ExitCode> {
         Command::Index(args) => index::run(args, console),
         Command::Script(args) => script::run(args, console),
         Command::Inject(args) => inject::run(args, console),
+        Command::Completions(args) => completions::completions(args),
+        Command::Man(args) => completions::man(args),
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cli")]
 
+mod completions;
 mod faults;
 mod harness;
 mod jit;
