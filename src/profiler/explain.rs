@@ -9,7 +9,9 @@ use crate::{Error, ErrorKind};
 /// The command that grants this program what profiling takes.
 pub(crate) fn setcap_command() -> String {
     let program = std::env::current_exe().map_or("nperf".into(), |path| path.display().to_string());
-    format!("sudo setcap cap_perfmon,cap_sys_ptrace,cap_ipc_lock,cap_syslog+ep '{program}'")
+    // Debian's level 3 is a patch from before CAP_PERFMON, and asks for the older capability.
+    let admin = if procfs::sysctl("perf_event_paranoid") > Some(2) { "cap_sys_admin," } else { "" };
+    format!("sudo setcap {admin}cap_perfmon,cap_sys_ptrace,cap_ipc_lock,cap_syslog+ep '{program}'")
 }
 
 pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
@@ -102,7 +104,9 @@ fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
         Subject::Cpu(_) if is_denied => sysctl(0),
         Subject::Cpu(_) if matches!(errno, libc::ENOENT | libc::EBADF) => (
             "that cgroup is not in the hierarchy that has the perf_event controller".into(),
-            "name one under the cgroup2 mount, or under version 1's perf_event".into(),
+            "name one under the cgroup2 mount, with some controller enabled in the root's cgroup.subtree_control, \
+             or under version 1's perf_event"
+                .into(),
         ),
         Subject::Thread { pid, .. } if is_denied => match procfs::status(pid).filter(|status| status.uid != sys::user_id()) {
             Some(status) => (format!("it belongs to user {}", user_name(status.uid)), format!("run as that user or root, or: {setcap}")),

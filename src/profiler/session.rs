@@ -215,11 +215,26 @@ impl Session {
     }
 
     fn do_chores(&mut self) {
+        self.check_cpus();
         self.count_losses(false);
         self.store.update(self.horizon, &mut self.pipeline);
         self.publish();
         if self.placement.is_due(self.horizon, self.pipeline.sample_count()) {
             self.placement.avoid(&self.pipeline.sampled_tids());
+        }
+    }
+
+    /// A new CPU has no events, and the kernel ends those on a whole CPU for good when that goes offline.
+    fn check_cpus(&mut self) {
+        let Some(online) = procfs::online_cpus().ok().filter(|online| *online != self.sampler.cpus) else { return };
+        let first_missing =
+            |all: &[u32], from: &[u32]| all.iter().copied().find(|cpu| from.binary_search(cpu).is_err());
+        let quality = &mut self.pipeline.profile().quality;
+        if let Some(cpu) = first_missing(&online, &self.sampler.cpus) {
+            quality.warn(format!("CPU {cpu} came online during the recording, and nothing was sampled on it"));
+        }
+        if let Some(cpu) = first_missing(&self.sampler.cpus, &online).filter(|_| self.plan.targets.is_system_wide()) {
+            quality.warn(format!("CPU {cpu} went offline, and nothing was sampled on it from then on"));
         }
     }
 
@@ -253,12 +268,7 @@ impl Session {
         let end = sys::now();
         while self.horizon < end && self.take_batches(0) {}
         self.count_losses(true);
-        if procfs::online_cpus().is_ok_and(|online| online.iter().any(|cpu| !self.sampler.cpus.contains(cpu))) {
-            self.pipeline
-                .profile()
-                .quality
-                .warn("a CPU came online during the recording, and nothing was sampled on it");
-        }
+        self.check_cpus();
         self.pipeline.conclude(end);
         self.publish();
         let parts = self.store.close(end, &mut self.pipeline);
