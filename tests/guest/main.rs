@@ -1,0 +1,99 @@
+//! nperf on other kernels and on arm64, and with settings that no test may change on a real machine.
+//!
+//! `.ci/guests` builds what these need and runs them. `$NPERF_CHECK` picks the checks with that in their name.
+
+#[allow(dead_code, reason = "shared with the command-line tests")]
+#[path = "../cli/harness/folded.rs"]
+mod folded;
+mod machine;
+mod permissions;
+mod qemu;
+mod stacks;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use folded::Folded;
+use qemu::{AARCH64, Guest, X86_64};
+
+type Check = (&'static str, fn(&mut Guest));
+
+macro_rules! checks {
+    ($($check:path),* $(,)?) => { &[$((stringify!($check), $check)),*] };
+}
+
+const CHECKS: &[Check] = checks![
+    stacks::a_launched_command_has_its_known_shares,
+    stacks::an_attached_process_has_its_known_shares,
+    stacks::deep_stacks_are_stitched,
+    stacks::frame_pointers_are_followed,
+    stacks::signal_frames_are_crossed,
+    stacks::the_vdso_is_crossed,
+    stacks::kernel_frames_sit_on_user_frames,
+    stacks::waits_have_their_stacks,
+    machine::all_cpus_show_kernel_threads_and_no_idle_time,
+    machine::one_cpu_shows_only_what_ran_there,
+    machine::a_cgroup_shows_only_its_members,
+    machine::a_process_is_followed_across_a_cpu_going_offline,
+    machine::a_cpu_that_goes_offline_is_named,
+    machine::a_cpu_that_comes_online_is_named,
+    machine::a_reused_id_gets_its_new_names,
+    machine::a_stranger_with_a_targets_old_id_is_left_out,
+    permissions::each_paranoid_level_gives_what_it_allows,
+    permissions::capabilities_stand_in_for_root,
+    permissions::a_plain_users_waits_have_their_stacks,
+    permissions::under_yama_waits_keep_their_length,
+    permissions::under_yama_deep_stacks_are_marked_as_cut,
+    permissions::hidden_kernel_addresses_give_one_notice,
+    permissions::a_missing_pmu_is_refused_with_the_alternative,
+];
+
+/// Booting is slow, so one guest serves all the checks.
+fn run_checks(mut guest: Guest) {
+    let wanted = std::env::var("NPERF_CHECK").unwrap_or_default();
+    let mut failed = Vec::new();
+    for &(name, check) in CHECKS.iter().filter(|(name, _)| name.contains(&wanted)) {
+        guest.out(
+            "cd /proc/sys/kernel; echo 2 >perf_event_paranoid; echo 0 >yama/ptrace_scope; echo 0 >kptr_restrict;
+            echo 1 >/sys/devices/system/cpu/cpu1/online",
+        );
+        let passed = catch_unwind(AssertUnwindSafe(|| check(&mut guest))).is_ok();
+        println!("{name}: {}", if passed { "ok" } else { "FAILED" });
+        failed.extend((!passed).then_some(name));
+    }
+    assert!(failed.is_empty(), "failed: {failed:#?}");
+}
+
+/// At least that percentage of the sampled weight is in whole stacks under the path.
+#[track_caller]
+fn assert_share(stacks: &Folded, path: &[&str], least: f64) {
+    let (share, mut path) = (stacks.share(path), path.to_vec());
+    path.dedup();
+    assert!(share >= least, "{share:.1}% is whole and under {path:?}; the heaviest stacks:\n{}", heaviest(stacks));
+}
+
+fn heaviest(stacks: &Folded) -> String {
+    let mut rows = stacks.0.clone();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.1));
+    rows.iter_mut().for_each(|row| row.0.dedup());
+    rows.iter().take(6).map(|(frames, weight)| format!("{} {weight}\n", frames.join(";"))).collect()
+}
+
+#[test]
+#[ignore = "needs QEMU and a kernel"]
+fn works_on_linux_5_10_for_x86_64() {
+    run_checks(Guest::boot(X86_64, "5.10"));
+}
+
+#[test]
+#[ignore = "needs QEMU and a kernel"]
+fn works_on_linux_6_1_for_x86_64() {
+    run_checks(Guest::boot(X86_64, "6.1"));
+}
+
+#[test]
+#[ignore = "needs QEMU and a kernel"]
+fn works_on_linux_6_1_for_arm64_with_pointer_authentication() {
+    let mut guest = Guest::boot(AARCH64, "6.1");
+    guest.out("grep -w paca /proc/cpuinfo");
+    run_checks(guest);
+}

@@ -1,0 +1,77 @@
+//! Stacks whose truth is known, recorded as root.
+
+use crate::folded::{Folded, assert_near};
+use crate::qemu::{Guest, Outcome};
+use crate::{assert_share, heaviest};
+
+/// The margin is wide because there are few samples, and time passes for one CPU while QEMU runs the other.
+#[track_caller]
+pub fn assert_known_shares(stacks: &Folded) {
+    assert_share(stacks, &["_start", "main", "round_trip"], 90.0);
+    let rounds = stacks.under(&["round_trip"]);
+    assert_near(rounds.share(&["main", "round_trip", "wrapper", "major_part"]), 70.0, 12.0);
+    assert_near(rounds.share(&["main", "round_trip", "minor_part"]), 30.0, 12.0);
+}
+
+/// Checks the time off the CPU against what `scenes take_turns` has measured itself, and returns the blocked stacks.
+#[track_caller]
+pub fn blocked_stacks((stacks, outcome): &(Folded, Outcome)) -> Folded {
+    let napped = outcome.out.parse::<f64>().unwrap() / 1e6;
+    let blocked = stacks.under(&["take_turns", "[off-cpu]"]);
+    assert_near(blocked.seconds(), napped, napped / 10.0);
+    blocked
+}
+
+pub fn a_launched_command_has_its_known_shares(guest: &mut Guest) {
+    let (stacks, outcome) = guest.record("RECORD -o out.data shares 2000");
+    assert_known_shares(&stacks);
+    assert_near(stacks.seconds(), 2.0, 0.4);
+    assert_eq!(outcome.err, "", "an older kernel is no reason for a warning");
+    assert_eq!(Folded::parse(&guest.out("nperf report -i out.data -o - --format folded")), stacks);
+}
+
+pub fn an_attached_process_has_its_known_shares(guest: &mut Guest) {
+    for flag in ["-p", "-t"] {
+        let (stacks, _) = guest.record(&format!("shares 30000 & sleep 0.3; RECORD -d 2 {flag} $! && kill $!"));
+        assert_known_shares(&stacks);
+    }
+}
+
+pub fn deep_stacks_are_stitched(guest: &mut Guest) {
+    let path = [&["_start", "main"][..], &["descend"; 100], &["bottom"]].concat();
+    let (stacks, _) = guest.record("RECORD scenes descend 2000");
+    assert_share(&stacks, &path, 80.0);
+    assert_eq!(stacks.under(&[&["main"][..], &["descend"; 101]].concat()).weight(), 0);
+    let (cut, _) = guest.record("RECORD --no-stitch scenes descend 500");
+    assert_eq!(cut.under(&["bottom"]), cut.under(&["[truncated]", "descend", "bottom"]));
+}
+
+pub fn frame_pointers_are_followed(guest: &mut Guest) {
+    let (stacks, _) = guest.record("RECORD --call-graph fp scenes-fp descend 1000");
+    let deep = stacks.under(&[&["main"][..], &["descend"; 100], &["bottom"]].concat());
+    assert!(deep.percent_of(&stacks.sampled()) > 70.0, "{}", heaviest(&stacks));
+}
+
+pub fn signal_frames_are_crossed(guest: &mut Guest) {
+    let (stacks, _) = guest.record("RECORD scenes interrupted 1000");
+    assert_share(&stacks, &["_start", "main", "interrupted", "handler", "bottom"], 80.0);
+}
+
+pub fn the_vdso_is_crossed(guest: &mut Guest) {
+    let (stacks, _) = guest.record("RECORD -o out.data scenes read_clock 1000");
+    assert_share(&stacks, &["_start", "main", "read_clock"], 85.0);
+    let samples: u32 = guest.out("nperf script -i out.data | grep -c '(\\[vdso\\])'").trim().parse().unwrap();
+    assert!(samples >= 10, "only {samples} frames are in the vdso");
+}
+
+pub fn kernel_frames_sit_on_user_frames(guest: &mut Guest) {
+    let (stacks, _) = guest.record("RECORD scenes read_zeros 1000");
+    assert_share(&stacks, &["_start", "main", "read_zeros", "ksys_read", "vfs_read"], 75.0);
+}
+
+pub fn waits_have_their_stacks(guest: &mut Guest) {
+    let blocked = blocked_stacks(&guest.record("RECORD --off-cpu scenes take_turns 2000"));
+    assert_share(&blocked, &["_start", "main", "take_turns", "nap"], 85.0);
+    // The kernel samples only some switches, and the other waits have their stacks from /proc, without its frames.
+    assert_share(&blocked, &["nap", "do_nanosleep"], 25.0);
+}
