@@ -1,7 +1,9 @@
 //! The `-i` flag of the commands that read stored profiles.
 
+use std::fs::File;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -34,8 +36,14 @@ impl InputArgs {
         let open = |path| open_with(path, &search);
         let profile = match &self.input[..] {
             [] => {
-                let path = default_input()?;
-                console.detail(format_args!("reading {}", path.display()));
+                // perf reads a pipe on stdin. But one may stay silent for ever, as under ssh, so a file comes first.
+                let is_piped = called_as_perf()
+                    && stdin().is_ok_and(|stdin| stdin.metadata().is_ok_and(|facts| facts.file_type().is_fifo()));
+                let path = default_input().or_else(|error| if is_piped { Ok(Path::new("-")) } else { Err(error) })?;
+                match is_piped && path != "-" {
+                    true => console.say("reading perf.data; give `-i -` to read the pipe on stdin"),
+                    false => console.detail(format_args!("reading {}", path.display())),
+                }
                 open(path)?
             }
             [path] => open(path)?,
@@ -62,9 +70,12 @@ fn open_with(path: &Path, search: &Search) -> Result<Profile> {
         Err(Error::new(ErrorKind::InvalidInput, "cannot read a profile from a terminal")
             .with_cure("pipe one in, or name a file with -i"))
     } else {
-        let stdin = std::io::stdin().as_fd().try_clone_to_owned().map_err(|cause| Error::io("read stdin", &cause))?;
-        Origin { name: "stdin", written: SystemTime::now(), search }.read_file(&stdin.into())
+        Origin { name: "stdin", written: SystemTime::now(), search }.read_file(&stdin()?)
     }
+}
+
+fn stdin() -> Result<File> {
+    std::io::stdin().as_fd().try_clone_to_owned().map(File::from).map_err(|cause| Error::io("read stdin", &cause))
 }
 
 fn default_input() -> Result<&'static Path> {

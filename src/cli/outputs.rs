@@ -131,6 +131,7 @@ impl OutputArgs {
         let is_stdout = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| pattern == **name);
         let format = match Format::of_ending(&pattern).map(|(format, _)| format).or(self.format) {
             Some(format) => format,
+            None if pattern == *"-" && super::called_as_perf() => Format::Native,
             None if pattern == *"-" => {
                 let names = FORMATS.map(|row| row.1).join(", ");
                 return Err(misuse("`-o -` needs a format", format!("add --format, with one of {names}")));

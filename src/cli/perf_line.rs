@@ -85,6 +85,14 @@ impl Flags<'_> {
     fn sift(&self, command: &str, rest: &mut VecDeque<OsString>, words: &mut Vec<OsString>) -> Result<(), Error> {
         let is_flag = |word: &OsString| word.as_encoded_bytes().starts_with(b"-") && word != "-" && word != "--";
         while let Some(word) = rest.pop_front_if(|word| is_flag(word) || command != "record") {
+            if command == "record"
+                && (word == "-D" || word == "--delay")
+                && rest.front().is_some_and(|next| next == "-1")
+            {
+                return Err(refuse(
+                    "nperf cannot honour perf's --delay -1: give -D a time, or use the library's spans",
+                ));
+            }
             let (kept, value_is_kept) = match word.to_str().filter(|_| is_flag(&word)) {
                 Some(flag) if flag.starts_with("--") => self.long(flag)?,
                 Some(flag) => self.letters(flag)?,

@@ -42,7 +42,7 @@ pub(super) fn warn_of_loss(profile: &Profile, console: Console) {
     let (lost, throttled) = (profile.quality.lost_samples, profile.quality.throttled);
     if lost > 0 {
         console.warn(format!(
-            "{} lost ({:.1}%), because nperf fell behind\n  lower -F, raise -m, or leave nperf a free CPU",
+            "{} lost ({:.1}%), because the recorder fell behind\n  lower -F, raise -m, or leave it a free CPU",
             counted(lost, "sample"),
             percent(lost, lost.saturating_add(profile.sample_count())),
         ));

@@ -200,6 +200,22 @@ fn totals_and_stacks_agree_with_perf() {
 
 #[test]
 #[ignore = "needs perf"]
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+fn chains_that_end_in_a_stripped_glibc_are_whole() {
+    let lab = Lab::new();
+    let libc = lab.out("gcc -print-file-name=libc.so.6");
+    lab.out(&format!("objcopy -R .note.gnu.build-id -R .gnu_debuglink -R .symtab {} libc.so.6", libc.trim()));
+    for (fixture, root) in [("shares", "main"), ("workers", "signer")] {
+        lab.build(&format!("{fixture}.c"), "-O0 -fno-omit-frame-pointer -Wl,-rpath,$ORIGIN");
+        let target = lab.start(&format!("./{fixture} 60000")).with_threads(if root == "main" { 1 } else { 3 });
+        perf(&lab, &format!("record -g -o perf.data -p {} sleep 0.5", target.pid()));
+        let stacks = read(&lab, "").0.under(&[root]);
+        assert!(stacks.whole().mentioning("libc.so.6+0x").percent_of(&stacks) > 95.0, "{stacks:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs perf"]
 fn a_rebuilt_binary_is_named_only_from_a_copy_of_the_old_one() {
     let lab = Lab::new();
     lab.build("shares.c", "");

@@ -77,6 +77,18 @@ fn moonbeam_keeps_the_threads_that_run_a_function() {
 }
 
 #[test]
+#[ignore = "needs node, and the speedscope package in NODE_PATH"]
+fn speedscope_opens_the_text_of_one_thread() {
+    let lab = linked(Lab::new());
+    let node = workers(&lab, "");
+    lab.out(&format!("./perf record -p {} sleep 0.5", node.pid()));
+    lab.write("perf.script.data", lab.out(&format!("./perf script --no-inline --tid {}", node.tids["store:0"])));
+    let importer = include_str!("../../src/format/tests/import_in_speedscope.js");
+    let imported = Running::start(lab.command("node -e").args([importer, "perf.script.data"])).finish().succeeded().out;
+    assert!(["store:0", "storer", "write_batch"].iter().all(|name| imported.contains(name)), "{imported}");
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 fn moonbeams_injection_keeps_the_names_of_generated_code() {
     let lab = linked(Lab::new());
@@ -147,6 +159,13 @@ fn flags_that_change_nothing_are_accepted_as_perf_spells_them() {
 }
 
 #[test]
+fn a_recording_can_be_piped_into_script() {
+    let lab = linked(Lab::new());
+    lab.build("shares.c", "");
+    assert!(lab.out("sh -c './perf record -g -o - ./shares 200 | ./perf script'").contains("major_part"));
+}
+
+#[test]
 fn what_nperf_cannot_do_is_refused_by_name() {
     let lab = linked(Lab::offline());
     let refusals = [
@@ -155,6 +174,7 @@ fn what_nperf_cannot_do_is_refused_by_name() {
         ("record -d ./program", "perf's --data (-d)"),
         ("record -gd -- true", "perf's --data (-d)"),
         ("record --weight true", "perf's --weight"),
+        ("record -D -1 true", "perf's --delay -1"),
         ("record -gb true", "perf's --branch-any"),
         ("record --switch-output=1s true", "--history"),
         ("script -s py:draw.py", "script report flamegraph"),

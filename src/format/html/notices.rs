@@ -13,7 +13,7 @@ pub(super) fn notices(profile: &Profile, stride: u64) -> Vec<[String; 2]> {
     let mut notices = Vec::new();
     if quality.lost_samples > 0 {
         let share = share(quality.lost_samples, quality.lost_samples.saturating_add(summary.samples));
-        let more = "nperf fell behind; lower -F, raise -m, or leave nperf a free CPU";
+        let more = "the recorder fell behind; lower -F, raise -m, or leave it a free CPU";
         notices.push([
             format!("{share} of samples were lost"),
             format!("{} in all, as {more}", count(quality.lost_samples)),
