@@ -213,7 +213,7 @@ impl Pipeline {
                 self.tasks.meet(task);
                 self.refresh(task);
                 if let Some(process) = self.tasks.processes.get_mut(&task.pid) {
-                    process.map(&map, self.settings.is_live.then_some(task.tid), &mut self.tasks.objects);
+                    process.map(&map, self.settings.is_live.then_some(task.tid), Some(time), &mut self.tasks.objects);
                 }
             }
             Body::Comm { name, exec } => {

@@ -10,6 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use nperf_sampler::{FileIdentity, Mmap, procfs, sys};
 use nperf_symbolize::{Access, Elf, Search, Symbols, mappings_are_guarded, open_regular};
@@ -72,6 +73,8 @@ pub(super) struct Owner {
     /// A thread that is alive, since /proc says little of a process whose main thread has exited.
     pub tid: u32,
     pub uid: Option<u32>,
+    /// When it made the mapping, if a record told.
+    pub mapped_at: Option<u64>,
 }
 
 /// How many files stay parsed after their last process has gone, since a build runs the same tools again and again.
@@ -183,6 +186,10 @@ impl Objects {
         if file.read_exact_at(&mut magic, 0).is_err() || magic != *b"\x7fELF" {
             return Ok(is_by_inode.then_some(Found::NotElf));
         }
+        // An inode outlasts an overwrite, and its number soon goes to another file.
+        if is_by_inode && owner.and_then(|owner| owner.mapped_at).is_some_and(|time| was_written_since(time, &facts)) {
+            return Ok(Some(Found::Unreadable("it was overwritten, and has no build id to check".into())));
+        }
         let key = FxBuildHasher.hash_one((facts.dev(), facts.ino(), facts.mtime(), facts.mtime_nsec(), facts.len()));
         let object = match self.by_key.get(&key).and_then(Weak::upgrade) {
             Some(object) => object,
@@ -234,6 +241,13 @@ impl Objects {
         });
         self.by_build_id.retain(|_, object| object.strong_count() > 0);
     }
+}
+
+/// A time in the future, as a file server's clock can give, does not count.
+fn was_written_since(time: u64, facts: &fs::Metadata) -> bool {
+    // In this order, a stall between the two clocks only makes the file look older.
+    let passed = Duration::from_nanos(sys::now().saturating_sub(time));
+    facts.modified().is_ok_and(|written| written.elapsed().is_ok_and(|age| age < passed))
 }
 
 fn access(is_mapped_here: bool) -> Access {

@@ -40,12 +40,12 @@ fn is_anonymous(path: &[u8]) -> bool {
 
 impl Process {
     pub fn owner(&self, tid: u32) -> Owner {
-        Owner { pid: self.pid, tid, uid: self.status.map(|status| status.uid) }
+        Owner { pid: self.pid, tid, uid: self.status.map(|status| status.uid), mapped_at: None }
     }
 
-    /// `tid` is a thread to ask /proc about, or `None` for a process in a recording.
-    pub fn map(&mut self, map: &Mmap<'_>, tid: Option<u32>, objects: &mut Objects) {
-        let owner = tid.map(|tid| self.owner(tid));
+    /// `tid` is a thread to ask /proc about, or `None` for a process in a recording. `time` is a record's.
+    pub fn map(&mut self, map: &Mmap<'_>, tid: Option<u32>, time: Option<u64>, objects: &mut Objects) {
+        let owner = tid.map(|tid| Owner { mapped_at: time, ..self.owner(tid) });
         if Jit::is_dump(path_of(map)) {
             return self.jit.open_dump(map, owner);
         }
@@ -75,7 +75,7 @@ impl Process {
         for map in procfs::parse_maps(&text) {
             let last = map.start.saturating_add(map.len).saturating_sub(1);
             if self.space.find(map.start).is_none() || self.space.find(last).is_none() {
-                self.map(&map, Some(tid), objects);
+                self.map(&map, Some(tid), None, objects);
             }
         }
         true

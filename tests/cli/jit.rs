@@ -79,13 +79,13 @@ fn a_reused_address_is_named_by_time() {
 }
 
 #[test]
-fn a_perf_map_that_is_not_the_processs_own_is_not_used() {
+fn a_file_that_the_process_has_no_claim_to_is_not_used() {
     let lab = runtime(Lab::new());
     let cases = [
         ("map_fifo", "not a regular file"),
         ("map_link", "not a regular file"),
         ("map_old", "wrote no perf map"),
-        ("map_none", "wrote no perf map"),
+        ("unannounced", "wrote no perf map"),
         ("map_foreign", "belongs to user 12345"),
     ];
     for (case, warning) in cases.into_iter().filter(|(case, _)| is_root() || *case != "map_foreign") {
@@ -97,9 +97,10 @@ fn a_perf_map_that_is_not_the_processs_own_is_not_used() {
 }
 
 #[test]
-fn a_fifo_in_place_of_a_jitdump_is_passed_over() {
+fn a_fifo_or_a_link_in_place_of_a_jitdump_is_passed_over() {
     for make in EACH_USER {
-        assert_all_named(&runtime(make()), "fifo");
+        let lab = runtime(make());
+        ["fifo", "link"].iter().for_each(|case| assert_all_named(&lab, case));
     }
 }
 

@@ -56,7 +56,6 @@ fn a_program_in_other_namespaces_or_in_a_memfd_is_named() {
         lab.build("confine.c", "");
         for place in ["memfd", "tmp"] {
             println!("{place}");
-            // The library is named relative to a folder that the new /tmp may hide.
             let launched = lab.run(&format!("nperf record -o out.folded ./confine {place} elusive plain 400"));
             if launched.code != Some(NOT_ALLOWED) {
                 launched.succeeded();
@@ -110,6 +109,25 @@ fn a_file_overwritten_in_place_lends_no_names_to_the_old_one() {
     assert_near(stacks.under(&["serve", "other_work"]).seconds(), 0.3, 0.05);
     let (first, was_lost) = (stacks.under(&["serve", "first_work"]).seconds(), said.contains("first.so"));
     assert!(first < 0.19 && (first > 0.11 || was_lost), "{first} s; {said}");
+}
+
+#[test]
+fn nor_does_one_that_was_overwritten_before_nperf_could_open_it() {
+    let lab = elusive(Lab::new());
+    for id in ["sha1", "none"] {
+        lab.build("plugin.c", &format!("-shared -fPIC -DNAME=first_work -Wl,--build-id={id} -o first.so"));
+        let script = "echo waiting; read line; ./elusive plain 40; cp other.so first.so; echo done; read line";
+        let mut recorder = lab.start(&format!("nperf record -F 499 -o out.folded sh -c '{script}'"));
+        recorder.read_line();
+        recorder.signal(libc::SIGSTOP);
+        recorder.nudge();
+        while !["done", ""].contains(&recorder.read_line().as_str()) {}
+        recorder.signal(libc::SIGCONT);
+        recorder.nudge();
+        let said = recorder.finish().succeeded().err;
+        assert!(said.contains("first.so cannot be read"), "{said}");
+        assert_eq!(lab.folded("out.folded").mentioning("other_work").weight(), 0);
+    }
 }
 
 #[test]
