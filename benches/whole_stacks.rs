@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 const RATE: &str = "499";
-const STARTS: [&str; 5] = ["libc_start_main", "start_thread", "clone", "dl_start", "dl_init"];
+const STARTS: [&str; 5] = ["libc_start", "start_thread", "clone", "dl_start", "dl_init"];
 
 const RUST: &str = "pub fn tally_N(text: &str) -> Vec<(String, [u16; N])> {
     let mut seen = std::collections::HashMap::<String, [u16; N]>::new();
