@@ -102,24 +102,26 @@ impl AddressSpace for Compiled {
 }
 
 /// Walks frame records from 1 MiB up, each linked to `next` of its own address.
-fn walk_chain(next: impl Fn(u64) -> u64) -> (usize, End) {
+fn walk_chain(method: Method, next: impl Fn(u64) -> u64) -> (usize, End) {
     let registers = Registers::from_perf(Registers::PERF_MASK, &(1_u64 << 20).to_ne_bytes().repeat(33)).unwrap();
     let mut frames = Vec::new();
-    let end = Walker::new(Method::Auto).walk(&Compiled, &registers, &mut Endless(next), &mut frames);
+    let end = Walker::new(method).walk(&Compiled, &registers, &mut Endless(next), &mut frames);
     (frames.len(), end)
 }
 
 #[test]
 fn an_endless_chain_is_too_deep() {
-    assert!(matches!(walk_chain(|at| at + 16), (MAX_FRAMES, End::Cut(Reason::TooDeep))));
+    assert!(matches!(walk_chain(Method::Auto, |at| at + 16), (MAX_FRAMES, End::Cut(Reason::TooDeep))));
 }
 
 #[test]
 fn a_circular_chain_is_cut() {
-    assert!(matches!(walk_chain(|at| at), (2, End::Cut(Reason::NoUnwindInfo))));
+    assert!(matches!(walk_chain(Method::Auto, |at| at), (2, End::Cut(Reason::NoUnwindInfo))));
 }
 
 #[test]
-fn a_chain_that_ends_in_zero_is_whole() {
-    assert!(matches!(walk_chain(|at| if at == (1 << 20) + 32 { 0 } else { at + 16 }), (4, End::Root)));
+fn a_chain_that_ends_in_zero_is_whole_only_if_frame_pointers_are_trusted() {
+    let next = |at| if at == (1 << 20) + 32 { 0 } else { at + 16 };
+    assert!(matches!(walk_chain(Method::FramePointers, next), (4, End::Root)));
+    assert!(matches!(walk_chain(Method::Auto, next), (4, End::Cut(Reason::NoUnwindInfo))));
 }
