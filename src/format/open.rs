@@ -32,8 +32,12 @@ impl Profile {
     /// `search` is where to look for the binaries and debug files of a `perf.data`.
     pub(crate) fn open_with(path: &Path, search: &Search) -> Result<Self> {
         let name = &path.display().to_string();
-        // `perf record --kcore` makes a folder.
+        // `perf record --kcore` and `--threads` make a folder.
         let inner = Some(path.join("data")).filter(|inner| File::open(inner).is_ok_and(|file| is_perf_data(&file)));
+        if inner.is_some() && path.join("data.0").exists() {
+            let message = format!("cannot read {name}: `perf record --threads` has split it over several files");
+            return Err(Error::new(ErrorKind::Unsupported, message).with_cure(FOLD_IT));
+        }
         let file = File::open(inner.as_deref().unwrap_or(path))
             .map_err(|cause| Error::io(format_args!("open {name}"), &cause))?;
         Origin { name, written: SystemTime::now(), search }.read_file(&file)
@@ -41,6 +45,7 @@ impl Profile {
 }
 
 const PERF_MAGIC: &[u8] = b"PERFILE2";
+const FOLD_IT: &str = "fold it with `perf script | stackcollapse-perf.pl`, and open that";
 
 fn is_perf_data(file: &File) -> bool {
     let mut head = [0; 8];
@@ -107,7 +112,7 @@ fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>) -> Re
             .with_cure("turn on nperf's feature `perf-data`")),
         b"2ELIFREP" | b"PERFFILE" => {
             Err(refuse(ErrorKind::Unsupported, "it is a perf.data from a big-endian machine, or from before Linux 3.4")
-                .with_cure("fold it with `perf script | stackcollapse-perf.pl`, and open that"))
+                .with_cure(FOLD_IT))
         }
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] => {
             Err(refuse(ErrorKind::InvalidData, "it is UTF-16 text")

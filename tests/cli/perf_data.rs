@@ -119,6 +119,16 @@ fn the_idle_time_of_a_whole_machine_counts_as_it_does_in_perf() {
 }
 
 #[test]
+fn a_folder_is_read_unless_its_samples_are_split_over_files() {
+    let lab = Lab::offline();
+    lab.out("mkdir perf.data");
+    lab.write("perf.data/data", file(&two_cpus(), ARCH));
+    assert_eq!(read(&lab, "").0.weight(), 30_000);
+    lab.write("perf.data/data.0", "");
+    assert!(lab.run("nperf report").err.contains("perf record --threads"));
+}
+
+#[test]
 fn a_cut_or_unfinished_file_gives_what_is_intact_with_a_warning() {
     let lab = Lab::offline();
     for records in [two_cpus(), compressed(&two_cpus(), 81)] {

@@ -26,10 +26,8 @@ const ARCH: u64 = 6;
 const COMMAND_LINE: u64 = 11;
 const EVENT_NAMES: u64 = 12;
 const SAMPLE_TIMES: u64 = 21;
-const FOLDER_FORMAT: u64 = 24;
 const CLOCK_DATA: u64 = 29;
-const FEATURES: [u64; 9] =
-    [BUILD_IDS, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_NAMES, SAMPLE_TIMES, FOLDER_FORMAT, CLOCK_DATA];
+const FEATURES: [u64; 8] = [BUILD_IDS, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_NAMES, SAMPLE_TIMES, CLOCK_DATA];
 
 #[derive(Clone, Default)]
 pub(super) struct Header {
@@ -46,8 +44,6 @@ pub(super) struct Header {
     pub sample_times: Option<(u64, u64)>,
     /// One moment, on the samples' clock and since 1970.
     pub anchor: Option<(u64, u64)>,
-    /// The samples are in other files beside this one.
-    pub is_split: bool,
     pub warning: Option<&'static str>,
 }
 
@@ -132,7 +128,6 @@ impl Header {
                     Some((fields.u64()?, fields.u64()?)).filter(|&(first, last)| 0 < first && first <= last);
             }
             CLOCK_DATA => self.anchor = Some((fields.word_at(2)?, fields.word_at(1)?)),
-            FOLDER_FORMAT => self.is_split = true,
             EVENT_NAMES => {
                 let (count, attr_len) = (fields.u32()?, fields.u32()?);
                 for event in self.events.iter_mut().take(count as usize) {

@@ -32,11 +32,6 @@ pub(super) fn read_file(mut file: &File, origin: Origin<'_>) -> Result<Profile> 
     } else {
         Header::of_file(file).ok_or_else(|| damaged(origin))?
     };
-    if header.is_split {
-        let message = format!("cannot read {}: `perf record --threads` has split it over several files", origin.name);
-        return Err(Error::new(ErrorKind::Unsupported, message)
-            .with_cure("join them with perf's own `perf inject -i FOLDER -o FILE`"));
-    }
     read_records(header, file, data, origin).map_err(failed)
 }
 
