@@ -5,7 +5,6 @@ use crate::{Error, ErrorKind, Result};
 /// A pattern of `*`, `?`, `[a-z]`, `[!a-z]` and `\`-escapes, which must match a whole name.
 #[derive(Clone, Debug)]
 pub(crate) struct Glob {
-    pub text: String,
     parts: Vec<Part>,
 }
 
@@ -61,7 +60,7 @@ impl Glob {
             }
             parts.push(if first == '*' { Part::Anything } else { Part::One { ranges, negated } });
         }
-        Ok(Self { text: text.to_owned(), parts })
+        Ok(Self { parts })
     }
 
     pub fn matches(&self, name: &str) -> bool {

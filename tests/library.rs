@@ -65,6 +65,12 @@ fn assert_labelled(profile: &Profile, function: &str, spans: &[&str]) {
     assert!(all > 0.0 && labelled >= 0.97 * all, "{labelled} of {all} ms in {function} are in {spans:?}");
 }
 
+/// Hosts keep these in shared state and pass them between threads.
+const _: fn() = || {
+    fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<(Profiler, Profile, nperf::Filter, nperf::Error)>();
+};
+
 #[test]
 fn a_snapshot_holds_what_came_before_and_the_profilers_threads_are_left_out() {
     let _turn = turn();

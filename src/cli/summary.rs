@@ -88,6 +88,17 @@ pub(super) fn overview(profile: &Profile, summary: &Summary) -> String {
     if let Some(&(cut, samples)) = summary.cuts.first() {
         text += &format!("\n{} cut because {}\n  {}", counted(samples, "stack"), cut.cause(), cut.cure());
     }
+    if let Some(&(cut, time)) = summary.cut_waits.first().filter(|(_, time)| percent(*time, summary.off_cpu_ns) >= 0.1)
+    {
+        text += &format!("\n{} off CPU has cut stacks because {}\n  {}", duration(time), cut.cause(), cut.cure());
+    }
+    if percent(summary.hidden_kernel_ns, summary.on_cpu_ns) >= 5.0 {
+        text += &format!(
+            "\n{} in the kernel has no stacks, because this user may not sample there\n  \
+             run as root, or: sudo sysctl kernel.perf_event_paranoid=1",
+            duration(summary.hidden_kernel_ns)
+        );
+    }
     if summary.percent_unnamed() >= 5.0 {
         text += &format!(
             "\n{:.0}% of samples are in functions without a name\n  \
@@ -139,6 +150,7 @@ pub(super) fn json(profile: &Profile) -> Value {
         "unnamed_samples": summary.unnamed_samples,
         "on_cpu_ns": summary.on_cpu_ns,
         "off_cpu_ns": summary.off_cpu_ns,
+        "truncated_off_cpu_ns_by_reason": summary.cut_waits.iter().map(|&(cut, time)| (cut.name(), time)).collect::<Value>(),
         "warnings": profile.quality.warnings,
         "threads": threads(profile).iter().map(|thread| json!({
             "pid": thread.pid,

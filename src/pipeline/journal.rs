@@ -24,12 +24,15 @@ pub(super) struct Journal {
     pub joins: Joins,
     /// Chunks that the stored profile does not have yet.
     pub sealed: Vec<Chunk>,
+    /// How many entries it has been given, and how many of those were samples.
+    pub added: u64,
     pub samples: u64,
     held: VecDeque<(ThreadId, Draft)>,
 }
 
 impl Journal {
     pub fn add(&mut self, thread: ThreadId, draft: Draft, stacks: &mut Stacks) {
+        self.added += 1;
         self.samples += u64::from(draft.state == State::Running);
         if self.held.is_empty() && draft.stack.doubt.is_none() {
             self.commit(thread, draft, stacks);
@@ -44,6 +47,10 @@ impl Journal {
         while let Some((thread, draft)) = self.held.pop_front_if(is_due) {
             self.commit(thread, draft, stacks);
         }
+    }
+
+    pub fn committed(&self) -> u64 {
+        self.added - self.held.len() as u64
     }
 
     pub fn seal(&mut self, stacks: &mut Stacks) {

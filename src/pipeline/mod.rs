@@ -37,7 +37,7 @@ use objects::Objects;
 use stacks::Stacks;
 pub(crate) use tasks::Selection;
 use tasks::Tasks;
-pub(crate) use upkeep::is_due;
+pub(crate) use upkeep::{Ticket, is_due};
 use walkers::Walkers;
 
 pub(crate) const MILLISECOND: u64 = 1_000_000;

@@ -219,9 +219,8 @@ impl Stacks {
         }
     }
 
-    /// Hands over the profile with all its names, and starts afresh.
+    /// Hands over the profile, whose names have all been collected, and starts afresh.
     pub fn take_profile(&mut self) -> Profile {
-        self.collect_names(true);
         let Profile { meta, quality, .. } = &self.builder.profile;
         let fresh = ProfileBuilder::new(meta.clone(), quality.clone());
         (self.locations, self.spans) = Default::default();

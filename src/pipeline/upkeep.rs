@@ -26,6 +26,13 @@ pub(super) struct Clocks {
     samples_seen: u64,
 }
 
+/// How far a flush reached.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    names: u64,
+    entries: u64,
+}
+
 /// Whether `interval` has passed since `last`, which then moves on to `now`.
 pub(crate) fn is_due(last: &mut u64, interval: u64, now: u64) -> bool {
     let is_due = now >= last.saturating_add(interval);
@@ -219,24 +226,34 @@ impl Pipeline {
         }
     }
 
-    /// Logs everything up to the horizon. Returns a ticket for [`Pipeline::has_named`].
-    pub fn flush(&mut self) -> u64 {
+    /// Starts to log everything up to the horizon. Names, and stitched stacks that are held, take a little longer.
+    pub fn flush(&mut self) -> Ticket {
         self.settle(true);
         self.spans.iter().filter_map(|spans| spans.warning()).for_each(|warning| self.stacks.warn(warning));
-        self.journal.release(u64::MAX, &mut self.stacks);
-        self.journal.seal(&mut self.stacks);
-        self.stacks.namer.send()
+        self.journal.release(self.horizon, &mut self.stacks);
+        Ticket { names: self.stacks.namer.send(), entries: self.journal.added }
     }
 
-    /// Whether all that was logged by that flush has its names.
-    pub fn has_named(&self, ticket: u64) -> bool {
-        self.stacks.namer.has_answered(ticket)
+    /// Whether all that the flush began is now in the profile, with its names.
+    pub fn has_caught_up(&mut self, ticket: Ticket) -> bool {
+        let has_caught_up = self.journal.committed() >= ticket.entries && self.stacks.namer.has_answered(ticket.names);
+        if has_caught_up {
+            self.journal.seal(&mut self.stacks);
+        }
+        has_caught_up
     }
 
     /// Whether every location has been named.
     pub fn is_naming_idle(&mut self) -> bool {
         let ticket = self.stacks.namer.send();
-        self.has_named(ticket)
+        self.stacks.namer.has_answered(ticket)
+    }
+
+    /// Logs everything now, judging held stacks by what has been seen so far, and waits for the names.
+    fn flush_and_wait(&mut self) {
+        self.flush();
+        self.journal.release(u64::MAX, &mut self.stacks);
+        self.stacks.collect_names(true);
     }
 
     /// Closes all accounts at `end` and waits for the last names.
@@ -245,13 +262,12 @@ impl Pipeline {
         self.horizon = end;
         self.profile().meta.duration = end.saturating_sub(self.meta().start).max(1);
         self.tids(|_| true).into_iter().for_each(|tid| self.retire(tid));
-        self.flush();
-        self.stacks.collect_names(true);
+        self.flush_and_wait();
     }
 
     /// Hands over the profile and starts the tables afresh.
     pub fn take_profile(&mut self) -> Profile {
-        self.flush();
+        self.flush_and_wait();
         let profile = self.stacks.take_profile();
         self.journal.sealed.clear();
         self.journal.joins = Default::default();

@@ -31,6 +31,10 @@ pub(crate) struct Summary {
     /// 0 unless weights are times.
     pub on_cpu_ns: u64,
     pub off_cpu_ns: u64,
+    /// The part of `on_cpu_ns` under `[kernel]`.
+    pub hidden_kernel_ns: u64,
+    /// The part of `off_cpu_ns` whose stacks are cut, by reason, the largest first.
+    pub cut_waits: Vec<(Cut, u64)>,
 }
 
 impl Summary {
@@ -68,7 +72,7 @@ impl Profile {
     }
 
     pub(crate) fn summary(&self) -> Summary {
-        let (mut summary, mut cuts) = (Summary::default(), BTreeMap::new());
+        let (mut summary, mut cuts, mut cut_waits) = (Summary::default(), BTreeMap::new(), BTreeMap::new());
         for (_, trace, total) in self.traces() {
             add(&mut summary.weight, total.weight);
             if self.meta.unit == Unit::Nanoseconds {
@@ -76,6 +80,12 @@ impl Profile {
                     if trace.state.is_on_cpu() { &mut summary.on_cpu_ns } else { &mut summary.off_cpu_ns },
                     total.weight,
                 );
+                if trace.state == State::Kernel {
+                    add(&mut summary.hidden_kernel_ns, total.weight);
+                }
+                if let Some(cut) = trace.cut.filter(|_| !trace.state.is_on_cpu()) {
+                    add(cut_waits.entry(cut).or_default(), total.weight);
+                }
             }
             let samples = self.samples_of(trace, total);
             add(&mut summary.samples, samples);
@@ -90,8 +100,11 @@ impl Profile {
                 add(&mut summary.unnamed_samples, samples);
             }
         }
-        summary.cuts = cuts.into_iter().collect();
-        summary.cuts.sort_by_key(|&(_, samples)| Reverse(samples));
+        [summary.cuts, summary.cut_waits] = [cuts, cut_waits].map(|amounts| {
+            let mut amounts = Vec::from_iter(amounts);
+            amounts.sort_by_key(|&(_, amount)| Reverse(amount));
+            amounts
+        });
         summary
     }
 

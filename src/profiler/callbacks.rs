@@ -3,10 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
 use nperf_sampler::{THREAD_PREFIX, sys};
 
 use super::session::Request;
@@ -35,7 +35,7 @@ pub(super) struct Callbacks {
 impl Callbacks {
     pub fn start(mut rules: Vec<Rule>, link: Link) -> Result<Self> {
         let limits = rules.iter().map(|rule| (rule.name.clone(), rule.limit.as_nanos().try_into().unwrap_or(u64::MAX)));
-        let ((watch, slow_spans), (warn, warnings)) = (Watch::new(limits.collect()), channel());
+        let ((watch, slow_spans), (warn, warnings)) = (Watch::new(limits.collect()), unbounded());
         let given_up = Arc::new(AtomicBool::new(false));
         let is_given_up = given_up.clone();
         let work = move || {

@@ -180,7 +180,7 @@ impl Profiler {
     /// Ends sampling and returns the profile, without waiting for what the session holds to be freed.
     pub(crate) fn finish(&mut self) -> Result<Profile> {
         let link = self.link()?.clone();
-        let parts = link.ask(Request::Stop)?;
+        let parts = link.ask(|_reply| Request::Stop { _reply })?;
         let warnings = self.running.as_mut().and_then(|running| running.callbacks.take()).map(Callbacks::finish);
         lock(&link.shared.last_parts).take();
         let mut profile = Arc::try_unwrap(parts).map_or_else(|shared| shared.whole(), Parts::into_whole)?;
@@ -213,7 +213,7 @@ impl Tap {
 
     /// Ends sampling without waiting. [`Tap::parts`] then gives the last parts.
     pub fn end(&self) {
-        self.0.send(Request::Stop(channel().0));
+        self.0.send(Request::Stop { _reply: channel().0 });
     }
 
     /// Gives a new thread, named with [`THREAD_PREFIX`], the CPUs that the profiler's others have.
@@ -230,7 +230,11 @@ impl Drop for Profiler {
             return std::mem::forget(running);
         }
         // Callbacks that are due still need the samples.
-        running.link.send(if running.callbacks.is_some() { Request::Stop(channel().0) } else { Request::Abandon });
+        running.link.send(if running.callbacks.is_some() {
+            Request::Stop { _reply: channel().0 }
+        } else {
+            Request::Abandon
+        });
         running.callbacks.map(Callbacks::finish);
         let _ = running.thread.join();
     }

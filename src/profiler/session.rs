@@ -15,12 +15,14 @@ use super::repeats::Repeats;
 use super::store::{Store, Stream};
 use super::{Parts, Shared, lock};
 use crate::Result;
-use crate::pipeline::{MILLISECOND, Pipeline, is_due};
+use crate::pipeline::{MILLISECOND, Pipeline, Ticket, is_due};
 
 pub(super) enum Request {
     Snapshot(Sender<Arc<Parts>>),
     /// Answered by hanging up, once the last parts are in [`Shared`].
-    Stop(Sender<Arc<Parts>>),
+    Stop {
+        _reply: Sender<Arc<Parts>>,
+    },
     /// End at once; nobody wants the profile.
     Abandon,
     /// Another thread of the profiler's has started, and needs its CPUs.
@@ -41,10 +43,10 @@ const STORE_INTERVAL: u64 = 400 * MILLISECOND;
 /// When behind, this many batches are handled at once, so that their samples can be shared among threads.
 const MOST_BATCHES_AT_ONCE: usize = 32;
 
-/// A snapshot that waits for the records up to its time, and then for their names.
+/// A snapshot that waits for the records up to its time, and then for their names and verdicts.
 struct Pending {
     time: u64,
-    ticket: Option<u64>,
+    ticket: Option<Ticket>,
     reply: Sender<Arc<Parts>>,
 }
 
@@ -151,7 +153,7 @@ impl Session {
                         self.pending.push(Pending { time: sys::now(), ticket: None, reply });
                         self.sampler.waker().wake();
                     }
-                    Request::Stop(_) => held.push(request),
+                    Request::Stop { .. } => held.push(request),
                     Request::Abandon => return false,
                     Request::Place => self.placement.apply(),
                 }
@@ -205,7 +207,7 @@ impl Session {
             if pending.ticket.is_none() && self.horizon >= pending.time {
                 pending.ticket = Some(self.pipeline.flush());
             }
-            if pending.ticket.is_some_and(|ticket| self.pipeline.has_named(ticket)) {
+            if pending.ticket.is_some_and(|ticket| self.pipeline.has_caught_up(ticket)) {
                 self.count_losses(false);
                 let _ = pending.reply.send(Arc::new(self.store.snapshot(pending.time, &mut self.pipeline)));
             } else {

@@ -19,7 +19,7 @@ pub use layer::SpanLayer;
 pub(crate) use paths::{PathId, names};
 pub(crate) use reader::SpanReader;
 pub(crate) use slow::{SlowSpan, Watch};
-use timeline::{Entered, Stretch};
+use timeline::Entered;
 
 /// Labels this thread's samples with `name` until the guard is dropped.
 ///

@@ -78,7 +78,8 @@ fn write_cpp(symbol: &str, name: &mut Bounded) -> bool {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let written = cpp_demangle::Symbol::new(symbol.as_bytes())
         .is_ok_and(|parsed| parsed.structured_demangle(name, &options).is_ok() || name.cut);
-    name.text = without_outer_parameters(&name.text);
+    // The demangler writes the comma before an empty parameter pack.
+    name.text = without_outer_parameters(&name.text).replace(", , ", ", ").replace(", >", ">");
     written
 }
 
