@@ -4,6 +4,7 @@
 //!
 //! `pipeline` and `high-rate` need ripgrep built with debug info as `rg` on PATH. `pipeline` also needs perf,
 //! inferno and gimli's `addr2line` there, and takes in samply if that is there and starts.
+//! `slowdown` and `stalls` need perf, and `debug-info` gcc and 1 GB of disk.
 
 mod beside_perf;
 mod on_target;
@@ -11,7 +12,7 @@ mod run;
 mod scaling;
 mod workloads;
 
-const SECTIONS: [(&str, fn()); 8] = [
+const SECTIONS: [(&str, fn()); 9] = [
     ("pipeline", beside_perf::pipeline),
     ("high-rate", beside_perf::high_rate),
     ("slowdown", on_target::slowdown),
@@ -20,6 +21,7 @@ const SECTIONS: [(&str, fn()); 8] = [
     ("left-on", scaling::left_on),
     ("threads", scaling::threads),
     ("length", scaling::length),
+    ("debug-info", scaling::debug_info),
 ];
 
 fn main() -> std::io::Result<()> {

@@ -21,13 +21,19 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
             (ErrorKind::Other, "cannot open perf events: no descriptor is left".into(), "raise `ulimit -n`".into())
         }
         Refusal::Open(subject, cause) => return cannot_open(subject, &cause),
-        Refusal::EventUnavailable(cause) if event.is_hardware() => (
-            ErrorKind::Unsupported,
-            format!(
-                "cannot sample `{name}`: this machine has no hardware counter for it, like most virtual ones ({cause})"
-            ),
-            "use task-clock or cpu-clock, which need none; `nperf list` shows what opens here".into(),
-        ),
+        Refusal::EventUnavailable(cause)
+            if event.is_hardware()
+                && matches!(
+                    cause.raw_os_error(),
+                    Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL)
+                ) =>
+        {
+            (
+                ErrorKind::Unsupported,
+                format!("cannot sample `{name}`: this machine has no hardware counter for it, like most virtual ones"),
+                "use task-clock or cpu-clock, which need none; `nperf list` shows what opens here".into(),
+            )
+        }
         Refusal::EventUnavailable(cause) => (
             ErrorKind::Unsupported,
             format!("cannot sample `{name}` with stacks: {cause}"),

@@ -149,10 +149,11 @@ fn a_profile_of_the_first_format_version_opens_whole() {
     let lab = Lab::offline();
     fs::copy(fixture("version-1.data"), lab.path("old.data")).unwrap();
     let outcome = lab.run("nperf report -q -i old.data -o old.folded").succeeded();
-    assert_eq!(
-        (outcome.err.as_str(), lab.read("old.folded")),
-        ("", fs::read_to_string(fixture("version-1.folded")).unwrap())
-    );
+    assert_eq!(lab.read("old.folded"), fs::read_to_string(fixture("version-1.folded")).unwrap());
+    assert!(outcome.err.contains("4 samples lost"), "{}", outcome.err);
+    let script = lab.out("nperf script -i old.data -F tid,cpu,time,period");
+    assert_eq!(script.lines().filter(|line| line.contains(" 5.")).count(), 300);
+    assert!(lab.out("nperf report -i old.data --lines bank::execute").contains("40"));
     let (summary, expected) = (lab.summary("old.data"), fs::read(fixture("version-1.json")).unwrap());
     for (key, value) in serde_json::from_slice::<serde_json::Map<_, _>>(&expected).unwrap() {
         assert_eq!(summary[&key], value, "{key}");
