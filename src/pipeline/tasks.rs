@@ -47,6 +47,8 @@ pub(crate) struct Selection {
     pub only_pid: Option<u32>,
     /// Leave out the profilers' own threads in this process.
     pub own_pid: Option<u32>,
+    /// Some processes are known only for single threads of theirs.
+    pub has_single_threads: bool,
 }
 
 impl Selection {
@@ -119,9 +121,14 @@ impl Tasks {
 
     /// The parent has been met.
     pub fn fork(&mut self, child: Task, parent: Task) {
+        let Selection { only_pid, has_single_threads, .. } = self.selection;
         let Some((thread, process)) = self.get(parent.tid) else { return };
         let (name, is_sampled) = (thread.name.clone(), process.is_followed);
         if child.pid != parent.pid {
+            // No event passes to this child, so its exit would never be reported.
+            if only_pid.is_some() || (has_single_threads && !is_sampled) {
+                return;
+            }
             let Process { status, is_kernel_thread, is_followed, is_stale, .. } = *process;
             let space = process.space.clone();
             let inherited = status.map(|status| procfs::Status { pid: child.pid, inner_pid: child.pid, ..status });
@@ -174,4 +181,24 @@ impl Tasks {
 
 fn text(name: &[u8]) -> Arc<str> {
     String::from_utf8_lossy(name).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_is_kept_only_if_events_follow_it() {
+        let (parent, child) = (Task { pid: 1, tid: 1 }, Task { pid: 2, tid: 2 });
+        for (selection, is_kept) in [
+            (Selection::default(), true),
+            (Selection { only_pid: Some(1), ..Selection::default() }, false),
+            (Selection { has_single_threads: true, ..Selection::default() }, false),
+        ] {
+            let mut tasks = Tasks::new(Objects::new(Default::default()), selection, false);
+            tasks.meet(parent);
+            tasks.fork(child, parent);
+            assert_eq!(tasks.processes.contains_key(&child.pid), is_kept);
+        }
+    }
 }

@@ -38,10 +38,12 @@ impl Callbacks {
         let ((watch, slow_spans), (warn, warnings)) = (Watch::new(limits.collect()), unbounded());
         let given_up = Arc::new(AtomicBool::new(false));
         let is_given_up = given_up.clone();
+        let (settled, has_settled) = unbounded::<()>();
         let work = move || {
             sys::become_background_thread();
             let (mut parts, mut has_failed) = (None::<Arc<Parts>>, vec![false; rules.len()]);
             link.send(Request::Place);
+            drop(settled);
             for span in slow_spans.iter().take_while(|_| !is_given_up.load(Ordering::Relaxed)) {
                 // One snapshot serves all the spans that had ended by then.
                 parts = parts.filter(|parts| parts.end >= span.end).or_else(|| link.ask(Request::Snapshot).ok());
@@ -57,7 +59,10 @@ impl Callbacks {
             }
         };
         let thread = thread::Builder::new().name(format!("{THREAD_PREFIX}slow")).spawn(work);
-        Ok(Self { watch, warnings, given_up, thread: thread.map_err(|cause| Error::io("start a thread", &cause))? })
+        let thread = thread.map_err(|cause| Error::io("start a thread", &cause))?;
+        // It starts on the caller's CPU, and would never get to leave it if that is a real-time thread which spins.
+        let _ = has_settled.recv();
+        Ok(Self { watch, warnings, given_up, thread })
     }
 
     /// Lets the callbacks that are due run, and returns warnings for the profile.

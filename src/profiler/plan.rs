@@ -113,6 +113,7 @@ impl Plan {
         let selection = Selection {
             names,
             only_pid: targets.is_own_process.then_some(own_pid),
+            has_single_threads: !options.targets.tids.is_empty(),
             own_pid: (!targets.is_system_wide()).then_some(own_pid),
         };
         if !options.delay.is_zero() {

@@ -87,7 +87,11 @@ pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
     };
     report.map(|report| report.send(Ok(waker)));
     if session.sample(&inbox, &mut stops) {
-        session.conclude();
+        session.sampler.set_enabled(false);
+        let end = sys::now();
+        if session.wait_for_stream(&inbox, &mut stops) {
+            session.conclude(end);
+        }
     }
     // Whoever waits for an answer now takes the last parts, while the events and files are still being closed.
     drop((inbox, stops, std::mem::take(&mut session.pending)));
@@ -265,9 +269,18 @@ impl Session {
         }
     }
 
-    fn conclude(&mut self) {
-        self.sampler.set_enabled(false);
-        let end = sys::now();
+    /// A very short recording can end before its file is open. Returns whether the profile is still wanted.
+    fn wait_for_stream(&mut self, inbox: &Receiver<Request>, held: &mut Vec<Request>) -> bool {
+        while self.store.awaits_stream() {
+            match inbox.recv_timeout(Duration::from_millis(5)) {
+                Ok(Request::Abandon) => return false,
+                request => held.extend(request),
+            }
+        }
+        true
+    }
+
+    fn conclude(&mut self, end: u64) {
         while self.horizon < end && self.take_batches(0) {}
         self.count_losses(true);
         self.check_cpus();

@@ -79,21 +79,23 @@ impl Store {
         }
     }
 
-    fn write(&mut self, pipeline: &mut Pipeline, last: bool) {
-        let (renamed, chunks) = pipeline.take_news();
-        let receive = |stream: &Receiver<_>| if last { Ok(stream.recv()?) } else { stream.try_recv() };
-        match self.awaited_stream.as_ref().map(receive) {
+    /// Takes up the stream if it has come. Returns whether it may still come.
+    pub fn awaits_stream(&mut self) -> bool {
+        match self.awaited_stream.as_ref().map(Receiver::try_recv) {
+            Some(Err(TryRecvError::Empty)) => return true,
             Some(Ok((name, out))) => {
-                self.awaited_stream = None;
                 self.stream =
                     Writer::new(out).map_err(|cause| self.fail(&name, &cause)).ok().map(|writer| (name, writer));
             }
-            Some(Err(TryRecvError::Disconnected)) => {
-                (self.awaited_stream, self.renamed, self.chunks) = Default::default()
-            }
-            Some(Err(TryRecvError::Empty)) | None => {}
+            Some(Err(TryRecvError::Disconnected)) | None => {}
         }
-        if self.stream.is_none() && self.awaited_stream.is_none() {
+        self.awaited_stream = None;
+        false
+    }
+
+    fn write(&mut self, pipeline: &mut Pipeline, last: bool) {
+        let (renamed, chunks) = pipeline.take_news();
+        if !self.awaits_stream() && self.stream.is_none() {
             return;
         }
         self.renamed.extend(renamed);

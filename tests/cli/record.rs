@@ -203,6 +203,7 @@ fn bad_input_is_refused_by_name_before_the_command_runs() {
         ("-G no/such/group", 1, "no/such/group"),
         ("-o no/folder/a.svg", 1, "no/folder"),
         ("./no-such-program", 1, "no-such-program"),
+        ("-d 0 ./no-such-program", 1, "no-such-program"),
     ] {
         let outcome = lab.run(&format!("nperf record {arguments} -- touch ran"));
         assert!(outcome.code == Some(code) && outcome.err.contains(culprit), "{arguments}: {outcome:?}");
