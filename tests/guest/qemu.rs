@@ -25,12 +25,13 @@ pub const X86_64: Machine = Machine {
     console: "ttyS0",
 };
 
-/// With signed return addresses, by an algorithm that is quick to emulate.
+/// With signed return addresses, by an algorithm that is quick to emulate. The clock counts instructions, so a busy
+/// host does not disturb it; on x86-64 that setting hangs the start of the second CPU.
 pub const AARCH64: Machine = Machine {
     architecture: "aarch64",
     loader: "lib/ld-linux-aarch64.so.1",
     compiler_flags: "-mbranch-protection=standard",
-    qemu_flags: "-machine virt -cpu max,pauth-impdef=on,sve=off",
+    qemu_flags: "-machine virt -cpu max,pauth-impdef=on,sve=off -icount shift=2,sleep=off",
     console: "ttyAMA0",
 };
 
@@ -55,7 +56,7 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
     let script = format!(
         r#"mkdir -p root/bin root/lib root/lib64 && cd root
         cc="{architecture}-linux-gnu-gcc -O2 -g -pthread -fomit-frame-pointer {compiler_flags}"
-        $cc "$TESTS/fixtures/shares.c" -o bin/shares
+        $cc "$TESTS/guest/fixtures/shares.c" -o bin/shares
         $cc "$TESTS/guest/fixtures/as-user.c" -o bin/as-user
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes-fp -fno-omit-frame-pointer
@@ -81,8 +82,6 @@ impl Guest {
         let mut qemu = Command::new("timeout");
         qemu.args([LIFETIME, &format!("qemu-system-{}", machine.architecture)]).args(machine.qemu_flags.split(' '));
         qemu.args("-accel tcg -smp 2 -m 1G -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
-        // The guest's clock counts its instructions, so a busy host changes no share, and idle time is skipped.
-        qemu.args(["-icount", "shift=2,sleep=off"]);
         qemu.arg("-kernel").arg(kernel.join("vmlinuz")).arg("-initrd").arg(folder.path().join("files.cpio"));
         qemu.args(["-append", &format!("console={} loglevel=1 panic=-1 cryptomgr.notests", machine.console)]);
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

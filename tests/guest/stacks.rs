@@ -4,7 +4,7 @@ use crate::folded::{Folded, assert_near};
 use crate::qemu::{Guest, Outcome};
 use crate::{assert_share, heaviest};
 
-/// The margin is wide because there are few samples, and time passes for one CPU while QEMU runs the other.
+/// The margin is wide because there are only a few hundred samples.
 #[track_caller]
 pub fn assert_known_shares(stacks: &Folded) {
     assert_share(stacks, &["_start", "main", "round_trip"], 90.0);
