@@ -30,6 +30,7 @@ pub(crate) mod tree;
 pub(crate) use open::Origin;
 #[cfg(test)]
 pub(crate) use open::read;
+#[cfg(any(test, feature = "cli"))]
 pub(crate) use save::FORMATS;
 pub use save::Format;
 
