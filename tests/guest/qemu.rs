@@ -86,7 +86,10 @@ impl Guest {
         qemu.args(["-append", &format!("console={} loglevel=1 panic=-1 cryptomgr.notests", machine.console)]);
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut guest = Self { console: BufReader::new(qemu.stdout.take().unwrap()), qemu };
-        while !guest.read_line().contains("guest is ready") {}
+        // A kernel that fails to boot says why here.
+        std::iter::repeat_with(|| guest.read_line())
+            .take_while(|line| !line.contains("guest is ready"))
+            .for_each(|line| print!("{line}"));
         assert!(guest.out("uname -r").starts_with(version));
         guest
     }
