@@ -132,17 +132,21 @@ impl Config {
         let hertz = granted.expected_frequency() as usize * if self.switches { 2 } else { 1 };
         let best_copy = if hertz <= 4000 { MAX_STACK_BYTES } else { 32 * KIB };
         let copy = self.stack_bytes.map_or(best_copy, |bytes| bytes.next_multiple_of(8).clamp(8, MAX_STACK_BYTES));
-        // Enough for the drain to be kept off a CPU for 25 ms, within 512 MiB for the whole machine.
+        // Each wake finds cold caches, so a ring holds 50 ms of samples, or 100 ms where that takes little memory.
+        // The whole machine's take at most 512 MiB.
         let largest = (512 * KIB * KIB / cpus.len().next_power_of_two()).clamp(512 * KIB, 32 * KIB * KIB);
-        let by_rate = (copy * hertz / 40).next_power_of_two().max(4 * KIB * KIB).min(largest);
+        let bytes_in = |milliseconds: usize| copy * hertz * milliseconds / 1000;
+        let least = bytes_in(100).clamp(if self.switches { 4 * KIB * KIB } else { KIB * KIB }, 8 * KIB * KIB);
+        let by_rate = bytes_in(50).max(least).next_power_of_two().min(largest);
         let smallest = (16 * KIB).max(sys::page_size());
         granted.wanted_ring_bytes = self.ring_bytes.unwrap_or(by_rate).next_power_of_two().max(smallest);
 
         let mut size = granted.wanted_ring_bytes;
         let rings = loop {
             let mut attr = dummy();
+            // If it can, the wake leaves room for the drain to be kept off a CPU for 30 ms.
             attr.set_watermark(1);
-            attr.__bindgen_anon_2.wakeup_watermark = (size / 4) as u32;
+            attr.__bindgen_anon_2.wakeup_watermark = size.saturating_sub(bytes_in(30)).clamp(size / 4, size / 2) as u32;
             let owner = |&cpu| EventFd::open(&attr, Follow::CallingThread, Some(cpu));
             let owners: Vec<_> = cpus
                 .iter()

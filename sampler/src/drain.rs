@@ -15,6 +15,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use crate::ring::Ring;
+use crate::tops::StackTops;
 use crate::{Layout, Record, THREAD_PREFIX, sys};
 
 /// Only the part that has been used takes up memory.
@@ -36,7 +37,7 @@ impl Batch {
     }
 }
 
-/// How eagerly to drain. A ring that is a quarter full is drained in any case.
+/// How eagerly to drain. A ring that reaches its watermark is drained in any case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pace {
     /// The longest that a record waits in a ring.
@@ -50,6 +51,7 @@ struct Shared {
     poll: AtomicU64,
     tick: AtomicU64,
     stop: AtomicBool,
+    stack_tops: StackTops,
 }
 
 /// Makes the drain send a batch now, from any thread.
@@ -79,8 +81,13 @@ impl Drain {
         let (send_full, full) = crossbeam_channel::bounded(pool);
         let (free, take_free) = crossbeam_channel::bounded(pool);
         let at_first = || AtomicU64::new(10_000_000);
-        let shared =
-            Arc::new(Shared { alarm: sys::eventfd()?.into(), poll: at_first(), tick: at_first(), stop: false.into() });
+        let shared = Arc::new(Shared {
+            alarm: sys::eventfd()?.into(),
+            poll: at_first(),
+            tick: at_first(),
+            stop: false.into(),
+            stack_tops: StackTops::default(),
+        });
         let drainer = Drainer {
             next: BinaryHeap::with_capacity(rings.len()),
             rings,
@@ -93,6 +100,10 @@ impl Drain {
         };
         let thread = thread::Builder::new().name(format!("{THREAD_PREFIX}drain")).spawn(move || drainer.run())?;
         Ok(Self { waker: Waker(shared), full, free, thread: Some(thread) })
+    }
+
+    pub fn stack_tops(&self) -> &StackTops {
+        &self.waker.0.stack_tops
     }
 
     pub fn set_pace(&self, pace: Pace) {
@@ -192,7 +203,7 @@ impl Drainer {
                 self.send(batch);
                 batch = self.free_batch()?;
             }
-            self.layout.copy(self.rings[ring].unread(), len, &mut batch.bytes);
+            self.layout.copy(self.rings[ring].unread(), len, &self.shared.stack_tops, &mut batch.bytes);
             self.rings[ring].consume(len);
             self.queue_first_record(ring, horizon);
         }

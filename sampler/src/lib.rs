@@ -14,6 +14,7 @@ mod record;
 mod ring;
 mod sampler;
 pub mod sys;
+mod tops;
 
 pub use attach::{Role, Scope, Task};
 pub use config::{Config, Granted, Rate};

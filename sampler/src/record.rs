@@ -3,6 +3,7 @@
 use perf_event_open_sys::bindings::*;
 
 use crate::ring::Window;
+use crate::tops::StackTops;
 
 /// Something that happened to a thread.
 #[derive(Clone, Copy, Debug)]
@@ -135,6 +136,9 @@ fn split_header(word: u64) -> (u32, u32, usize) {
     (word as u32, (word >> 32) as u16 as u32, (word >> 48) as usize)
 }
 
+/// The stack pointer's bit in a mask of registers.
+const STACK_POINTER: u64 = 1 << if cfg!(target_arch = "aarch64") { 31 } else { 7 };
+
 /// Every record but a sample ends in these words: thread, time, CPU and event id.
 const TRAILER: usize = 32;
 
@@ -188,9 +192,9 @@ impl Layout {
     }
 
     /// Appends the first record, which is `len` bytes long, less the part of a sample's stack that the kernel
-    /// reserved but did not fill.
-    pub(crate) fn copy(self, window: Window<'_>, len: usize, out: &mut Vec<u8>) {
-        let Some((size_at, valid)) = self.valid_stack(window, len) else {
+    /// reserved but did not fill, or that lies above the thread's top.
+    pub(crate) fn copy(self, window: Window<'_>, len: usize, tops: &StackTops, out: &mut Vec<u8>) {
+        let Some((size_at, valid)) = self.useful_stack(window, len, tops) else {
             return window.copy_to(len, out);
         };
         let (start, kept) = (out.len(), valid.next_multiple_of(8));
@@ -200,8 +204,8 @@ impl Layout {
         out[start + 6..][..2].copy_from_slice(&((size_at + 16 + kept) as u16).to_ne_bytes());
     }
 
-    /// Where a sample states the size of its stack, and how much of that is valid.
-    fn valid_stack(self, window: Window<'_>, len: usize) -> Option<(usize, usize)> {
+    /// Where a sample states the size of its stack, and how much of that is of use.
+    fn useful_stack(self, window: Window<'_>, len: usize, tops: &StackTops) -> Option<(usize, usize)> {
         let small = |at| window.word(at).filter(|&word| word < len as u64).map(|word| word as usize);
         if split_header(window.word(0)?).0 != PERF_RECORD_SAMPLE {
             return None;
@@ -210,7 +214,11 @@ impl Layout {
         let abi_at = chain_at + 8 + 8 * small(chain_at)?;
         let size_at = abi_at + 8 + if small(abi_at)? == 0 { 0 } else { self.register_bytes() as usize };
         let (size, valid) = (small(size_at)?, small(len - 8)?);
-        (size > 0 && size_at + 16 + size == len && valid <= size).then_some((size_at, valid))
+        let sp_at = abi_at + 8 + 8 * (self.register_mask & (STACK_POINTER - 1)).count_ones() as usize;
+        let sp = window.word(sp_at).filter(|_| self.register_mask & STACK_POINTER != 0 && sp_at < size_at);
+        let below_top = sp.and_then(|sp| tops.useful_bytes((window.word(24)? >> 32) as u32, sp));
+        let useful = below_top.map_or(valid, |bytes| bytes.min(valid as u64) as usize);
+        (size > 0 && size_at + 16 + size == len && valid <= size).then_some((size_at, useful))
     }
 
     /// The records in `bytes`. One that is malformed is skipped.
@@ -316,7 +324,7 @@ mod tests {
         for end in (0..=sample.len()).step_by(8) {
             let (window, mut copy) = (Window(&sample[..end], &sample[end..]), Vec::new());
             assert_eq!(Layout::peek(window), Some((sample.len(), 123)));
-            LAYOUT.copy(window, sample.len(), &mut copy);
+            LAYOUT.copy(window, sample.len(), &StackTops::default(), &mut copy);
             assert_eq!(copy.len(), sample.len() - 40);
             let records: Vec<_> = LAYOUT.records(&copy).collect();
             let [Record { pid: 5, tid: 7, event: 9, body: Body::Sample(parsed), .. }] = records[..] else {
@@ -324,6 +332,19 @@ mod tests {
             };
             assert_eq!(parsed.stack, &sample[112..132]);
             assert_eq!(parsed.kernel_chain().collect::<Vec<_>>(), [0xff]);
+        }
+    }
+
+    #[test]
+    fn only_the_named_threads_stack_is_cut_at_its_top() {
+        let (layout, tops) = (Layout { has_period: false, register_mask: 1 | STACK_POINTER }, StackTops::default());
+        tops.set(7, Some(0x5010));
+        for (tid, sp, expected) in [(7, 0x5000, 16), (7, 0x4000, 32), (7, 0x6000, 32), (7 + 4096, 0x5000, 32)] {
+            let sample = record(PERF_RECORD_SAMPLE, &[9, 0x1000, tid << 32, 123, 1, 0, 2, 0, sp, 32, 1, 2, 3, 4, 32]);
+            let mut copy = Vec::new();
+            layout.copy(Window(&sample, &[]), sample.len(), &tops, &mut copy);
+            let body = layout.records(&copy).next().unwrap().body;
+            assert!(matches!(body, Body::Sample(sample) if sample.stack.len() == expected), "{body:?}");
         }
     }
 
@@ -337,13 +358,13 @@ mod tests {
 
     #[test]
     fn random_records_never_panic_or_grow() {
-        let mut dice = fastrand::Rng::with_seed(2);
+        let (mut dice, tops) = (fastrand::Rng::with_seed(2), StackTops::default());
         for _ in 0..20_000 {
             let words: Vec<_> =
                 (0..dice.usize(..30)).map(|_| dice.u64(..) >> dice.choice([0, 58, 62]).unwrap()).collect();
             let bytes = record(dice.choice([dice.clone().u32(..22), PERF_RECORD_SAMPLE]).unwrap(), &words);
             let mut copy = Vec::new();
-            LAYOUT.copy(Window(&bytes, &[]), bytes.len(), &mut copy);
+            LAYOUT.copy(Window(&bytes, &[]), bytes.len(), &tops, &mut copy);
             assert!(copy.len() <= bytes.len() && LAYOUT.records(&copy).count() <= 1);
         }
     }

@@ -78,6 +78,11 @@ impl Sampler {
         self.drain.set_pace(pace);
     }
 
+    /// Tells where a thread's stack ends, or that this is not known. Its samples then lack what lies above.
+    pub fn set_stack_top(&self, tid: u32, top: Option<u64>) {
+        self.drain.stack_tops().set(tid, top);
+    }
+
     /// A handle that asks for a batch from any thread.
     pub fn waker(&self) -> Waker {
         self.drain.waker.clone()

@@ -13,6 +13,7 @@ mod recorded;
 mod replay;
 mod samples;
 mod space;
+mod stack_top;
 mod stacks;
 mod stitch;
 mod tasks;
@@ -21,6 +22,7 @@ mod waits;
 mod walkers;
 
 use std::io;
+use std::path::PathBuf;
 
 use nperf_sampler::{Body, Record, Role, Task};
 use nperf_symbolize::Search;
@@ -50,6 +52,8 @@ pub(crate) struct Settings {
     pub is_live: bool,
     /// Kernel addresses are those of the running kernel.
     pub same_kernel: bool,
+    /// A folder that lasts until the next boot, to keep the kernel's symbols in.
+    pub cache: Option<PathBuf>,
     pub method: Method,
     pub stitch: bool,
     /// Make up for CPU time that no sample caught. This needs events that follow threads, on a clock.
@@ -82,6 +86,8 @@ pub(crate) struct Pipeline {
     clocks: upkeep::Clocks,
     frames: Vec<Frame>,
     drafts: Vec<Draft>,
+    /// Threads whose stacks were found to end at an address, or no longer to. The drain has yet to be told.
+    pub stack_tops: Vec<(u32, Option<u64>)>,
     /// Whether a chain of frame pointers that ends at this address of an object is whole.
     #[cfg(feature = "perf-data")]
     roots: rustc_hash::FxHashMap<(u64, u64), bool>,
@@ -97,7 +103,10 @@ impl Pipeline {
         Ok(Self {
             tasks: Tasks::new(Objects::new(settings.search.clone()), settings.selection.clone(), settings.is_live),
             horizon: meta.start,
-            stacks: Stacks::new(ProfileBuilder::new(meta, Quality::default()), Namer::start(settings.same_kernel)?),
+            stacks: Stacks::new(
+                ProfileBuilder::new(meta, Quality::default()),
+                Namer::start(settings.same_kernel, settings.cache.clone())?,
+            ),
             journal: Journal::default(),
             walkers: Walkers::new(settings.method, settings.workers),
             live_stack: LiveStack::default(),
@@ -107,6 +116,7 @@ impl Pipeline {
             clocks: upkeep::Clocks::default(),
             frames: Vec::new(),
             drafts: Vec::new(),
+            stack_tops: Vec::new(),
             #[cfg(feature = "perf-data")]
             roots: Default::default(),
             settings,
@@ -193,6 +203,9 @@ impl Pipeline {
 
     fn apply(&mut self, record: &Record<'_>) {
         let (task, time) = (Task { pid: record.pid, tid: record.tid }, record.time);
+        if changes_tasks(&record.body) {
+            self.clocks.last_change = time;
+        }
         match record.body {
             Body::Lost(records) => {
                 self.lost_records = self.lost_records.saturating_add(records);
@@ -253,6 +266,8 @@ impl Pipeline {
         self.finish_jit(task.pid, task.tid);
         let Some((thread, process)) = self.tasks.get(task.tid) else { return };
         (thread.exited, process.is_stale, process.maps_read, process.is_kernel_thread) = (None, false, 0, false);
+        thread.stack_top = Default::default();
+        self.stack_tops.extend(self.settings.is_live.then_some((task.tid, None)));
         process.space.clear();
         process.jit = Default::default();
         if process.threads > 1 {

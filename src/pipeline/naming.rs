@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -42,11 +43,13 @@ pub(super) struct Namer {
 }
 
 impl Namer {
-    /// `same_kernel` is whether kernel addresses are those of the running kernel.
-    pub fn start(same_kernel: bool) -> io::Result<Self> {
+    /// `same_kernel` is whether kernel addresses are those of the running kernel. Its symbols are kept between
+    /// runs in `cache`.
+    pub fn start(same_kernel: bool, cache: Option<PathBuf>) -> io::Result<Self> {
         let ((questions, inbox), (outbox, answers)) = (channel::<Vec<Question>>(), channel());
         let abandoned = Arc::new(AtomicBool::new(false));
-        let mut worker = Worker { kernel: (!same_kernel).then_some(None), abandoned: abandoned.clone() };
+        let mut worker =
+            Worker { kernel: (!same_kernel).then_some(None), kept: None, cache, abandoned: abandoned.clone() };
         let thread = thread::Builder::new().name(format!("{THREAD_PREFIX}name")).spawn(move || {
             let _ = inbox.iter().try_for_each(|lot| outbox.send(worker.answer(lot)));
         })?;
@@ -90,6 +93,9 @@ impl Drop for Namer {
 struct Worker {
     /// Read when first needed.
     kernel: Option<Option<KernelSymbols>>,
+    /// What an earlier run left in `cache`, which mostly spares reading the kernel's list.
+    kept: Option<KernelSymbols>,
+    cache: Option<PathBuf>,
     abandoned: Arc<AtomicBool>,
 }
 
@@ -110,13 +116,24 @@ impl Worker {
     }
 
     fn name_in_kernel(&mut self, questions: &[Question], answers: &mut Answers) {
-        let load = || {
-            let warning = |cause| format!("kernel frames have no names: {cause}");
-            KernelSymbols::load().map_err(|cause| answers.warnings.push(warning(cause))).ok()
-        };
-        let Some(kernel) = self.kernel.get_or_insert_with(load) else { return };
+        if self.kernel.is_none() && self.kept.is_none() {
+            self.kept = self.cache.as_deref().and_then(KernelSymbols::kept_in);
+        }
+        let kept = self.kept.as_ref();
         for question in questions {
-            if let Some(symbol) = kernel.lookup(question.address) {
+            let load = || {
+                let warning = |cause| format!("kernel frames have no names: {cause}");
+                let symbols = KernelSymbols::load().map_err(|cause| answers.warnings.push(warning(cause))).ok()?;
+                self.cache.iter().filter(|_| kept.is_none()).for_each(|folder| symbols.keep_in(folder));
+                Some(symbols)
+            };
+            let symbol = match kept.and_then(|kept| kept.lookup(question.address)) {
+                None => {
+                    self.kernel.get_or_insert_with(load).as_ref().and_then(|kernel| kernel.lookup(question.address))
+                }
+                found => found,
+            };
+            if let Some(symbol) = symbol {
                 let at = answers.frames.len();
                 answers.frames.push(Frame {
                     function: symbol.name.into(),

@@ -23,6 +23,7 @@ impl Pipeline {
         let settings = Settings {
             is_live: false,
             same_kernel: false,
+            cache: None,
             method: Method::Auto,
             stitch: false,
             counts_cpu_time: false,

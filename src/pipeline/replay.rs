@@ -64,6 +64,7 @@ fn replay(task: Task, batches: &[Batch], workers: usize, rounds: usize) -> (Prof
     let settings = Settings {
         is_live: true,
         same_kernel: false,
+        cache: None,
         method: Method::Auto,
         stitch: false,
         counts_cpu_time: false,

@@ -91,7 +91,15 @@ impl Pipeline {
 
     fn user_stack(&mut self, task: Task, time: u64, job: usize, later: &[Input<'_>]) -> Stack {
         let Some((thread, process)) = self.tasks.get(task.tid) else { return Stack::unknown(Cut::NoUserStack) };
-        let (frames, cursor) = match self.walkers.result(job) {
+        let walk = self.walkers.result(job);
+        let root = match walk {
+            ([.., root], Some(End::Root)) => Some(Some(root.sp)),
+            (_, Some(End::OutOfStack(_))) => Some(None),
+            _ => None,
+        };
+        let top = root.filter(|_| self.settings.is_live).and_then(|root| thread.stack_top.observe(root));
+        self.stack_tops.extend(top.map(|top| (task.tid, top)));
+        let (frames, cursor) = match walk {
             _ if process.is_kernel_thread => return Stack::default(),
             (_, None) => return Stack::unknown(Cut::NoUserStack),
             (frames, Some(End::OutOfStack(cursor))) if self.settings.stitch => (frames, *cursor),

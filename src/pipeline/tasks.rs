@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::cpu_time::{CpuTime, Reading};
 use super::objects::Objects;
 use super::process::Process;
+use super::stack_top::StackTop;
 use super::stacks::{LastStack, Stacks};
 use super::waits::Waits;
 use crate::glob::Glob;
@@ -27,6 +28,7 @@ pub(super) struct ThreadState {
     /// Its row under its present name, once it has one.
     pub row: Option<ThreadId>,
     pub last_stack: LastStack,
+    pub stack_top: StackTop,
     pub waits: Waits,
     pub cpu_time: CpuTime,
 }

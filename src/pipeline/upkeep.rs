@@ -23,6 +23,8 @@ pub(super) struct Clocks {
     /// The number of samples when the files were last reviewed.
     reviewed_at_sample: u64,
     last_busy: u64,
+    /// When a thread or a mapping last came.
+    pub last_change: u64,
     samples_seen: u64,
 }
 
@@ -54,7 +56,7 @@ impl Pipeline {
             self.probe_sleepers();
         }
         self.make_up_for_loss();
-        if is_due(&mut self.clocks.named, 100 * MILLISECOND, now) {
+        if is_due(&mut self.clocks.named, 150 * MILLISECOND, now) {
             self.stacks.namer.send();
             // A thread's counts, and with CPU-wide events its last samples, come after its exit record.
             let dead = self.tids(|thread| thread.exited.is_some_and(|time| time + 50 * MILLISECOND < now));
@@ -96,15 +98,22 @@ impl Pipeline {
         let tick = match () {
             // Jitter keeps the probes out of step with a target that runs on a timer.
             _ if self.meta().off_cpu => PROBE_INTERVAL * 3 / 4 + now % (PROBE_INTERVAL / 2),
-            _ if is_busy => 40 * MILLISECOND,
+            // Files must be opened before they are gone, and the rings of spans read before they come round.
+            _ if now < self.clocks.last_change + SECOND
+                || self.spans.as_ref().is_some_and(|spans| spans.has_threads()) && is_busy =>
+            {
+                30 * MILLISECOND
+            }
+            _ if is_busy => 70 * MILLISECOND,
             _ => 200 * MILLISECOND,
         };
-        let may_stitch = self.settings.stitch && now < (self.last_stitch + 2 * SECOND).max(start + 100 * MILLISECOND);
+        let may_stitch = self.settings.stitch && now < self.last_stitch + 2 * SECOND;
         let spans_hurry = self.spans.as_ref().is_some_and(|spans| spans.is_hurried(now));
-        let poll = if may_stitch || spans_hurry {
-            (SECOND / 2 / frequency).clamp(MILLISECOND / 2, 2 * MILLISECOND)
-        } else {
-            tick
+        let poll = match () {
+            _ if may_stitch || spans_hurry => (SECOND / 2 / frequency).clamp(MILLISECOND / 2, 2 * MILLISECOND),
+            // Find out soon whether the target has deep stacks.
+            _ if now < start + 100 * MILLISECOND => tick.min(5 * MILLISECOND),
+            _ => tick,
         };
         Pace { poll: Duration::from_nanos(poll), tick: Duration::from_nanos(if spans_hurry { poll } else { tick }) }
     }
@@ -205,6 +214,7 @@ impl Pipeline {
         if is_last {
             self.finish_jit(pid, tid);
         }
+        self.stack_tops.extend(self.settings.is_live.then_some((tid, None)));
         self.tasks.remove_thread(tid);
     }
 

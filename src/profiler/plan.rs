@@ -1,5 +1,6 @@
 //! Turns options into an open sampler and a pipeline that knows what was there at the start.
 
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nperf_sampler::{Config, Event, EventKind, Granted, Rate, Sampler, Task, procfs, sys};
@@ -130,6 +131,7 @@ impl Plan {
         let settings = Settings {
             is_live: true,
             same_kernel: true,
+            cache: self.options.owns_process.then(runtime_folder).flatten(),
             method: if self.options.frame_pointers { Method::FramePointers } else { Method::Auto },
             stitch: self.options.stitch,
             counts_cpu_time: is_clock && is_whole && !self.targets.is_system_wide(),
@@ -189,6 +191,12 @@ impl Plan {
             ));
         }
     }
+}
+
+/// Where the command may keep things until the next boot. A host's library writes no such file.
+fn runtime_folder() -> Option<PathBuf> {
+    let parent = if sys::user_id() == 0 { "/run".into() } else { std::env::var_os("XDG_RUNTIME_DIR")? };
+    Some(Path::new(&parent).join("nperf"))
 }
 
 /// Where what was granted falls short of what was asked.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use nperf_sampler::{Batch, Pace, Role, Sampler, Waker, procfs, sys};
+use nperf_sampler::{Batch, Body, Pace, Role, Sampler, Waker, procfs, sys};
 
 use super::builder::Options;
 use super::launch::Gate;
@@ -63,6 +63,7 @@ struct Session {
     /// When each chore was last done.
     stored: u64,
     checked_targets: u64,
+    last_exit: u64,
     /// The pipeline's count of lost records when the events were last asked for theirs.
     losses_seen: u64,
 }
@@ -96,6 +97,10 @@ pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
     // Whoever waits for an answer now takes the last parts, while the events and files are still being closed.
     drop((inbox, stops, std::mem::take(&mut session.pending)));
     on_end.into_iter().for_each(|on_end| on_end());
+    if session.plan.options.owns_process {
+        // The process is about to exit, which frees all that was parsed at no cost.
+        std::mem::forget(session.pipeline);
+    }
 }
 
 fn nanoseconds(duration: Duration) -> u64 {
@@ -140,6 +145,7 @@ impl Session {
             horizon: start,
             stored: start,
             checked_targets: start,
+            last_exit: 0,
             losses_seen: 0,
         })
     }
@@ -162,9 +168,7 @@ impl Session {
                     Request::Place => self.placement.apply(),
                 }
             }
-            let targets_are_gone =
-                is_due(&mut self.checked_targets, 150 * MILLISECOND, self.horizon) && !self.plan.targets.any_is_left();
-            if !held.is_empty() || targets_are_gone || sys::now() >= deadline {
+            if !held.is_empty() || self.targets_are_gone() || sys::now() >= deadline {
                 return true;
             }
             let soon = Duration::from_millis(2);
@@ -186,6 +190,12 @@ impl Session {
         }
     }
 
+    /// An exit record comes a moment before /proc shows the exit, and may be lost.
+    fn targets_are_gone(&mut self) -> bool {
+        let interval = MILLISECOND * if self.checked_targets < self.last_exit + 300 * MILLISECOND { 20 } else { 900 };
+        is_due(&mut self.checked_targets, interval, self.horizon) && !self.plan.targets.any_is_left()
+    }
+
     /// Waits for a batch, though not past `deadline`, and handles all that are waiting. False if none will come.
     fn take_batches(&mut self, deadline: u64) -> bool {
         let Some(first) = self.sampler.next_batch(deadline) else { return false };
@@ -193,7 +203,7 @@ impl Session {
         // Memory is given back only after the whole lot, so leave the drain most of it unless threads can help.
         let most = if self.plan.workers > 1 { MOST_BATCHES_AT_ONCE.min(4 * self.plan.workers) } else { 1 };
         let batches: Vec<_> = [first].into_iter().chain(waiting).take(most).collect();
-        let mut inputs = Vec::new();
+        let mut inputs = Vec::with_capacity(128);
         for record in batches.iter().flat_map(Batch::records) {
             let (role, cpu) = self.sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, 0));
             if !self.repeats.as_mut().is_some_and(|repeats| repeats.is_repeat(&record, cpu, role)) {
@@ -201,7 +211,10 @@ impl Session {
             }
         }
         self.horizon = batches.iter().fold(self.horizon, |horizon, batch| horizon.max(batch.horizon));
+        let exit = inputs.iter().rfind(|(record, _)| matches!(record.body, Body::Exit));
+        self.last_exit = exit.map_or(self.last_exit, |(record, _)| record.time);
         self.pipeline.handle(&inputs, self.horizon);
+        self.pipeline.stack_tops.drain(..).for_each(|(tid, top)| self.sampler.set_stack_top(tid, top));
         batches.into_iter().rev().for_each(|batch| self.sampler.recycle(batch));
         true
     }

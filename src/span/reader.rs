@@ -107,6 +107,10 @@ impl SpanReader {
         self.cursors.values_mut().for_each(|cursor| cursor.advance(now));
     }
 
+    pub fn has_threads(&self) -> bool {
+        !self.cursors.is_empty()
+    }
+
     /// Whether some thread changes spans so fast that its ring needs reading promptly.
     pub fn is_hurried(&self, now: u64) -> bool {
         now < self.hurried_until

@@ -12,6 +12,7 @@ mod error;
 mod guard;
 mod jit;
 mod kallsyms;
+mod kallsyms_cache;
 mod locate;
 mod open;
 mod ranges;

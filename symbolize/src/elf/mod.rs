@@ -17,7 +17,7 @@ use object::elf;
 pub(crate) use contents::Contents;
 use headers::{Headers, SectionHeader, Segment};
 pub(crate) use plt::{Plt, Target};
-use source::Source;
+pub(crate) use source::Source;
 pub(crate) use table::{Physical, Symbol, SymbolTable};
 pub(crate) use xz::decompress_xz;
 

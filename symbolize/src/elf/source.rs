@@ -10,7 +10,7 @@ use crate::error::{Error, Result, damaged};
 /// The most that is brought into memory in one piece.
 pub(super) const MAX_PIECE: u64 = 4 << 30;
 
-pub(super) struct Source {
+pub(crate) struct Source {
     /// With its modification time when it was opened.
     file: Option<(File, (i64, i64))>,
     bytes: Option<Bytes>,

@@ -46,3 +46,18 @@ fn mutated_lists_never_panic() {
         }
     }
 }
+
+#[test]
+fn only_the_kernels_own_functions_are_kept_and_only_in_a_private_folder() {
+    use std::os::unix::fs::PermissionsExt;
+    let list = "1000 t early\t[module]\n2000 T first\n2100 t last\n2200 T _etext\n3000 t later\t[module]\n";
+    let (parent, listed) = (tempfile::tempdir().unwrap(), KernelSymbols::parse(list.as_bytes()).unwrap());
+    let folder = parent.path().join("nperf");
+    assert!(KernelSymbols::kept_in(&folder).is_none());
+    listed.keep_in(&folder);
+    let kept = KernelSymbols::kept_in(&folder).unwrap();
+    let names = [0x1010, 0x2010, 0x21ff, 0x2210, 0x3010].map(|address| kept.lookup(address).map(|symbol| symbol.name));
+    assert_eq!(names, [None, Some("first"), Some("last"), None, None]);
+    std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777)).unwrap();
+    assert!(KernelSymbols::kept_in(&folder).is_none());
+}
