@@ -70,6 +70,10 @@ pub fn pipeline() {
 pub fn high_rate() {
     let target = ripgrep();
     Job::start(&format!("$NPERF record -F 20000 -d 5 -o out.data -p {}", target.pid())).finish();
-    let [samples, lost, cut] = ["samples", "lost_samples", "truncated_samples"].map(summary);
-    println!("20 kHz for 5 s: {samples} samples, {lost} lost, {:.2}% whole", 100.0 - 100.0 * cut / samples);
+    let [samples, lost, skipped, cut] =
+        ["samples", "lost_samples", "skipped_samples", "truncated_samples"].map(summary);
+    println!(
+        "20 kHz for 5 s: {samples} samples, {lost} lost, {skipped} skipped by the kernel, {:.2}% whole",
+        100.0 - 100.0 * cut / samples
+    );
 }

@@ -63,6 +63,8 @@ pub struct Granted {
 
 /// A record's length has 16 bits.
 const MAX_STACK_BYTES: usize = 65_528;
+/// The target pays for the kernel's copy, at about 4 GB/s. This many bytes a second cost it at most 6% of its time.
+const COPY_RATE: usize = 240_000_000;
 const KIB: usize = 1024;
 const SECOND: u64 = 1_000_000_000;
 
@@ -130,7 +132,7 @@ impl Config {
     /// The calling thread must outlive the rings: once their owner exits, they poll as ready for ever.
     pub(crate) fn map_rings(&self, granted: &mut Granted, cpus: &[u32]) -> Result<Vec<Ring>, Error> {
         let hertz = granted.expected_frequency() as usize * if self.switches { 2 } else { 1 };
-        let best_copy = if hertz <= 4000 { MAX_STACK_BYTES } else { 32 * KIB };
+        let best_copy = (COPY_RATE / hertz / 8 * 8).clamp(16 * KIB, MAX_STACK_BYTES);
         let copy = self.stack_bytes.map_or(best_copy, |bytes| bytes.next_multiple_of(8).clamp(8, MAX_STACK_BYTES));
         // Each wake finds cold caches, so a ring holds 50 ms of samples, or 100 ms where that takes little memory.
         // The whole machine's take at most 512 MiB.

@@ -51,6 +51,7 @@ struct Shared {
     poll: AtomicU64,
     tick: AtomicU64,
     stop: AtomicBool,
+    may_have_overflowed: AtomicBool,
     stack_tops: StackTops,
 }
 
@@ -86,6 +87,7 @@ impl Drain {
             poll: at_first(),
             tick: at_first(),
             stop: false.into(),
+            may_have_overflowed: false.into(),
             stack_tops: StackTops::default(),
         });
         let drainer = Drainer {
@@ -104,6 +106,10 @@ impl Drain {
 
     pub fn stack_tops(&self) -> &StackTops {
         &self.waker.0.stack_tops
+    }
+
+    pub fn may_have_overflowed(&self) -> bool {
+        self.waker.0.may_have_overflowed.load(Ordering::Relaxed)
     }
 
     pub fn set_pace(&self, pace: Pace) {
@@ -194,6 +200,9 @@ impl Drainer {
     fn pass(&mut self, horizon: u64) -> Option<Batch> {
         for ring in 0..self.rings.len() {
             self.rings[ring].refresh();
+            if self.rings[ring].is_mostly_full() {
+                self.shared.may_have_overflowed.store(true, Ordering::Relaxed);
+            }
             self.queue_first_record(ring, horizon);
         }
         let mut batch = self.free_batch()?;
@@ -228,6 +237,7 @@ impl Drainer {
             if !self.spare.is_empty() || self.shared.stop.load(Ordering::Acquire) {
                 return self.spare.pop();
             }
+            self.shared.may_have_overflowed.store(true, Ordering::Relaxed);
             thread::park();
         }
     }

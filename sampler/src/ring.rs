@@ -86,6 +86,11 @@ impl Ring {
         }
     }
 
+    /// No record takes more than a quarter of a ring and a little, so one that has dropped any is this full.
+    pub fn is_mostly_full(&self) -> bool {
+        self.unread().len() > self.size - (self.size / 3).min(128 << 10)
+    }
+
     /// Gives that many of the unread bytes back to the kernel.
     pub fn consume(&mut self, len: usize) {
         self.tail += len.min(self.unread().len()) as u64;

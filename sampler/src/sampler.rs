@@ -58,6 +58,11 @@ impl Sampler {
         self.granted.counts_loss.then(|| main.filter_map(|event| event.fd.lost().ok()).sum())
     }
 
+    /// Whether some ring has been nearly full, or has had to wait for a free batch.
+    pub fn may_have_overflowed(&self) -> bool {
+        self.drain.may_have_overflowed()
+    }
+
     /// Waits for the next batch, and asks for one at `deadline`. There is none only if the drain has died.
     pub fn next_batch(&self, deadline: u64) -> Option<Batch> {
         self.drain.wait(deadline)

@@ -71,6 +71,9 @@ pub(super) fn overview(profile: &Profile, summary: &Summary) -> String {
             0 => ", none lost".to_owned(),
             lost => format!(", {} lost", count(lost)),
         };
+        if profile.quality.skipped_samples > 0 {
+            text += &format!(", {} skipped by the kernel", count(profile.quality.skipped_samples));
+        }
     }
     match meta.unit {
         Unit::Nanoseconds => text += &format!("; {} on CPU", duration(summary.on_cpu_ns)),
@@ -143,6 +146,7 @@ pub(super) fn json(profile: &Profile) -> Value {
         "weight": summary.weight,
         "samples": summary.samples,
         "lost_samples": profile.quality.lost_samples,
+        "skipped_samples": profile.quality.skipped_samples,
         "throttled": profile.quality.throttled,
         "truncated_samples": summary.truncated_samples,
         "truncated_by_reason": summary.cuts.iter().map(|&(cut, samples)| (cut.name(), samples)).collect::<Value>(),

@@ -25,6 +25,7 @@ impl Profile {
         for (name, mut part) in parts {
             let quality = &mut builder.profile.quality;
             quality.lost_samples = quality.lost_samples.saturating_add(part.quality.lost_samples);
+            quality.skipped_samples = quality.skipped_samples.saturating_add(part.quality.skipped_samples);
             quality.throttled = quality.throttled.saturating_add(part.quality.throttled);
             part.quality.warnings.iter().for_each(|warning| quality.warn(warning));
 

@@ -66,7 +66,10 @@ pub(crate) struct Meta {
 /// What a profile lacks.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Quality {
+    /// Samples for which a ring had no room.
     pub lost_samples: u64,
+    /// Samples that the kernel did not take although there was room, as when its timer's interrupts overran.
+    pub skipped_samples: u64,
     /// How often the kernel paused sampling because it took too much time.
     pub throttled: u64,
     pub warnings: Vec<String>,

@@ -262,7 +262,16 @@ impl Session {
     fn count_losses(&mut self, last: bool) {
         let records = self.pipeline.lost_records();
         if std::mem::replace(&mut self.losses_seen, records) != records || last {
-            let samples = self.sampler.lost_samples().unwrap_or(records);
+            // The events also count the periods that the kernel skips when interrupts take long, for which it
+            // writes no loss record. Once a ring may have overflowed unreported, the two cannot be told apart.
+            let counted = self.sampler.lost_samples().unwrap_or(records);
+            let samples = if last && self.sampler.may_have_overflowed() { counted } else { counted.min(records) };
+            let (skipped, taken) = (counted - samples, self.pipeline.sample_count());
+            let quality = &mut self.pipeline.profile().quality;
+            quality.skipped_samples = skipped;
+            if skipped > 10 && skipped > taken / 100 {
+                quality.warn("the kernel skipped over 1% of the samples, as its interrupts took too long; lower -F");
+            }
             self.store.note_loss(samples, self.horizon, &mut self.pipeline);
             self.shared.lost_samples.store(samples, Ordering::Relaxed);
             if self.plan.options.off_cpu && records > samples {

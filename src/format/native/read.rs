@@ -253,6 +253,7 @@ impl Reader {
         for field in [&mut meta.duration, &mut quality.lost_samples, &mut quality.throttled] {
             *field = take(&mut bytes)?;
         }
+        quality.skipped_samples = if bytes.is_empty() { 0 } else { take(&mut bytes)? };
         Ok(())
     }
 

@@ -75,7 +75,7 @@ impl<W: Write> Writer<W> {
 
     fn put_facts(&mut self, Profile { meta, quality, .. }: &Profile) -> io::Result<()> {
         let mut progress = Vec::new();
-        column(&mut progress, [meta.duration, quality.lost_samples, quality.throttled]);
+        column(&mut progress, [meta.duration, quality.lost_samples, quality.throttled, quality.skipped_samples]);
         for (kind, now, before) in [(INFO, info(meta), &mut self.info), (PROGRESS, progress, &mut self.progress)] {
             if now != *before {
                 self.chunks.put(kind, &now)?;
