@@ -220,6 +220,7 @@ impl Pipeline {
                     self.tasks.meet(parent);
                     self.refresh(parent);
                     self.tasks.fork(task, parent);
+                    self.tasks.get(task.tid).into_iter().for_each(|(thread, _)| thread.waits.born = time);
                 }
             }
             Body::Mmap(map) => {

@@ -177,12 +177,22 @@ impl Pipeline {
         short_of_time.sort_unstable();
         for tid in self.tids(|thread| thread.is_sampled) {
             let Some((thread, _)) = self.tasks.get(tid) else { continue };
-            thread.waits.flush(now, all, &mut self.drafts);
             if short_of_time.binary_search(&thread.pid).is_ok() && thread.exited.is_none() {
                 self.settle_cpu_time(tid, false);
             }
-            self.log_drafts(tid);
+            self.settle_waits(tid, all);
         }
+    }
+
+    /// Logs a thread's waits, and the drafts of its CPU time.
+    fn settle_waits(&mut self, tid: u32, all: bool) {
+        let (start, horizon) = (self.meta().start, self.horizon);
+        if let Some((thread, _)) = self.tasks.get(tid) {
+            let now = thread.exited.unwrap_or(horizon).min(horizon);
+            thread.waits.fit(thread.cpu_time.logged, start, now);
+            thread.waits.flush(now, all, &mut self.drafts);
+        }
+        self.log_drafts(tid);
     }
 
     fn settle_cpu_time(&mut self, tid: u32, last: bool) {
@@ -206,11 +216,10 @@ impl Pipeline {
 
     /// Closes a thread's accounts and forgets it, and its process with the last.
     pub(super) fn retire(&mut self, tid: u32) {
-        let Some((thread, process)) = self.tasks.get(tid) else { return };
+        let Some((_, process)) = self.tasks.get(tid) else { return };
         let (pid, is_last) = (process.pid, process.threads == 1);
-        thread.waits.flush(thread.exited.unwrap_or(self.horizon), true, &mut self.drafts);
         self.settle_cpu_time(tid, true);
-        self.log_drafts(tid);
+        self.settle_waits(tid, true);
         if is_last {
             self.finish_jit(pid, tid);
         }

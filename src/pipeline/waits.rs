@@ -57,6 +57,10 @@ pub(super) struct Waits {
     pub last_probed: u64,
     probe: Option<Probe>,
     pools: Vec<Pool>,
+    /// When the thread began, if that was during the recording.
+    pub born: u64,
+    /// The length of all that has been logged or pooled.
+    total: u64,
 }
 
 impl Waits {
@@ -120,6 +124,7 @@ impl Waits {
         let (start, is_long) = (std::mem::replace(&mut wait.logged_to, time), time - wait.since >= LONG_WAIT);
         let Wait { state, span, cpu, stack, .. } = *wait;
         let (weight, running) = (time - start, self.last_running.filter(|_| state == State::Preempted));
+        self.total += weight;
         match stack {
             Some((stack, _)) => out.push(Draft { time: start, cpu, weight, span, stack, state }),
             None if is_long => {
@@ -151,6 +156,18 @@ impl Waits {
             self.pools.len() - 1
         });
         &mut self.pools[at]
+    }
+
+    /// Shortens the pooled waits until they and `on_cpu` fit in the time from `start` to `now`. The switch records
+    /// enclose the switch itself, some microseconds that also count as CPU time, and in a storm that adds up.
+    pub fn fit(&mut self, on_cpu: u64, start: u64, now: u64) {
+        let open = self.wait.as_ref().map_or(0, |wait| now.saturating_sub(wait.logged_to));
+        let excess = on_cpu.saturating_add(self.total + open).saturating_sub(now.saturating_sub(start.max(self.born)));
+        let pooled: u64 = self.pools.iter().map(|pool| pool.time).sum();
+        for pool in &mut self.pools {
+            let cut = (u128::from(excess.min(pooled)) * u128::from(pool.time) / u128::from(pooled.max(1))) as u64;
+            (pool.time, self.total) = (pool.time - cut, self.total - cut);
+        }
     }
 
     /// Logs what has built up by `now`. Unless `all`, time that may yet get a stack is kept for later.

@@ -5,11 +5,13 @@
 mod completions;
 mod faults;
 mod harness;
+mod index;
 mod jit;
 mod names;
 mod perf_data;
 mod recipes;
 mod record;
+mod report;
 mod sandboxes;
 mod serve;
 mod stacks;

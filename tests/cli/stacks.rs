@@ -57,7 +57,7 @@ fn without_stitching_a_deep_stack_is_marked_and_keeps_its_inner_frames() {
 #[test]
 fn a_stack_past_the_limit_is_marked() {
     let lab = depths(Lab::new());
-    let stacks = lab.record("-F 25 ./depths endless 1000").under(&["long_leaf"]);
+    let stacks = lab.record("-F 8 ./depths endless 2500").under(&["long_leaf"]);
     assert_eq!(stacks.under(&["[truncated]", "plunge"]), stacks);
     assert_at_least(cut_samples(&lab, "too_deep"), 50.0);
 }

@@ -65,7 +65,7 @@ fn a_storm_of_switches_is_sampled_at_a_bounded_rate_with_true_totals() {
     for lab in USERS.iter().map(|make| make()) {
         lab.build("ping_pong.c", "");
         let stacks = record_waits(&lab, "ping_pong", 1.0);
-        ["ping", "pong"].iter().for_each(|name| assert_near(of_thread(&stacks, name).seconds(), 1.0, 0.15));
+        ["ping", "pong"].iter().for_each(|name| assert_near(of_thread(&stacks, name).seconds(), 1.0, 0.05));
         let entries = lab.out("nperf script -i out.data").matches("\n\n").count();
         assert!(entries < 8000, "{entries}");
     }

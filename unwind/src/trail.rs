@@ -74,7 +74,12 @@ impl Trails {
 
     /// The walk has reached its root, which is `frame`.
     pub fn reach_root(&mut self, frame: Option<Frame>) {
-        self.fresh.extend(frame.map(|frame| Mark { frame, fp: None, fp_slot: None, needs_fp: false }));
+        self.fresh.extend(frame.filter(|_| self.current.is_some()).map(|frame| Mark {
+            frame,
+            fp: None,
+            fp_slot: None,
+            needs_fp: false,
+        }));
         self.keep(0);
     }
 

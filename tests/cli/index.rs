@@ -1,5 +1,4 @@
 //! `nperf index`, run on folders of small profiles.
-#![cfg(feature = "cli")]
 
 use std::fs;
 use std::os::unix::fs::symlink;

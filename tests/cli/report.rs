@@ -1,7 +1,5 @@
 //! `report`, `diff`, `script` and `inject`, run as a user runs them.
 
-#![cfg(feature = "cli")]
-
 use std::fs;
 use std::io::Read;
 use std::process::{Command, Stdio};
