@@ -219,8 +219,9 @@ fn chains_that_end_in_a_stripped_glibc_are_whole() {
         lab.build(&format!("{fixture}.c"), "-O0 -fno-omit-frame-pointer -Wl,-rpath,$ORIGIN");
         let target = lab.start(&format!("./{fixture} 60000")).with_threads(if root == "main" { 1 } else { 3 });
         perf(&lab, &format!("record -g -o perf.data -p {} sleep 0.5", target.pid()));
-        let stacks = read(&lab, "").0.under(&[root]);
-        assert!(stacks.whole().mentioning("libc.so.6+0x").percent_of(&stacks) > 95.0, "{stacks:?}");
+        let (all, said) = read(&lab, "");
+        let stacks = all.under(&[root]);
+        assert!(stacks.whole().mentioning("libc.so.6+0x").percent_of(&stacks) > 95.0, "{said} {all:?}");
     }
 }
 
