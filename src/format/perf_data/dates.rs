@@ -17,7 +17,7 @@ pub(super) struct Dates {
     /// When the file was last written, or now for a stream. A copy may have a later date than the recording.
     pub written: u64,
     anchor: Option<(u64, u64)>,
-    last_sample: Option<u64>,
+    sample_times: Option<(u64, u64)>,
     /// When this machine's monotonic clock read 0, if the recording is from here.
     boot: Option<u64>,
 }
@@ -25,8 +25,7 @@ pub(super) struct Dates {
 impl Dates {
     pub fn new(header: &Header, written: SystemTime) -> Self {
         let boot = header.is_same_host().then(|| date_of(SystemTime::now()).saturating_sub(sys::now()));
-        let last_sample = header.sample_times.map(|(_, last)| last);
-        Self { written: date_of(written), anchor: header.anchor, last_sample, boot }
+        Self { written: date_of(written), anchor: header.anchor, sample_times: header.sample_times, boot }
     }
 
     pub fn exact(&self, time: u64) -> Option<u64> {
@@ -35,7 +34,9 @@ impl Dates {
 
     /// A date that is no earlier than `time`, and as little later as can be shown.
     pub fn at_latest(&self, time: u64) -> u64 {
-        let by_file = self.written.saturating_sub(self.last_sample.map_or(0, |last| last.saturating_sub(time)));
+        // What perf read from /proc when it attached has no time, and came before the first sample.
+        let time = if time == 0 { self.sample_times.map_or(0, |(first, _)| first) } else { time };
+        let by_file = self.written.saturating_sub(self.sample_times.map_or(0, |(_, last)| last.saturating_sub(time)));
         // perf's usual clock starts at boot too, and drifts from the monotonic one by less than a thousandth.
         let by_boot = self.boot.filter(|_| time > 0).map(|boot| boot.saturating_add(time + time / 1000 + SECOND));
         // Files are dated by a clock that lags by up to a tick.
