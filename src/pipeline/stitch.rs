@@ -23,8 +23,10 @@ const MAX_LATENESS: u64 = 100 * MILLISECOND;
 pub(super) const HOLD: u64 = 350 * MILLISECOND;
 /// How long a join point is remembered after it was last seen, or distrusted after it last changed callers.
 const MEMORY: u64 = 5 * SECOND;
-/// A point that changes callers after this many reads and [`HOLD`] without a change has only begun a new phase.
-const STEADY_READS: u32 = 16;
+/// A new phase changes a point's callers once, and a read that caught the thread elsewhere twice. Callers take turns
+/// if they change more than once in this many reads, or that many times in a row with less than [`HOLD`] between.
+const READS_PER_CHANGE: u64 = 16;
+const CHANGES_IN_A_ROW: u32 = 5;
 /// The copy ends at slightly different frames from sample to sample, so what one read shows is noted for this
 /// many points further out, and a sample answers to the first few of them.
 const POINTS_NOTED: usize = 48;
@@ -81,10 +83,13 @@ pub(super) struct Doubt {
     pub joined: u32,
 }
 
+#[derive(Default)]
 struct Point {
     callers: u64,
-    steady_since: u64,
-    steady_reads: u32,
+    reads: u64,
+    changes: u64,
+    last_change: u64,
+    changes_in_a_row: u32,
     last_seen: u64,
     distrusted_until: u64,
 }
@@ -159,16 +164,17 @@ impl Joins {
             let key = overlap.iter().fold(FxBuildHasher.hash_one((tid, frames[at].sp, function)), |key, frame| {
                 FxBuildHasher.hash_one((key, frame.address))
             });
-            let fresh = Point { callers, steady_since: time, steady_reads: 0, last_seen: time, distrusted_until: 0 };
-            let point = self.points.entry(key).or_insert(fresh);
+            let point = self.points.entry(key).or_insert(Point { callers, ..Point::default() });
             if point.callers != callers {
-                if point.steady_reads < STEADY_READS || time < point.steady_since + HOLD {
+                let earlier = if time < point.last_change + HOLD { point.changes_in_a_row } else { 0 };
+                (point.changes, point.changes_in_a_row) = (point.changes + 1, earlier.saturating_add(1));
+                if point.changes * READS_PER_CHANGE > point.reads || point.changes_in_a_row >= CHANGES_IN_A_ROW {
                     point.distrusted_until = time + MEMORY;
                 }
-                (point.callers, point.steady_since, point.steady_reads) = (callers, time, 0);
+                (point.callers, point.last_change) = (callers, time);
                 doubt.changed |= step < POINTS_JUDGED;
             }
-            (point.steady_reads, point.last_seen) = (point.steady_reads.saturating_add(1), time);
+            (point.reads, point.last_seen) = (point.reads + 1, time);
             if let Some(judged) = doubt.points.get_mut(step) {
                 *judged = key;
             }
@@ -204,10 +210,11 @@ mod tests {
     }
 
     #[test]
-    fn callers_that_take_turns_void_every_join_and_a_new_phase_only_one() {
+    fn callers_that_take_turns_void_every_join_but_a_new_phase_or_one_odd_read_does_not() {
         assert_eq!(upheld(|_| 1), 2000);
         assert_eq!(upheld(|at| at / 3 % 2), 0);
         assert_eq!(upheld(|at| at / 100 % 2), 0);
         assert_eq!(upheld(|at| at / 1000), 1999);
+        assert_eq!(upheld(|at| u64::from(at == 200)), 1998);
     }
 }
