@@ -1,6 +1,6 @@
 //! An ordinary program to try nperf on. It counts primes in two ways, on two threads, for a second or two.
 //!
-//!     cargo run --release -- record -- cargo run --example primes
+//!     cargo run --release -- record -- cargo run --release --example primes
 
 use std::thread;
 
