@@ -18,6 +18,17 @@ enum Part {
     },
 }
 
+impl Part {
+    fn is_one(&self, letter: char) -> bool {
+        match self {
+            Self::Anything => false,
+            Self::One { ranges, negated } => {
+                ranges.iter().any(|&(low, high)| (low..=high).contains(&letter)) != *negated
+            }
+        }
+    }
+}
+
 impl Glob {
     pub fn new(text: &str) -> Result<Self> {
         let malformed = |at: usize, why: &str| {
@@ -63,18 +74,29 @@ impl Glob {
         Ok(Self { parts })
     }
 
+    /// The kernel keeps 15 bytes of a thread's name, so one that long also matches a pattern that spells it out
+    /// and goes on.
     pub fn matches(&self, name: &str) -> bool {
+        const KEPT_BYTES: usize = 15;
+        // The cut may have fallen inside a character.
+        let start = name.strip_suffix(char::REPLACEMENT_CHARACTER).unwrap_or(name);
+        let may_be_cut = start.len() <= KEPT_BYTES && name.len() >= KEPT_BYTES;
+        self.matches_whole(name) || (may_be_cut && self.begins_with(start))
+    }
+
+    fn begins_with(&self, start: &str) -> bool {
+        let mut parts = self.parts.iter();
+        start.chars().all(|letter| parts.next().is_some_and(|part| part.is_one(letter)))
+    }
+
+    fn matches_whole(&self, name: &str) -> bool {
         let name: Vec<_> = name.chars().collect();
         // Only the latest `*` ever has to take more, so there is no exponential search.
         let (mut part, mut at, mut latest_star) = (0, 0, None);
         while let Some(c) = name.get(at) {
             match self.parts.get(part) {
                 Some(Part::Anything) => (latest_star, part) = (Some((part, at)), part + 1),
-                Some(Part::One { ranges, negated })
-                    if ranges.iter().any(|(low, high)| (low..=high).contains(&c)) != *negated =>
-                {
-                    (part, at) = (part + 1, at + 1)
-                }
+                Some(one) if one.is_one(*c) => (part, at) = (part + 1, at + 1),
                 _ => match latest_star {
                     Some((star, taken)) => (part, at) = (star, taken + 1),
                     None => return false,
@@ -101,6 +123,11 @@ mod tests {
             ("?\\*", "é*", true),
             ("[]]", "]", true),
             ("*", "", true),
+            ("tokio-runtime-worker", "tokio-runtime-w", true),
+            ("tokio-runtime-worker-*", "tokio-runtime-w", true),
+            ("tokio-runtime-worker", "tokio-runtime-", false),
+            ("vérification-éclair", "vérification-\u{fffd}", true),
+            ("*worker", "tokio-runtime-x", false),
         ] {
             assert_eq!(Glob::new(pattern).unwrap().matches(name), expected, "{pattern} on {name}");
         }

@@ -50,6 +50,7 @@ compile_error!(
     "nperf runs on Linux, on x86-64 and arm64; depend on it under `[target.'cfg(target_os = \"linux\")'.dependencies]`"
 );
 
+mod advice;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

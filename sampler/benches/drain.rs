@@ -26,7 +26,7 @@ fn measure(task: Task) -> f64 {
         switches: false,
     };
     let sampler = Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
-    let sampler = sampler.expect("this user may sample");
+    let mut sampler = sampler.expect("this user may sample");
     sampler.set_pace(Pace { poll: Duration::from_millis(40), tick: Duration::from_millis(40) });
     sampler.set_enabled(true);
     let mut samples = 0;

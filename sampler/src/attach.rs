@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 
 use perf_event_open_sys::bindings::perf_event_attr;
 
+use crate::config::{dummy, make_inherited_guard};
 use crate::event::CorePmus;
 use crate::fd::{EventFd, Follow};
 use crate::ring::Ring;
@@ -80,6 +81,8 @@ pub(crate) struct Opened {
 #[derive(Default)]
 pub(crate) struct Attached {
     pub events: Vec<Opened>,
+    /// One for each thread whose events are inherited; see [`crate::guards`].
+    pub guards: Vec<EventFd>,
     /// The threads that were there to be sampled.
     pub tasks: Vec<Task>,
     /// Some thread began while the events were being opened, and may have both inherited one and got its own.
@@ -144,7 +147,9 @@ impl<'a> Attacher<'a> {
             let (whole, siblings): (Vec<_>, Vec<_>) = new.into_iter().partition(|task| processes.contains(&task.pid));
             let named: Vec<_> = siblings.iter().copied().filter(|task| single.contains(task)).collect();
             self.thread_count = self.thread_count.max(whole.len() + named.len());
-            self.reserve(((whole.len() + named.len()) * sampling.len() + siblings.len()) * self.rings.len())?;
+            let on_each_cpu = (whole.len() + named.len()) * sampling.len() + siblings.len();
+            let guards = whole.len();
+            self.reserve(on_each_cpu * self.rings.len() + guards)?;
             for (tasks, inherit) in [(whole, inherit), (named, Inherit::No)] {
                 for task in tasks {
                     if self.thread(task, &sampling, inherit)? {
@@ -161,27 +166,35 @@ impl<'a> Attacher<'a> {
 
     /// Returns whether the thread was still there.
     fn thread(&mut self, task: Task, roles: &[Role], inherit: Inherit) -> Result<bool, Error> {
+        match self.open_on_thread(task.tid, roles, inherit) {
+            Ok(()) => Ok(true),
+            Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => Ok(false),
+            // A thread that is exiting has lost its memory, and with that its owner's right to it.
+            Err(_) if procfs::stat(task.pid, task.tid).is_none_or(|stat| stat.is_exiting()) => Ok(false),
+            Err(cause) => Err(Error::Open(Subject::Thread { pid: task.pid, tid: task.tid }, cause)),
+        }
+    }
+
+    fn open_on_thread(&mut self, tid: u32, roles: &[Role], inherit: Inherit) -> io::Result<()> {
+        let to_threads_only = inherit == Inherit::Threads && self.granted.inherits_by_thread;
+        if inherit != Inherit::No && roles.contains(&Role::Main) {
+            let mut guard = dummy();
+            if self.granted.inherits_guards {
+                make_inherited_guard(&mut guard);
+                guard.set_inherit_thread(to_threads_only.into());
+            }
+            self.attached.guards.push(EventFd::open(&guard, Follow::Thread(tid), None)?);
+        }
         for &role in roles {
             let mut attr = self.granted.attr(role, self.thread_count);
             attr.set_enable_on_exec(self.from_exec.into());
             attr.set_inherit((inherit != Inherit::No).into());
-            attr.set_inherit_thread((inherit == Inherit::Threads && self.granted.inherits_by_thread).into());
-            // This reports the time of threads that end before their first sample.
-            let counts_time = role == Role::Main && self.granted.event.kind == EventKind::Clock;
-            attr.set_inherit_stat((counts_time && inherit != Inherit::No).into());
+            attr.set_inherit_thread(to_threads_only.into());
             for ring in 0..self.rings.len() {
-                match self.open(attr, role, Follow::Thread(task.tid), ring) {
-                    Ok(()) => {}
-                    Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Ok(false),
-                    // A thread that is exiting has lost its memory, and with that its owner's right to it.
-                    Err(_) if procfs::stat(task.pid, task.tid).is_none_or(|stat| stat.is_exiting()) => {
-                        return Ok(false);
-                    }
-                    Err(cause) => return Err(Error::Open(Subject::Thread { pid: task.pid, tid: task.tid }, cause)),
-                }
+                self.open(attr, role, Follow::Thread(tid), ring)?;
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     fn cpus(&mut self, sampled: &[u32], cgroup: Option<&File>) -> Result<(), Error> {

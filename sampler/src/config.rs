@@ -55,6 +55,8 @@ pub struct Granted {
     pub layout: Layout,
     /// Each event counts the records that it lost (Linux 6.0).
     pub counts_loss: bool,
+    /// The event that keeps a thread's sampling period its own passes to new threads (Linux 6.12).
+    pub inherits_guards: bool,
     /// Events can pass to new threads without passing to new processes (Linux 5.13).
     pub(crate) inherits_by_thread: bool,
     /// Mappings come with their build id (Linux 5.12).
@@ -69,7 +71,7 @@ const KIB: usize = 1024;
 const SECOND: u64 = 1_000_000_000;
 
 /// A disabled event that counts nothing. A ring takes one clock, so all events get theirs from here.
-fn dummy() -> perf_event_attr {
+pub(crate) fn dummy() -> perf_event_attr {
     let mut attr = perf_event_attr {
         type_: PERF_TYPE_SOFTWARE,
         config: PERF_COUNT_SW_DUMMY.into(),
@@ -81,6 +83,12 @@ fn dummy() -> perf_event_attr {
     attr.set_exclude_kernel(1);
     attr.set_exclude_hv(1);
     attr
+}
+
+/// The kernel never swaps the events of a thread that has an inherited one whose samples would state its count.
+pub(crate) fn make_inherited_guard(attr: &mut perf_event_attr) {
+    attr.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
+    attr.set_inherit(1);
 }
 
 /// Whether the kernel takes a dummy event with this change.
@@ -117,6 +125,7 @@ impl Config {
             wanted_ring_bytes: 0,
             layout: Layout { has_period, register_mask: self.register_mask },
             counts_loss: probe(|attr| attr.read_format = PERF_FORMAT_LOST.into()).is_ok(),
+            inherits_guards: probe(make_inherited_guard).is_ok(),
             inherits_by_thread: probe(|attr| {
                 attr.set_inherit(1);
                 attr.set_inherit_thread(1);

@@ -16,7 +16,7 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use crate::ring::Ring;
 use crate::tops::StackTops;
-use crate::{Layout, Record, THREAD_PREFIX, sys};
+use crate::{Layout, Record, spawn_thread, sys};
 
 /// Only the part that has been used takes up memory.
 const BATCH_BYTES: usize = 1 << 20;
@@ -70,6 +70,7 @@ impl Waker {
 /// The receiving end of the drain thread.
 pub(crate) struct Drain {
     pub waker: Waker,
+    pub tid: u32,
     full: Receiver<Batch>,
     free: Sender<Batch>,
     thread: Option<JoinHandle<()>>,
@@ -100,8 +101,8 @@ impl Drain {
             free: take_free,
             consumer: thread::current(),
         };
-        let thread = thread::Builder::new().name(format!("{THREAD_PREFIX}drain")).spawn(move || drainer.run())?;
-        Ok(Self { waker: Waker(shared), full, free, thread: Some(thread) })
+        let (thread, tid) = spawn_thread("drain", move || drainer.run())?;
+        Ok(Self { waker: Waker(shared), tid, full, free, thread: Some(thread) })
     }
 
     pub fn stack_tops(&self) -> &StackTops {

@@ -18,6 +18,13 @@ pub(crate) enum Follow<'a> {
     Cgroup(BorrowedFd<'a>),
 }
 
+/// What an event and its inherited copies have counted.
+pub(crate) struct Counts {
+    pub value: u64,
+    /// The records that it could not write.
+    pub lost: u64,
+}
+
 pub(crate) struct EventFd(File);
 
 impl EventFd {
@@ -59,10 +66,13 @@ impl EventFd {
         check(unsafe { ioctls::ID(self.raw(), &mut id) }).map(|_| id)
     }
 
-    /// How many records it could not write. The event must have `PERF_FORMAT_LOST` and no other format.
-    pub fn lost(&self) -> io::Result<u64> {
+    /// Interrupts the CPUs where the event and its inherited copies are running.
+    pub fn counts(&self) -> io::Result<Counts> {
         let mut words = [[0; 8]; 2];
-        (&self.0).read_exact(words.as_flattened_mut()).map(|()| u64::from_ne_bytes(words[1]))
+        // The second word is there only with `PERF_FORMAT_LOST`, the one format that nperf asks for.
+        let _length = (&self.0).read(words.as_flattened_mut())?;
+        let [value, lost] = words.map(u64::from_ne_bytes);
+        Ok(Counts { value, lost })
     }
 
     fn raw(&self) -> RawFd {

@@ -9,11 +9,13 @@ mod drain;
 mod error;
 mod event;
 mod fd;
+mod guards;
 pub mod procfs;
 mod record;
 mod ring;
 mod sampler;
 pub mod sys;
+mod thread;
 mod tops;
 
 pub use attach::{Role, Scope, Task};
@@ -23,6 +25,4 @@ pub use error::{Error, Subject};
 pub use event::{Event, EventKind};
 pub use record::{Body, FileIdentity, Layout, Mmap, Record, Sample};
 pub use sampler::Sampler;
-
-/// What the names of nperf's own threads begin with.
-pub const THREAD_PREFIX: &str = "nperf:";
+pub use thread::{THREAD_PREFIX, spawn_thread};

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{FileIdentity, Mmap, sys};
 
@@ -79,6 +79,12 @@ pub struct Stat {
     pub system_time: u64,
     /// The same for user code.
     pub user_time: u64,
+    /// The time in the kernel of the children that its process has reaped, and of those that they reaped.
+    pub children_system_time: u64,
+    /// The same for user code.
+    pub children_user_time: u64,
+    /// Its process has the kernel reap its children, whose time is then added nowhere.
+    pub ignores_children: bool,
     /// The number of threads in its process, a dead main thread among them.
     pub threads: u64,
     /// When it started, in clock ticks since boot. With the id, this tells it from any other thread.
@@ -110,10 +116,15 @@ pub fn stat(pid: u32, tid: u32) -> Option<Stat> {
     parse_stat(read_small(format!("/proc/{pid}/task/{tid}/stat"), &mut [0; 1024]).ok()?)
 }
 
+/// Reads a process's `stat` file, whose times are those of all its threads, past and present.
+pub fn process_stat(pid: u32) -> Option<Stat> {
+    parse_stat(read_small(format!("/proc/{pid}/stat"), &mut [0; 1024]).ok()?)
+}
+
 /// The name may hold spaces and parentheses, so the fields begin after the last `)`.
 pub fn parse_stat(text: &[u8]) -> Option<Stat> {
     let (open, close) = (text.iter().position(|&byte| byte == b'(')?, text.iter().rposition(|&byte| byte == b')')?);
-    let fields: Vec<_> = str::from_utf8(&text[close + 1..]).ok()?.split_whitespace().take(20).collect();
+    let fields: Vec<_> = str::from_utf8(&text[close + 1..]).ok()?.split_whitespace().take(31).collect();
     // These are the numbers in proc(5).
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     Some(Stat {
@@ -123,6 +134,9 @@ pub fn parse_stat(text: &[u8]) -> Option<Stat> {
         flags: field(9)?,
         user_time: field(14)?.saturating_mul(sys::clock_tick()),
         system_time: field(15)?.saturating_mul(sys::clock_tick()),
+        children_user_time: field(16)?.saturating_mul(sys::clock_tick()),
+        children_system_time: field(17)?.saturating_mul(sys::clock_tick()),
+        ignores_children: field(33).is_some_and(|ignored| ignored & 1 << (libc::SIGCHLD - 1) != 0),
         threads: field(20)?,
         start: field(22)?,
     })
@@ -134,6 +148,45 @@ pub fn run_time(pid: u32, tid: u32) -> Option<u64> {
     let text = read_small(format!("/proc/{pid}/task/{tid}/schedstat"), &mut buffer).ok()?;
     // Without the statistics it is all zeros.
     str::from_utf8(text).ok().filter(|text| text.trim() != "0 0 0")?.split(' ').next()?.parse().ok()
+}
+
+/// The CPU time of a version 2 cgroup and those below it, in nanoseconds.
+pub fn cgroup_cpu_time(folder: &Path) -> Option<u64> {
+    let text = fs::read_to_string(folder.join("cpu.stat")).ok()?;
+    let microseconds: u64 = text.lines().find_map(|line| line.strip_prefix("usage_usec "))?.parse().ok()?;
+    microseconds.checked_mul(1000)
+}
+
+/// How some CPUs have spent their time since the boot, in nanoseconds but to the clock tick.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuTimes {
+    /// Running threads. Most kernels only sample this, at their ticks.
+    pub in_threads: u64,
+    /// Idle, in interrupts, or taken by the hypervisor. Tickless kernels measure the idle time exactly.
+    pub elsewhere: u64,
+}
+
+/// Adds up the lines of `/proc/stat` for those CPUs, which are sorted.
+pub fn cpu_times(cpus: &[u32]) -> Option<CpuTimes> {
+    let mut sum = CpuTimes::default();
+    for line in fs::read_to_string("/proc/stat").ok()?.lines() {
+        let Some((cpu, ticks)) = line.strip_prefix("cpu").and_then(|rest| rest.split_once(' ')) else { continue };
+        if cpu.parse().is_ok_and(|cpu| cpus.binary_search(&cpu).is_ok()) {
+            // In turn: user, nice and system; idle, iowait, irq, softirq and steal.
+            let mut times =
+                ticks.split(' ').flat_map(str::parse).map(|ticks: u64| ticks.saturating_mul(sys::clock_tick()));
+            sum.in_threads = times.by_ref().take(3).fold(sum.in_threads, u64::saturating_add);
+            sum.elsewhere = times.take(5).fold(sum.elsewhere, u64::saturating_add);
+        }
+    }
+    Some(sum)
+}
+
+/// Whether this process is in a PID namespace from which it cannot see all others.
+pub fn is_in_pid_namespace() -> bool {
+    /// The kernel's `PROC_PID_INIT_INO`.
+    const FIRST_NAMESPACE: &str = "pid:[4026531836]";
+    fs::read_link("/proc/self/ns/pid").is_ok_and(|namespace| namespace != Path::new(FIRST_NAMESPACE))
 }
 
 /// A thread's `status` file.

@@ -52,8 +52,6 @@ pub enum Body<'a> {
         /// It was still runnable.
         preempted: bool,
     },
-    /// The event's final count on one CPU, for a thread that inherited it and has ended.
-    Count(u64),
     /// The ring was full, and that many records of any kind were dropped.
     Lost(u64),
     /// The kernel paused the event until its next tick.
@@ -257,10 +255,6 @@ impl Layout {
             }
             PERF_RECORD_SWITCH | PERF_RECORD_SWITCH_CPU_WIDE => {
                 Body::SwitchOut { preempted: flags & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 }
-            }
-            PERF_RECORD_READ => {
-                (pid, tid) = fields.pair()?;
-                Body::Count(fields.word()?)
             }
             PERF_RECORD_LOST => Body::Lost(fields.word().and(fields.word())?),
             PERF_RECORD_LOST_SAMPLES => Body::Lost(fields.word()?),

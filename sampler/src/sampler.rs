@@ -2,6 +2,8 @@
 
 use crate::attach::{Attached, Attacher};
 use crate::drain::Drain;
+use crate::fd::Counts;
+use crate::guards::{LateGuards, MAX_LATE_GUARDS};
 use crate::{Batch, Config, Error, Granted, Pace, Role, Scope, Task, Waker, procfs, sys};
 
 /// Open events and the thread that drains them. It stays on the thread that opened it, which owns the rings.
@@ -11,6 +13,8 @@ pub struct Sampler {
     /// The CPUs that were online, and so have a ring.
     pub cpus: Vec<u32>,
     attached: Attached,
+    /// Only on a kernel that needs them.
+    late_guards: Option<LateGuards>,
     drain: Drain,
 }
 
@@ -25,7 +29,12 @@ impl Sampler {
         let mut attached = Attacher::new(&granted, config.switches, &cpus, &rings).attach(scope)?;
         attached.events.sort_by_key(|event| event.id);
         let drain = Drain::start(rings, granted.layout).map_err(|cause| Error::Os("start a thread", cause))?;
-        Ok(Self { granted, cpus, attached, drain })
+        let mut late_guards = None;
+        if !granted.inherits_guards && !attached.guards.is_empty() {
+            let _ = sys::reserve_descriptors(procfs::open_descriptors() + 2 * MAX_LATE_GUARDS as u64);
+            late_guards = Some(LateGuards::default());
+        }
+        Ok(Self { granted, cpus, attached, late_guards, drain })
     }
 
     /// Starts or stops all events.
@@ -52,10 +61,19 @@ impl Sampler {
         events.binary_search_by_key(&id, |event| event.id).ok().map(|at| (events[at].role, events[at].cpu))
     }
 
+    /// The sum of the main events' counts, with those of their inherited copies, past and present.
+    pub fn total_count(&self) -> u64 {
+        self.main_counts().map(|counts| counts.value).sum()
+    }
+
+    fn main_counts(&self) -> impl Iterator<Item = Counts> {
+        let main = self.attached.events.iter().filter(|event| event.role == Role::Main);
+        main.filter_map(|event| event.fd.counts().ok())
+    }
+
     /// How many records the main events have lost, which are nearly all samples, if the kernel counts that.
     pub fn lost_samples(&self) -> Option<u64> {
-        let main = self.attached.events.iter().filter(|event| event.role == Role::Main);
-        self.granted.counts_loss.then(|| main.filter_map(|event| event.fd.lost().ok()).sum())
+        self.granted.counts_loss.then(|| self.main_counts().map(|counts| counts.lost).sum())
     }
 
     /// Whether some ring has been nearly full, or has had to wait for a free batch.
@@ -74,7 +92,12 @@ impl Sampler {
     }
 
     /// Gives a batch back to the drain.
-    pub fn recycle(&self, batch: Batch) {
+    pub fn recycle(&mut self, batch: Batch) {
+        if let Some(guards) = &mut self.late_guards {
+            for record in batch.records() {
+                guards.observe(&record);
+            }
+        }
         self.drain.recycle(batch);
     }
 
@@ -86,6 +109,11 @@ impl Sampler {
     /// Tells where a thread's stack ends, or that this is not known. Its samples then lack what lies above.
     pub fn set_stack_top(&self, tid: u32, top: Option<u64>) {
         self.drain.stack_tops().set(tid, top);
+    }
+
+    /// The id of the thread that empties the rings.
+    pub fn drain_thread(&self) -> u32 {
+        self.drain.tid
     }
 
     /// A handle that asks for a batch from any thread.

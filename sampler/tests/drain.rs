@@ -55,7 +55,8 @@ fn with_sampler(test: impl FnOnce(&Sampler)) {
             ring_bytes: Some(64 * 1024),
             switches: false,
         };
-        let sampler = Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads }).unwrap();
+        let mut sampler =
+            Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads }).unwrap();
         sampler.set_enabled(true);
         test(&sampler);
         done.store(true, Relaxed);

@@ -11,7 +11,8 @@ use nperf_sampler::{Config, Granted, Sampler, Scope, procfs, sys};
 use nperf_symbolize::{Access, Elf, KernelSymbols, Search, Symbols, open_regular};
 
 use super::Console;
-use crate::profiler::explain::{sampler_error, setcap_command};
+use crate::advice::{Runtime, gain};
+use crate::profiler::explain::sampler_error;
 use crate::profiler::plan;
 use crate::text::{count, printable};
 use crate::{Error, ErrorKind, Profiler, Result};
@@ -43,14 +44,15 @@ fn one_process(pid: u32) -> Scope {
 
 fn kernel_frames(granted: &Granted) -> Finding {
     if !granted.may_sample_kernel {
-        let cure = format!("sudo sysctl kernel.perf_event_paranoid=1, or: {}", setcap_command());
+        let cure = gain("PERFMON", Some("kernel.perf_event_paranoid=1"));
         return Err(format!("time in the kernel shows as [kernel], without frames\n{cure}"));
     }
     KernelSymbols::load().map(|_| "sampled and named".into()).map_err(|cause| {
-        format!(
-            "sampled, but not named: {cause}\nsudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1, or: {}",
-            setcap_command()
-        )
+        let cure = match procfs::sysctl("kptr_restrict") {
+            Some(2..) => "not even root sees them until: sudo sysctl kernel.kptr_restrict=1".into(),
+            _ => gain("SYSLOG", Some("kernel.kptr_restrict=0 kernel.perf_event_paranoid=1")),
+        };
+        format!("sampled, but not named: {}\n{cure}", cause.to_string().split(';').next().unwrap_or_default())
     })
 }
 
@@ -70,8 +72,8 @@ fn locked_memory(granted: &Granted) -> Finding {
 
 fn descriptors(threads: usize) -> Finding {
     let cpus = procfs::online_cpus().map_or(1, |cpus| cpus.len()) as u64;
-    // With --off-cpu a thread takes three events on each CPU.
-    let needed = 3 * cpus * threads as u64 + 256;
+    // With --off-cpu a thread takes three events on each CPU, and one on none.
+    let needed = (3 * cpus + 1) * threads as u64 + 256;
     match sys::reserve_descriptors(needed) {
         Ok(()) => Ok(format!("enough for {} threads on {cpus} CPUs", count(threads as u64))),
         Err(limit) => Err(format!(
@@ -85,27 +87,55 @@ fn descriptors(threads: usize) -> Finding {
 }
 
 fn read_memory(pid: u32, whose: &str) -> Finding {
-    let try_thread = |tid| {
-        let maps = procfs::maps(tid).ok()?;
-        let code = procfs::parse_maps(&maps).next()?;
-        sys::read_memory(tid, code.start, &mut [0; 8]).ok().and(procfs::blocked_at(pid, tid).ok())
+    let has_memory = |tid: &u32| {
+        let maps = procfs::maps(*tid).unwrap_or_default();
+        procfs::parse_maps(&maps).next().is_some_and(|code| sys::read_memory(*tid, code.start, &mut [0; 8]).is_ok())
     };
-    if procfs::threads(pid).into_iter().take(4).any(|tid| try_thread(tid).is_some()) {
-        return Ok(format!("deep stacks and sleeping threads of {whose} can be read"));
+    let Some(tid) = procfs::threads(pid).into_iter().take(4).find(has_memory) else {
+        // Yama stops only a user from reading its own processes, and at level 3 cannot be lifted.
+        let is_own = procfs::status(pid).is_some_and(|status| status.uid == sys::user_id());
+        let cure = match procfs::sysctl("yama/ptrace_scope") {
+            Some(3) => "kernel.yama.ptrace_scope is 3, which holds for root too, until the next boot".into(),
+            Some(1 | 2) if is_own => gain("SYS_PTRACE", Some("kernel.yama.ptrace_scope=0")),
+            _ => gain("SYS_PTRACE", None),
+        };
+        return Err(format!(
+            "deep stacks of {whose} are cut, and threads that are already asleep have no stack\n{cure}"
+        ));
+    };
+    match procfs::blocked_at(pid, tid) {
+        Ok(_) => Ok(format!("deep stacks and sleeping threads of {whose} can be read")),
+        Err(_) => {
+            Err(format!("threads of {whose} that are already asleep have no stack\n{}", gain("DAC_READ_SEARCH", None)))
+        }
     }
-    let yama = procfs::sysctl("yama/ptrace_scope").filter(|&scope| scope > 0);
-    let lift_yama = yama.map_or("", |_| "sudo sysctl kernel.yama.ptrace_scope=0, or: ");
+}
+
+fn runtime_of(pid: u32) -> Option<Runtime> {
+    let maps = procfs::maps(pid).ok()?;
+    procfs::parse_maps(&maps).find_map(|map| Runtime::of_file(&String::from_utf8_lossy(map.path)))
+}
+
+fn generated_code(pid: u32, runtime: Runtime) -> Finding {
+    let inner_pid = procfs::status(pid).map_or(pid, |status| status.inner_pid);
+    let has_map = Path::new(&format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map")).exists();
+    let maps = procfs::maps(pid).unwrap_or_default();
+    if has_map || procfs::parse_maps(&maps).any(|map| map.path.ends_with(b".dump")) {
+        return Ok("its runtime says what it is called".into());
+    }
     Err(format!(
-        "deep stacks of {whose} are cut, and threads that are already asleep have no stack\n{lift_yama}{}",
-        setcap_command()
+        "has no names, as its runtime has written no perf map or jitdump\n{}",
+        runtime.naming_recipe(Some(pid))
     ))
 }
 
 fn debug_info(pid: u32) -> Finding {
     let link = format!("/proc/{pid}/exe");
     let path = std::fs::read_link(&link)
-        .map_err(|cause| format!("cannot find the program: {cause}\nrun as its user or root"))?;
-    let unreadable = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}\nrun as root", path.display());
+        .map_err(|cause| format!("cannot find the program: {cause}\n{}", gain("SYS_PTRACE", None)))?;
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        format!("cannot read {}: {cause}\n{}", path.display(), gain("DAC_READ_SEARCH", None))
+    };
     let file = open_regular(Path::new(&link), None).map_err(|cause| unreadable(&cause))?;
     let elf = Arc::new(Elf::open(file, Access::Read).map_err(|cause| unreadable(&cause))?);
     let search = Search { path: path.clone(), roots: vec![format!("/proc/{pid}/root").into()], ..Search::default() };
@@ -113,9 +143,13 @@ fn debug_info(pid: u32) -> Finding {
     if symbols.has_debug_info() {
         return Ok(format!("{} has lines and inlined frames", path.display()));
     }
+    let rebuild = match runtime_of(pid) {
+        Some(_) => "",
+        None => "build it with -g or CARGO_PROFILE_RELEASE_DEBUG=1, ",
+    };
     let has_symbols = elf.entry().and_then(|entry| symbols.function_at(entry)).is_some();
     Err(format!(
-        "{} {}\nbuild it with -g or CARGO_PROFILE_RELEASE_DEBUG=1, install its debug package, or give --debug-dir DIR",
+        "{} {}\n{rebuild}install its debug package, or give --debug-dir DIR",
         path.display(),
         if has_symbols {
             "has function names, but no lines or inlined frames"
@@ -158,9 +192,8 @@ fn findings(pid: Option<u32>) -> Vec<(&'static str, Finding)> {
     let switches = match open("context-switches", &own) {
         Ok(_) => Ok("sampled at the switch itself".into()),
         Err(_) => Err(format!(
-            "durations are exact, but stacks come only from a timer that reads sleeping threads\n\
-             sudo sysctl kernel.perf_event_paranoid=1, or: {}",
-            setcap_command()
+            "durations are exact, but stacks come only from a timer that reads sleeping threads\n{}",
+            gain("PERFMON", Some("kernel.perf_event_paranoid=1"))
         )),
     };
     let everything = Scope::Cpus { cpus: procfs::online_cpus().unwrap_or_default(), cgroup: None };
@@ -180,6 +213,11 @@ fn findings(pid: Option<u32>) -> Vec<(&'static str, Finding)> {
             ("debug info", debug_info(pid)),
         ]),
         None => findings.push(("target's memory", launched_memory())),
+    }
+    if let Some(pid) = pid
+        && let Some(runtime) = runtime_of(pid)
+    {
+        findings.push(("generated code", generated_code(pid, runtime)));
     }
     findings
 }
@@ -203,11 +241,14 @@ pub(super) fn run(args: DoctorArgs, console: Console) -> Result<ExitCode> {
             let _ = writeln!(report, "{:21} {}", "", printable(cure.trim()));
         }
     }
-    if findings.iter().any(|(topic, finding)| finding.is_err() && !matches!(*topic, "hardware events" | "debug info")) {
+    if findings.iter().any(|(topic, finding)| {
+        finding.is_err() && !matches!(*topic, "hardware events" | "debug info" | "generated code")
+    }) {
         report += "\nIn a container, running as its root:\n  \
-            Docker      docker run --cap-add PERFMON --cap-add SYS_PTRACE --cap-add IPC_LOCK --cap-add SYSLOG …\n              \
+            Docker      docker run --cap-add PERFMON --cap-add SYS_PTRACE --cap-add DAC_READ_SEARCH \\\n                \
+            --cap-add IPC_LOCK --cap-add SYSLOG …\n              \
             and for another container's processes, --pid container:NAME\n  \
-            Kubernetes  securityContext: {capabilities: {add: [PERFMON, SYS_PTRACE, IPC_LOCK, SYSLOG]}}\n              \
+            Kubernetes  securityContext: {capabilities: {add: [PERFMON, SYS_PTRACE, DAC_READ_SEARCH, IPC_LOCK, SYSLOG]}}\n              \
             and for another container's processes, shareProcessNamespace: true\n";
     }
     let _ = std::io::stdout().write_all(report.as_bytes());

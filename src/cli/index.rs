@@ -161,6 +161,10 @@ fn row(title: &str, page: &Path, profile: &Profile) -> String {
     let date = known(meta.start_unix != 0, utc.get(..19).unwrap_or(&utc).replace('T', " "));
     let length = known(meta.duration != 0, duration(meta.duration));
     let cpu = known(meta.unit == Unit::Nanoseconds, duration(summary.on_cpu_ns));
+    let unsampled = summary.unsampled_by_cause().map_or(String::new(), |text| {
+        let class = if summary.lacks_much(meta.period) { " class=much" } else { "" };
+        format!("<small{class}>{}</small>", escape(&text))
+    });
     let busy = if summary.on_cpu_ns > 0 { summary.on_cpu_ns } else { summary.weight };
     let functions = profile.function_weights();
     let hottest = functions.iter().find(|row| row.function.is_some() && row.own > 0).map_or("–".into(), |row| {
@@ -169,7 +173,7 @@ fn row(title: &str, page: &Path, profile: &Profile) -> String {
     let (link, title, target) = (link(page), escape(title), escape(&meta.target));
     format!(
         "<tr><td><a href=\"{link}\">{title}</a><small title=\"{target}\">{target}</small>\
-         <td>{date}<td>{length}<td>{cpu}<td>{hottest}\n"
+         <td>{date}<td>{length}<td>{cpu}{unsampled}<td>{hottest}\n"
     )
 }
 

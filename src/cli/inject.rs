@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::inputs::InputArgs;
 use super::outputs::OutputArgs;
-use super::{Console, report};
+use super::{Console, report, summary};
 use crate::{Format, Result};
 
 #[derive(Args, Debug)]
@@ -31,5 +31,6 @@ pub(super) fn run(args: InjectArgs, console: Console) -> Result<ExitCode> {
     outputs.output.push(args.output);
     let outputs = outputs.plan(&[])?;
     let profile = args.inputs.load(console)?;
+    summary::warn_of_all(&profile, "", console);
     Ok(report::write(&outputs, &profile, Console { quiet: true, ..console }))
 }

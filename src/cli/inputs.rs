@@ -30,7 +30,7 @@ pub(super) struct InputArgs {
 }
 
 impl InputArgs {
-    /// Reads the inputs as one profile, and prints its warnings.
+    /// Reads the inputs as one profile.
     pub fn load(&self, console: Console) -> Result<Profile> {
         let search = super::debug_search(&self.debug_dirs, console);
         let open = |path| open_with(path, &search);
@@ -52,7 +52,6 @@ impl InputArgs {
                 Profile::merge(parts.collect::<Result<_>>()?)?
             }
         };
-        profile.quality.warnings.iter().for_each(|warning| console.warn(warning));
         Ok(profile)
     }
 }

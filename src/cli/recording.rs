@@ -1,5 +1,6 @@
 //! A profiler under the command line's control, with the command that it may have launched.
 
+use std::collections::HashSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ pub(super) struct Recording {
     /// A signal, the duration or the user ended it, and not the command.
     was_told_to_stop: bool,
     has_ended: bool,
-    warnings_shown: usize,
+    warnings_shown: Vec<String>,
 }
 
 impl Recording {
@@ -48,7 +49,7 @@ impl Recording {
             child,
             was_told_to_stop: false,
             has_ended: false,
-            warnings_shown: 0,
+            warnings_shown: Vec::new(),
         })
     }
 
@@ -81,8 +82,9 @@ impl Recording {
 
     /// The warnings that have come since the last call.
     pub fn new_warnings(&mut self) -> Vec<String> {
-        let warnings = lock(&self.shared.warnings);
-        warnings.iter().skip(std::mem::replace(&mut self.warnings_shown, warnings.len())).cloned().collect()
+        let warnings = lock(&self.shared.warnings).clone();
+        let shown: HashSet<_> = std::mem::replace(&mut self.warnings_shown, warnings).into_iter().collect();
+        self.warnings_shown.iter().filter(|warning| !shown.contains(*warning)).cloned().collect()
     }
 
     /// Ends sampling, and tells the command to end if it has not.

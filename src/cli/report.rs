@@ -15,7 +15,7 @@ use super::table::{self, print};
 use super::{Console, lines, summary};
 use crate::format::frames::Scale;
 use crate::format::{GroupBy, Style};
-use crate::profile::stats::{add, function_weights};
+use crate::profile::stats::{Summary, add, function_weights};
 use crate::text::percent;
 use crate::{Error, ErrorKind, Profile, Result};
 
@@ -89,12 +89,13 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
     }
     args.inputs.debug_dirs.clone_from(&args.debug_dir);
     let mut whole = args.inputs.load(console)?;
-    summary::warn_of_loss(&whole, console);
     let search = super::debug_search(&args.debug_dir, console);
     if !search.debug_dirs.is_empty() || search.fetch.is_some() {
         whole = renamed(whole, &search, console)?;
     }
     let mut profile = filters::apply(&whole, &filter, console)?;
+    let unfiltered = (!filter.is_empty()).then(|| whole.summary());
+    summary::warn_of_all(&profile, "", console);
     if no_inline {
         profile = Cow::Owned(profile.without_inlined_frames()?);
     }
@@ -102,11 +103,11 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
     let status = write(&outputs, &profile, console);
     let screen = table::terminal_size(&std::io::stdout());
     if args.summary {
-        print(&format!("{:#}\n", summary::json(&profile)))?;
+        print(&format!("{:#}\n", summary::json(&profile, unfiltered.as_ref())))?;
     } else if let Some(function) = &args.lines {
         print(&lines::render(&profile, function, screen.map(|(width, _)| width))?)?;
     } else if outputs.is_empty() && (filter.is_empty() || profile.stacks().next().is_some()) {
-        print(&hottest(&profile, &args, screen, console))?;
+        print(&hottest(&profile, unfiltered.as_ref(), &args, screen, console))?;
     }
     Ok(status)
 }
@@ -146,17 +147,24 @@ fn renamed(mut profile: Profile, search: &nperf_symbolize::Search, console: Cons
 }
 
 /// The overview, the table of functions, and the table of threads.
-fn hottest(profile: &Profile, args: &ReportArgs, screen: Option<(usize, usize)>, console: Console) -> String {
+fn hottest(
+    profile: &Profile,
+    unfiltered: Option<&Summary>,
+    args: &ReportArgs,
+    screen: Option<(usize, usize)>,
+    console: Console,
+) -> String {
     let style = args.outputs.style();
     let scale = Scale::new(profile, &style);
     let weights = || profile.traces().map(|(_, trace, total)| (trace, scale.weigh(trace.state, total)));
     let whole = weights().fold(0u64, |sum, (_, weight)| sum.saturating_add(weight));
-    let overview = if console.quiet { String::new() } else { summary::overview(profile, &profile.summary()) + "\n" };
+    let overview =
+        if console.quiet { String::new() } else { summary::overview(profile, &profile.summary(), unfiltered) + "\n" };
     if whole == 0 {
         return overview;
     }
     let width = screen.map(|(width, _)| width);
-    let groups = groups(profile, &style, whole, width);
+    let groups = groups(profile, &style, width);
 
     let mut rows = function_weights(&profile.tables, weights());
     let by_total = args.sort == Sort::Total || args.perf.children;
@@ -179,8 +187,8 @@ fn hottest(profile: &Profile, args: &ReportArgs, screen: Option<(usize, usize)>,
     text + &groups
 }
 
-/// The weight of the busiest root frames, if there are several.
-fn groups(profile: &Profile, style: &Style, whole: u64, width: Option<usize>) -> String {
+/// The weight of the root frames that have the most CPU time, if there are several.
+fn groups(profile: &Profile, style: &Style, width: Option<usize>) -> String {
     let scale = Scale::new(profile, style);
     let roots = profile.tables.threads.map(|thread| style.group_by.root(thread));
     let mut groups = BTreeMap::<&str, (u64, u64)>::new();
@@ -195,18 +203,17 @@ fn groups(profile: &Profile, style: &Style, whole: u64, width: Option<usize>) ->
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|&(_, weights)| Reverse(weights));
-    let columns = if groups.iter().any(|(_, (_, off_cpu))| *off_cpu > 0) { 3 } else { 2 };
+    let has_waits = groups.iter().any(|(_, (_, off_cpu))| *off_cpu > 0);
+    let titles: &[&str] = if has_waits { &["on CPU", "", "off CPU"] } else { &["total", ""] };
+    let on_cpus = groups.iter().map(|(_, (on_cpu, _))| *on_cpu).fold(0, u64::saturating_add);
     let kind = if style.group_by == GroupBy::Process { "process" } else { "thread" };
     let heading =
         if groups.len() > MAX_GROUPS { format!("{kind}, the busiest of {}", groups.len()) } else { kind.into() };
-    let mut rows = vec![(["total", "", "off CPU"].map(String::from)[..columns].to_vec(), &*heading)];
+    let mut rows = vec![(titles.iter().map(ToString::to_string).collect::<Vec<_>>(), &*heading)];
     for &(name, (on_cpu, off_cpu)) in groups.iter().take(MAX_GROUPS) {
-        let total = on_cpu.saturating_add(off_cpu);
         let amount = |weight| table::amount(scale.round(weight), scale.unit);
-        rows.push((
-            [format!("{:.1}%", percent(total, whole)), amount(total), amount(off_cpu)][..columns].to_vec(),
-            name,
-        ));
+        let cells = [format!("{:.1}%", percent(on_cpu, on_cpus)), amount(on_cpu), amount(off_cpu)];
+        rows.push((cells[..titles.len()].to_vec(), name));
     }
     format!("\n{}", table::columns(&rows, width, table::clip))
 }

@@ -28,6 +28,9 @@ pub(super) struct SamplingArgs {
     /// Every process of this name
     #[arg(long)]
     name: Vec<String>,
+    /// Beside -p or --name, also the descendants that already exist
+    #[arg(long)]
+    with_children: bool,
     /// Wait for a process of that name to appear
     #[arg(long, requires = "name")]
     wait: bool,
@@ -163,6 +166,7 @@ impl SamplingArgs {
         let targets = &mut options.targets;
         (targets.pids, targets.tids, targets.names) = (ids(&self.pid), ids(&self.tid), self.name.clone());
         (targets.cpus, targets.cgroup) = (self.cpu.clone().map(|cpus| cpus.0), self.cgroup.clone());
+        targets.with_children = self.with_children;
         // perf lets -p and -t override -a, and samples everything when it is given nothing.
         targets.everything = targets.is_empty() && (self.all_cpus || (called_as_perf() && self.command.is_empty()));
         if targets.is_empty() && self.command.is_empty() {

@@ -61,8 +61,8 @@ pub(super) fn run(args: ScriptArgs, console: Console) -> Result<ExitCode> {
     let outputs = outputs.plan(if draws { &["flamegraph.html"] } else { &[] })?;
 
     let whole = args.inputs.load(console)?;
-    summary::warn_of_loss(&whole, console);
     let mut profile = filters::apply(&whole, &filter, console)?;
+    summary::warn_of_all(&profile, "", console);
     if args.no_inline {
         profile = Cow::Owned(profile.without_inlined_frames()?);
     }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::console::Console;
 use super::table;
 use crate::profile::stats::{Summary, add};
+use crate::profile::{Gap, Tally};
 use crate::text::{count, duration, percent};
 use crate::{Profile, Unit};
 
@@ -16,14 +17,14 @@ const HOTTEST: usize = 5;
 /// What `record` prints at its end. The profile's own warnings are for the caller to print.
 pub(super) fn closing(profile: &Profile, files: &[String], console: Console) {
     let summary = profile.summary();
-    warn_of_loss(profile, console);
+    warn_of_loss(profile, &summary, console);
     if summary.samples == 0 && summary.off_cpu_ns == 0 {
         console.warn(format!("the recording has no samples: {}", why_empty(profile, &summary)));
     }
     if console.quiet {
         return;
     }
-    let mut text = overview(profile, &summary);
+    let mut text = overview(profile, &summary, None);
     if summary.weight > 0 {
         let mut hottest = profile.function_weights();
         hottest.retain(|row| row.own > 0);
@@ -38,22 +39,14 @@ pub(super) fn closing(profile: &Profile, files: &[String], console: Console) {
 }
 
 /// Warns if samples were lost or never taken.
-pub(super) fn warn_of_loss(profile: &Profile, console: Console) {
-    let (lost, throttled) = (profile.quality.lost_samples, profile.quality.throttled);
-    if lost > 0 {
-        console.warn(format!(
-            "{} lost ({:.1}%), because the recorder fell behind\n  lower -F, raise -m, or leave it a free CPU",
-            counted(lost, "sample"),
-            percent(lost, lost.saturating_add(profile.sample_count())),
-        ));
-    }
-    if throttled > 0 {
-        console.warn(format!(
-            "the kernel throttled sampling {}, so some time is missing\n  \
-             lower -F, or raise kernel.perf_event_max_sample_rate",
-            counted(throttled, "time"),
-        ));
-    }
+pub(super) fn warn_of_loss(profile: &Profile, summary: &Summary, console: Console) {
+    profile.lacks(summary).iter().for_each(|lack| console.warn(lack));
+}
+
+/// Prints a stored profile's warnings and losses, each after `prefix`.
+pub(super) fn warn_of_all(profile: &Profile, prefix: &str, console: Console) {
+    profile.warnings().for_each(|warning| console.warn(format_args!("{prefix}{warning}")));
+    profile.lacks(&profile.summary()).iter().for_each(|lack| console.warn(format_args!("{prefix}{lack}")));
 }
 
 /// `1 sample`, `2,000 samples`.
@@ -61,18 +54,24 @@ pub(super) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// A few lines on how much was sampled, and on what is wrong with the stacks.
-pub(super) fn overview(profile: &Profile, summary: &Summary) -> String {
+/// A few lines on how much was sampled, and on what is wrong with the stacks. `whole` is the summary of the profile
+/// that a filter took this one from.
+pub(super) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> String {
     let meta = &profile.meta;
-    let mut text = counted(summary.samples, "sample");
+    let mut text = match whole {
+        Some(whole) => format!("{} of {}", count(summary.samples), counted(whole.samples, "sample")),
+        None => counted(summary.samples, "sample"),
+    };
     if meta.duration > 0 {
         text += &format!(" of {} in {}", meta.event, duration(meta.duration));
-        text += &match profile.quality.lost_samples {
-            0 => ", none lost".to_owned(),
-            lost => format!(", {} lost", count(lost)),
-        };
-        if profile.quality.skipped_samples > 0 {
-            text += &format!(", {} skipped by the kernel", count(profile.quality.skipped_samples));
+        let (lost, skipped) = (profile.lost_samples(), profile.quality.total(Tally::Skipped));
+        if lost > 0 {
+            text += &format!(", {} lost", count(lost));
+        } else if skipped == 0 && !summary.lacks_much(meta.period) {
+            text += ", none lost";
+        }
+        if skipped > 0 {
+            text += &format!(", {} skipped by the kernel", count(skipped));
         }
     }
     match meta.unit {
@@ -88,51 +87,57 @@ pub(super) fn overview(profile: &Profile, summary: &Summary) -> String {
         // Rounded down, so that 100% means every one.
         text += &format!("; {:.1}% of stacks whole", (summary.percent_whole() * 10.0).floor() / 10.0);
     }
+    if let Some(unsampled) = summary.unsampled_by_cause() {
+        text += &format!("\nof the time on CPU, {unsampled}");
+    }
+    let process_time = profile.quality.total(Tally::ProcessTime);
+    if process_time > 0 && whole.is_none() {
+        let share = percent(summary.on_cpu_ns, process_time).min(100.0);
+        text += &format!("\nthe chosen threads had {share:.1}% of their process's {} on CPU", duration(process_time));
+    }
     if let Some(&(cut, samples)) = summary.cuts.first() {
-        text += &format!("\n{} cut because {}\n  {}", counted(samples, "stack"), cut.cause(), cut.cure());
+        text += &format!("\n{} cut because {}\n  {}", counted(samples, "stack"), cut.cause(), cut.cure(meta));
     }
     if let Some(&(cut, time)) = summary.cut_waits.first().filter(|(_, time)| percent(*time, summary.off_cpu_ns) >= 0.1)
     {
-        text += &format!("\n{} off CPU has cut stacks because {}\n  {}", duration(time), cut.cause(), cut.cure());
-    }
-    if percent(summary.hidden_kernel_ns, summary.on_cpu_ns) >= 5.0 {
-        text += &format!(
-            "\n{} in the kernel has no stacks, because this user may not sample there\n  \
-             run as root, or: sudo sysctl kernel.perf_event_paranoid=1",
-            duration(summary.hidden_kernel_ns)
-        );
+        text += &format!("\n{} off CPU has cut stacks because {}\n  {}", duration(time), cut.cause(), cut.cure(meta));
     }
     if summary.percent_unnamed() >= 5.0 {
-        text += &format!(
-            "\n{:.0}% of samples are in functions without a name\n  \
-             install their debug info, or give its folder to `nperf report --debug-dir`",
-            summary.percent_unnamed()
-        );
+        let (share, cure) = (summary.percent_unnamed(), summary.naming_cure());
+        text += &format!("\n{share:.0}% of samples are in functions without a name\n  {cure}");
     }
     text + "\n"
 }
 
 fn why_empty(profile: &Profile, summary: &Summary) -> String {
     let meta = &profile.meta;
-    let gap = match meta.unit {
+    let period = match meta.unit {
         Unit::Nanoseconds if meta.period > 0 => meta.period,
         _ => 1_000_000_000u64.checked_div(meta.frequency).unwrap_or(0),
     };
-    if profile.quality.lost_samples > 0 {
+    let main_gap = summary.gaps.first().map(|row| row.0);
+    let others_time = profile.quality.total(Tally::ProcessTime).saturating_sub(summary.on_cpu_ns);
+    if profile.lost_samples() > 0 {
         "all were lost".into()
+    } else if let Some(gap) =
+        main_gap.filter(|&gap| gap == Gap::GainedPrivileges || summary.on_cpu_ns > period.saturating_mul(5))
+    {
+        format!("{}\n  {}", gap.cause(), gap.cure())
+    } else if profile.time_of_busy_children(summary).is_some() {
+        "the target's children did the work\n  add --with-children".into()
+    } else if others_time > period.saturating_mul(5) {
+        format!("only other threads than the chosen ones ran, for {}\n  `nperf top` shows which", duration(others_time))
     } else if meta.unit != Unit::Nanoseconds {
         format!("the target may have caused too few {} events\n  record for longer, or lower -c", meta.event)
-    } else if summary.on_cpu_ns > gap.saturating_mul(10) {
-        "its CPU time went to the kernel, or to threads shorter than one period\n  run as root, or raise -F".into()
-    } else if meta.duration < gap.saturating_mul(20).max(50_000_000) {
+    } else if meta.duration < period.saturating_mul(20).max(50_000_000) {
         format!("it lasted only {}\n  give the target more work, or raise -F", duration(meta.duration))
     } else {
         "the target was probably idle\n  --off-cpu shows where it waits".into()
     }
 }
 
-/// What `report --summary` prints.
-pub(super) fn json(profile: &Profile) -> Value {
+/// What `report --summary` prints. `whole` is as for [`overview`].
+pub(super) fn json(profile: &Profile, whole: Option<&Summary>) -> Value {
     let (meta, summary) = (&profile.meta, profile.summary());
     let known = |number: u64| (number != 0).then_some(number);
     json!({
@@ -145,9 +150,13 @@ pub(super) fn json(profile: &Profile) -> Value {
         "duration_ns": known(meta.duration),
         "weight": summary.weight,
         "samples": summary.samples,
-        "lost_samples": profile.quality.lost_samples,
-        "skipped_samples": profile.quality.skipped_samples,
-        "throttled": profile.quality.throttled,
+        "unfiltered_samples": whole.unwrap_or(&summary).samples,
+        "lost_samples": profile.lost_samples(),
+        "skipped_samples": profile.quality.total(Tally::Skipped),
+        "throttled": profile.quality.total(Tally::Throttled),
+        "unsampled_percent": summary.percent_unsampled(),
+        "unsampled_by_cause": summary.gaps.iter().map(|&(gap, weight)| (gap.name(), weight)).collect::<Value>(),
+        "process_cpu_ns": known(profile.quality.total(Tally::ProcessTime)),
         "truncated_samples": summary.truncated_samples,
         "truncated_by_reason": summary.cuts.iter().map(|&(cut, samples)| (cut.name(), samples)).collect::<Value>(),
         "stitched_samples": summary.stitched_samples,
@@ -155,7 +164,7 @@ pub(super) fn json(profile: &Profile) -> Value {
         "on_cpu_ns": summary.on_cpu_ns,
         "off_cpu_ns": summary.off_cpu_ns,
         "truncated_off_cpu_ns_by_reason": summary.cut_waits.iter().map(|&(cut, time)| (cut.name(), time)).collect::<Value>(),
-        "warnings": profile.quality.warnings,
+        "warnings": profile.quality.texts(),
         "threads": threads(profile).iter().map(|thread| json!({
             "pid": thread.pid,
             "tid": thread.tid,

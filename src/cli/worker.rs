@@ -25,7 +25,7 @@ impl<T: Send + 'static> Worker<T> {
         let tap = recording.profiler.tap()?;
         let work = move || {
             sys::become_background_thread();
-            tap.place_threads();
+            tap.place_thread();
             for (job, bell) in inbox {
                 let _ = outbox.send(job(&tap));
                 bell();

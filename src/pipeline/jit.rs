@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 use super::objects::{Owner, candidates, unwind_section};
 use super::stacks::Stacks;
 use super::{MILLISECOND, SECOND};
+use crate::advice::Runtime;
+use crate::profile::Subject;
 use crate::profile::tables::{LocationId, Module, ModuleKind};
 
 /// An address in one load of code, as far as the loads were known when it was sampled.
@@ -33,8 +35,10 @@ pub(super) struct Jit {
     dumps: Vec<u64>,
     /// The device and inode of the perf map that was last followed or refused.
     perf_map: Option<(u64, u64)>,
-    /// Why some code may have no name, once the process is looked at for the last time.
-    why_unnamed: Option<&'static str>,
+    /// Some walk has ended in its generated code.
+    pub has_cut_stacks: bool,
+    /// It was still running when it was looked at for the last time.
+    goes_on: bool,
     /// The process's own `/tmp`, held because a perf map may be written there as it exits.
     tmp: Option<File>,
     /// When the process began, since a file from before that is another process's.
@@ -86,15 +90,31 @@ impl Jit {
         }
         // Half a record is damage only if its writer is gone.
         let is_running = |tid| procfs::stat(owner.pid, tid).is_some_and(|stat| !stat.is_exiting() && !stat.has_ended());
-        let goes_on = last && status.is_some() && procfs::threads(owner.pid).into_iter().any(is_running);
-        self.has_new_loads |= self.code.refresh(now, last && !goes_on);
-        self.why_unnamed = match () {
-            _ if !last => None,
-            _ if self.dumps.is_empty() && self.perf_map.is_none() => {
-                Some("its runtime wrote no perf map or jitdump; for node, add --perf-basic-prof")
-            }
-            _ => goes_on.then_some("its runtime had not written that part of its perf map or jitdump yet"),
+        self.goes_on = last && status.is_some() && procfs::threads(owner.pid).into_iter().any(is_running);
+        self.has_new_loads |= self.code.refresh(now, last && !self.goes_on);
+    }
+
+    /// Says what the runtime would have to do for its code to have names and callers.
+    pub fn advise(&self, pid: u32, runtime: Option<Runtime>, stacks: &mut Stacks) {
+        let subject = Subject::Process(pid);
+        if let Some(recipe) = runtime.and_then(Runtime::frame_pointer_recipe).filter(|_| self.has_cut_stacks) {
+            stacks.warn_about(subject.clone(), format!("some stacks are cut in generated code\n  {recipe}"));
+        }
+        if self.spots.values().all(|spot| spot.named_after != [None; 2]) {
+            return;
+        }
+        let recipe = runtime.map(|runtime| runtime.naming_recipe(self.goes_on.then_some(pid)));
+        let why = if self.dumps.is_empty() && self.perf_map.is_none() {
+            let recipe = recipe.unwrap_or_else(|| "have it write /tmp/perf-PID.map or jit-PID.dump".into());
+            format!("its runtime wrote no perf map or jitdump\n  {recipe}")
+        } else if !self.goes_on {
+            return;
+        } else if let (Some(Runtime::Jvm), Some(recipe)) = (runtime, recipe) {
+            format!("it was compiled after the JVM wrote its perf map\n  {recipe}")
+        } else {
+            "its runtime had not written that part of its perf map or jitdump yet".into()
         };
+        stacks.warn_about(subject, format!("some generated code has no name: {why}"));
     }
 
     fn find_perf_map(&mut self, owner: Owner, status: Option<procfs::Status>) {
@@ -171,18 +191,13 @@ impl Jit {
     }
 
     /// Names again the spots that new loads tell more about. Unless `now` is `None`, at most once a second.
-    pub fn rename(&mut self, now: Option<u64>, stacks: &mut Stacks) {
+    pub fn rename(&mut self, pid: u32, now: Option<u64>, stacks: &mut Stacks) {
         for warning in self.warnings.drain(..).chain(self.code.take_warnings()) {
-            stacks.warn(warning);
+            stacks.warn_about(Subject::Process(pid), warning);
         }
         if self.has_new_loads && now.is_none_or(|now| now >= self.renamed + SECOND / 2) {
             (self.has_new_loads, self.renamed) = (false, now.unwrap_or(self.renamed));
             self.name_spots(stacks);
-        }
-        if let Some(why) = self.why_unnamed.take()
-            && self.spots.values().any(|spot| spot.named_after == [None; 2])
-        {
-            stacks.warn(format!("some generated code has no name: {why}"));
         }
     }
 

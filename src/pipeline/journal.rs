@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
+use super::books::Unsampled;
 use super::stacks::{Stack, Stacks};
 use super::stitch::{HOLD, Joins};
 use crate::profile::log::{Chunk, Entry};
-use crate::profile::tables::{SpanId, ThreadId, Trace};
-use crate::profile::{Cut, State};
+use crate::profile::tables::{SpanId, StackId, ThreadId, Trace};
+use crate::profile::{Cut, Gap, State};
 
 /// An entry whose trace is not final.
 #[derive(Clone, Copy)]
@@ -41,6 +42,18 @@ impl Journal {
         }
     }
 
+    /// Time without a sample has no stack to be in doubt, and so is never held.
+    pub fn add_unsampled(&mut self, Unsampled { row, gap, time, weight }: Unsampled, stacks: &mut Stacks) {
+        let (state, gap) = match gap {
+            Gap::HiddenKernel => (State::Kernel, None),
+            gap => (State::Unsampled, Some(gap)),
+        };
+        let thread = stacks.builder.thread(row);
+        let trace = Trace { thread, span: SpanId::NONE, stack: StackId::EMPTY, state, cut: None, gap, stitched: false };
+        let trace = stacks.builder.trace(trace);
+        self.sealed.extend(stacks.builder.push(Entry { time, trace, cpu: None, weight }));
+    }
+
     /// Lets in what has been held long enough by `now`.
     pub fn release(&mut self, now: u64, stacks: &mut Stacks) {
         let is_due = |held: &mut (_, Draft)| held.1.stack.doubt.is_none_or(|doubt| doubt.time + HOLD <= now);
@@ -59,7 +72,7 @@ impl Journal {
 
     fn commit(&mut self, thread: ThreadId, draft: Draft, stacks: &mut Stacks) {
         let Draft { time, cpu, weight, span, stack: Stack { id, cut, doubt }, state } = draft;
-        let mut trace = Trace { thread, span, stack: id, state, cut, stitched: doubt.is_some() };
+        let mut trace = Trace { thread, span, stack: id, state, cut, gap: None, stitched: doubt.is_some() };
         if let Some(doubt) = doubt.filter(|doubt| !self.joins.upholds(doubt)) {
             trace.stack = stacks.without_outermost(id, doubt.joined as usize);
             (trace.cut, trace.stitched) = (Some(Cut::AmbiguousCaller), false);

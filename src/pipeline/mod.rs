@@ -1,6 +1,7 @@
 //! Records in time order in, a profile out. Live sampling, `perf.data` and replays all pass through here.
 
-mod cpu_time;
+mod accounting;
+mod books;
 mod jit;
 mod journal;
 mod live_stack;
@@ -11,6 +12,7 @@ mod process;
 mod recorded;
 #[cfg(test)]
 mod replay;
+mod roots;
 mod samples;
 mod space;
 mod stack_top;
@@ -21,6 +23,7 @@ mod upkeep;
 mod waits;
 mod walkers;
 
+use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 
@@ -30,8 +33,10 @@ use nperf_unwind::{Frame, Method};
 
 use crate::profile::log::Chunk;
 use crate::profile::tables::{LocationId, SpanId};
-use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State};
+use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State, Subject};
 use crate::span::SpanReader;
+pub(crate) use books::{Basis, Depth, READ_INTERVAL, STALENESS, Terms};
+use books::{Books, Reading};
 use journal::{Draft, Journal};
 use live_stack::LiveStack;
 use naming::Namer;
@@ -56,9 +61,12 @@ pub(crate) struct Settings {
     pub cache: Option<PathBuf>,
     pub method: Method,
     pub stitch: bool,
-    /// Make up for CPU time that no sample caught. This needs events that follow threads, on a clock.
-    pub counts_cpu_time: bool,
-    pub kernel_is_hidden: bool,
+    /// The events pass from thread to thread, and do not sit on CPUs.
+    pub follows_threads: bool,
+    /// The events see threads that are outside this PID namespace.
+    pub sees_outsiders: bool,
+    /// What the samples are compared with.
+    pub terms: Terms,
     pub selection: Selection,
     /// Where to look for debug info.
     pub search: Search,
@@ -74,6 +82,9 @@ pub(crate) struct Pipeline {
     tasks: Tasks,
     stacks: Stacks,
     journal: Journal,
+    books: Books,
+    /// What the kernel said of CPU time at moments that the records have yet to reach.
+    readings: VecDeque<Reading>,
     walkers: Walkers,
     live_stack: LiveStack,
     spans: Option<SpanReader>,
@@ -108,6 +119,8 @@ impl Pipeline {
                 Namer::start(settings.same_kernel, settings.cache.clone())?,
             ),
             journal: Journal::default(),
+            books: Books::new(settings.terms, accounting::unknown_owner("[unknown threads]", &settings.selection)),
+            readings: VecDeque::new(),
             walkers: Walkers::new(settings.method, settings.workers),
             live_stack: LiveStack::default(),
             spans,
@@ -134,10 +147,6 @@ impl Pipeline {
 
     pub fn sample_count(&self) -> u64 {
         self.journal.samples
-    }
-
-    pub fn lost_records(&self) -> u64 {
-        self.lost_records
     }
 
     /// The renamed locations and the chunks since the last call, which a stored profile lacks.
@@ -168,24 +177,41 @@ impl Pipeline {
         if let Some((thread, process)) = self.tasks.get(pid) {
             (thread.is_sampled, process.is_followed, process.is_stale) = (true, true, false);
         }
+        if let Some(owner) = self.tasks.owner(pid) {
+            self.books.adopt_launched(owner);
+        }
     }
 
     fn refresh(&mut self, task: Task) {
         if !self.tasks.refresh(task.tid) {
-            self.stacks.warn(
-                "the mappings of some processes may not be read, so their frames have no names; \
-                 run as root or grant cap_sys_ptrace",
+            self.stacks.warn_about(
+                Subject::Process(task.pid),
+                format!(
+                    "the mappings of some processes may not be read, so their frames have no names\n  {}",
+                    crate::advice::gain("SYS_PTRACE", None)
+                ),
             );
         }
     }
 
     /// Handles records that are in time order, and are all that there are up to `horizon`.
-    pub fn handle(&mut self, inputs: &[Input<'_>], horizon: u64) {
+    pub fn handle(&mut self, mut inputs: &[Input<'_>], horizon: u64) {
         self.horizon = self.horizon.max(horizon);
         self.live_stack.forget();
         self.spans.iter_mut().for_each(SpanReader::find_new_threads);
+        while let Some(reading) = self.readings.pop_front_if(|reading| reading.ended <= horizon) {
+            let earlier = inputs.partition_point(|(record, _)| record.time <= reading.ended);
+            self.handle_first(earlier, inputs);
+            self.settle_books(&reading);
+            inputs = &inputs[earlier..];
+        }
+        self.handle_first(inputs.len(), inputs);
+    }
+
+    /// Handles that many of the records. The others are only looked at.
+    fn handle_first(&mut self, count: usize, inputs: &[Input<'_>]) {
         let mut handled = 0;
-        for run in inputs.split_inclusive(|(record, _)| changes_tasks(&record.body)) {
+        for run in inputs[..count].split_inclusive(|(record, _)| changes_tasks(&record.body)) {
             let walked = self.walk_samples(run);
             let mut jobs = walked.into_iter().enumerate().peekable();
             for (at, (record, role)) in run.iter().enumerate() {
@@ -193,7 +219,7 @@ impl Pipeline {
                     (Body::Sample(sample), Some((job, _))) => {
                         self.add_sample(record, sample, *role, job, &inputs[handled + at + 1..])
                     }
-                    (Body::Sample(_), None) => self.skip_sample(record, *role),
+                    (Body::Sample(sample), None) => self.count_sample(record, sample, *role),
                     _ => self.apply(record),
                 }
             }
@@ -209,9 +235,11 @@ impl Pipeline {
         match record.body {
             Body::Lost(records) => {
                 self.lost_records = self.lost_records.saturating_add(records);
+                // The mappings that follow an `exec` may be among them.
+                self.tasks.processes.values_mut().for_each(|process| process.is_between_programs = false);
                 return self.make_up_for_loss();
             }
-            Body::Throttle => return self.profile().quality.throttled += 1,
+            Body::Throttle => return self.books.throttle(time),
             _ if !is_real(task) => return,
             Body::Fork { parent_pid, parent_tid } => {
                 let parent = Task { pid: parent_pid, tid: parent_tid };
@@ -220,13 +248,14 @@ impl Pipeline {
                     self.tasks.meet(parent);
                     self.refresh(parent);
                     self.tasks.fork(task, parent);
-                    self.tasks.get(task.tid).into_iter().for_each(|(thread, _)| thread.waits.born = time);
+                    self.begin_thread(task, parent, time);
                 }
             }
             Body::Mmap(map) => {
                 self.tasks.meet(task);
                 self.refresh(task);
                 if let Some(process) = self.tasks.processes.get_mut(&task.pid) {
+                    process.is_between_programs = false;
                     process.map(&map, self.settings.is_live.then_some(task.tid), Some(time), &mut self.tasks.objects);
                 }
             }
@@ -236,6 +265,9 @@ impl Pipeline {
                     self.exec(task);
                 }
                 self.tasks.rename(task.tid, name);
+                if let Some(owner) = self.tasks.owner(task.tid) {
+                    self.books.rename(owner);
+                }
             }
             Body::SwitchOut { preempted } => {
                 self.tasks.meet(task);
@@ -246,30 +278,42 @@ impl Pipeline {
                 thread.is_sampled = true;
                 thread.waits.leave(time, if preempted { State::Preempted } else { State::Blocked }, span, record.cpu);
             }
-            Body::SwitchIn | Body::Exit | Body::Count(_) => {
+            Body::SwitchIn => {
                 let Some((thread, _)) = self.tasks.get(task.tid) else { return };
-                match record.body {
-                    Body::Count(count) => thread.cpu_time.counted = thread.cpu_time.counted.saturating_add(count),
-                    Body::SwitchIn => thread.waits.switch_in(time, &mut self.drafts),
-                    _ => {
-                        thread.waits.end(time, &mut self.drafts);
-                        thread.exited = Some(time);
-                    }
-                }
+                thread.waits.switch_in(time, &mut self.drafts);
+            }
+            Body::Exit => {
+                self.books.exit(task, time);
+                self.check_for_gained_privileges(task);
+                let Some((thread, _)) = self.tasks.get(task.tid) else { return };
+                thread.waits.end(time, &mut self.drafts);
+                thread.exited = Some(time);
             }
             Body::Sample(_) | Body::Other => {}
         }
         self.log_drafts(task.tid);
     }
 
+    fn begin_thread(&mut self, task: Task, parent: Task, time: u64) {
+        let Some((thread, _)) = self.tasks.get(task.tid) else { return };
+        thread.waits.born = time;
+        if thread.is_sampled
+            && let Some(owner) = self.tasks.owner(task.tid)
+        {
+            self.books.fork(owner, parent, time);
+        }
+    }
+
     /// The process's other threads are gone, and the one that called `exec` has taken the main thread's id.
     fn exec(&mut self, task: Task) {
         self.finish_jit(task.pid, task.tid);
+        self.books.exec(task);
         let Some((thread, process)) = self.tasks.get(task.tid) else { return };
         (thread.exited, process.is_stale, process.maps_read, process.is_kernel_thread) = (None, false, 0, false);
         thread.stack_top = Default::default();
         self.stack_tops.extend(self.settings.is_live.then_some((task.tid, None)));
         process.space.clear();
+        process.is_between_programs = true;
         process.jit = Default::default();
         if process.threads > 1 {
             let others =

@@ -17,6 +17,7 @@ use nperf_symbolize::{Access, Elf, Search, Symbols, mappings_are_guarded, open_r
 use nperf_unwind::{Data, Sections};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::roots::{self, Roots};
 use crate::profile::tables::{Module, ModuleKind};
 
 /// An ELF file that some process has mapped. It is parsed as far as samples need.
@@ -28,6 +29,8 @@ pub(super) struct Object {
     pub symbols: Arc<Symbols>,
     unwind: OnceLock<nperf_unwind::Module>,
     overwritten: AtomicBool,
+    /// The folder that `symbols` looks under for debug files.
+    _root: Option<Arc<File>>,
 }
 
 pub(super) fn unwind_section(section: nperf_symbolize::Section) -> nperf_unwind::Section {
@@ -77,6 +80,17 @@ pub(super) struct Owner {
     pub mapped_at: Option<u64>,
 }
 
+impl Owner {
+    /// A thread may map a file and end before its record is read, and then another must speak for the process.
+    fn alive(self) -> Self {
+        let has_root = |tid: &u32| fs::metadata(format!("/proc/{}/task/{tid}/root", self.pid)).is_ok();
+        if has_root(&self.tid) {
+            return self;
+        }
+        Self { tid: procfs::threads(self.pid).into_iter().take(8).find(has_root).unwrap_or(self.tid), ..self }
+    }
+}
+
 /// How many files stay parsed after their last process has gone, since a build runs the same tools again and again.
 const KEPT_AFTER_USE: usize = 48;
 
@@ -85,6 +99,7 @@ pub(super) struct Objects {
     by_key: FxHashMap<u64, Weak<Object>>,
     by_build_id: FxHashMap<(Box<[u8]>, PathBuf), Weak<Object>>,
     recent: VecDeque<Arc<Object>>,
+    roots: Roots,
     /// By build id, the files that stand in for those that are gone.
     pub copies: FxHashMap<Box<[u8]>, PathBuf>,
     vdso: OnceLock<Option<Arc<Object>>>,
@@ -125,6 +140,7 @@ impl Objects {
             by_key: FxHashMap::default(),
             by_build_id: FxHashMap::default(),
             recent: VecDeque::new(),
+            roots: Roots::default(),
             copies: FxHashMap::default(),
             vdso: OnceLock::new(),
         }
@@ -133,7 +149,7 @@ impl Objects {
     pub fn vdso(&self) -> Option<Arc<Object>> {
         let load = || {
             let elf = Elf::from_bytes(sys::vdso()?.into()).ok()?;
-            Some(self.object(0, elf, Path::new("[vdso]"), None))
+            Some(self.object(0, elf, Path::new("[vdso]"), None, None))
         };
         self.vdso.get_or_init(load).clone()
     }
@@ -146,6 +162,7 @@ impl Objects {
         {
             return Found::Object(self.keep(object));
         }
+        let owner = owner.map(Owner::alive);
         let mut why = "it was deleted or replaced".to_owned();
         let copy = if let FileIdentity::BuildId(id) = map.identity { self.copies.get(id).cloned() } else { None };
         for candidate in candidates(map, owner).chain(copy) {
@@ -195,7 +212,10 @@ impl Objects {
             Some(object) => object,
             // A file that is truncated while we have it mapped raises SIGBUS. A host's own files would raise it anyway.
             None => match Elf::open(file, access(owner.is_some_and(|owner| owner.pid == std::process::id()))) {
-                Ok(elf) => self.object(key, elf, path_of(map), owner),
+                Ok(elf) => {
+                    let root = owner.and_then(|owner| self.roots.of(owner.tid));
+                    self.object(key, elf, path_of(map), owner.and_then(|owner| owner.uid), root)
+                }
                 Err(cause) => return Ok(is_by_inode.then(|| Found::Unreadable(cause.to_string()))),
             },
         };
@@ -209,11 +229,11 @@ impl Objects {
         Ok(Some(Found::Object(self.keep(object))))
     }
 
-    fn object(&self, key: u64, elf: Elf, path: &Path, owner: Option<Owner>) -> Arc<Object> {
+    fn object(&self, key: u64, elf: Elf, path: &Path, uid: Option<u32>, root: Option<Arc<File>>) -> Arc<Object> {
         let search = Search {
             path: path.into(),
-            roots: owner.iter().map(|owner| format!("/proc/{}/root", owner.tid).into()).collect(),
-            owner: owner.and_then(|owner| owner.uid),
+            roots: root.iter().map(|root| roots::path_to(root)).collect(),
+            owner: uid,
             ..self.search.clone()
         };
         let (elf, path) = (Arc::new(elf), path.to_string_lossy().into());
@@ -224,6 +244,7 @@ impl Objects {
             elf,
             unwind: OnceLock::new(),
             overwritten: false.into(),
+            _root: root,
         })
     }
 

@@ -27,9 +27,8 @@ pub(super) struct Process {
     pub is_stale: bool,
     /// When /proc was last read for its mappings.
     pub maps_read: u64,
-    /// The CPU time in its threads' entries, and how far that was behind its own clock when last compared.
-    pub logged_time: u64,
-    pub known_shortfall: Option<i64>,
+    /// It has called `exec`, and nothing has been mapped since.
+    pub is_between_programs: bool,
 }
 
 /// Memory that no file backs, under the names that the kernel gives it.

@@ -41,9 +41,10 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
             ring_bytes: None,
             switches: false,
         };
-        let sampler = Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
+        let mut sampler =
+            Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
         let mut batches = Vec::new();
-        if let Ok(sampler) = &sampler {
+        if let Ok(sampler) = &mut sampler {
             sampler.set_enabled(true);
             let mut taken = 0;
             while taken < samples {
@@ -67,8 +68,9 @@ fn replay(task: Task, batches: &[Batch], workers: usize, rounds: usize) -> (Prof
         cache: None,
         method: Method::Auto,
         stitch: false,
-        counts_cpu_time: false,
-        kernel_is_hidden: true,
+        follows_threads: false,
+        sees_outsiders: false,
+        terms: super::Terms::NONE,
         selection: Selection::default(),
         search: Default::default(),
         workers,

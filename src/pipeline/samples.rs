@@ -75,18 +75,26 @@ impl Pipeline {
         thread.waits.end(time, &mut self.drafts);
         thread.waits.last_running = Some(user);
         self.drafts.push(Draft { time, cpu: record.cpu, weight, span, stack, state: State::Running });
-        self.skip_sample(record, role);
+        self.count_sample(record, sample, role);
         self.log_drafts(task.tid);
     }
 
     /// Counts a sample's time as accounted for, whether or not it is wanted.
-    pub(super) fn skip_sample(&mut self, record: &Record<'_>, role: Role) {
-        let period = self.meta().period;
-        if let Some((thread, process)) = self.tasks.get(record.tid).filter(|_| role == Role::Main) {
-            thread.is_sampled = true;
-            thread.cpu_time.logged = thread.cpu_time.logged.saturating_add(period);
-            process.logged_time = process.logged_time.wrapping_add(period);
+    pub(super) fn count_sample(&mut self, record: &Record<'_>, sample: &Sample<'_>, role: Role) {
+        let (task, period) = (Task { pid: record.pid, tid: record.tid }, self.meta().period);
+        if role != Role::Main {
+            return;
         }
+        if task.pid == 0 && self.settings.sees_outsiders {
+            return self.add_outsider(record, sample.period.unwrap_or(period));
+        }
+        let Some((thread, _)) = self.tasks.get(task.tid) else { return };
+        thread.is_sampled = true;
+        thread.sampled_time = thread.sampled_time.saturating_add(period);
+        if self.books.lacks(task) {
+            self.open_account(task, record.time);
+        }
+        self.books.sample(task);
     }
 
     fn user_stack(&mut self, task: Task, time: u64, job: usize, later: &[Input<'_>]) -> Stack {
@@ -106,7 +114,7 @@ impl Pipeline {
             (frames, Some(end)) => {
                 let id = self.stacks.user_stack(frames, process, time, &mut thread.last_stack);
                 self.journal.joins.compare(task.tid, frames, self.stacks.function_hashes(id));
-                return Stack { id, cut: cut_of(end, self.settings.method), doubt: None };
+                return Stack { id, cut: cut_of(end, self.settings.method, frames, process), doubt: None };
             }
         };
         frames.clone_into(&mut self.frames);
@@ -131,7 +139,7 @@ impl Pipeline {
             Ok(end) => {
                 let doubt =
                     self.journal.joins.note(task.tid, time, &self.frames, copied, self.stacks.function_hashes(id));
-                Stack { id, cut: cut_of(&end, self.settings.method), doubt: Some(doubt) }
+                Stack { id, cut: cut_of(&end, self.settings.method, &self.frames, process), doubt: Some(doubt) }
             }
             Err(cut) => Stack { id, cut: Some(cut), doubt: None },
         }
@@ -162,7 +170,7 @@ impl Pipeline {
         let after = sys::now();
         let cut = match end {
             End::OutOfStack(_) => Some(Cut::StackUnreadable),
-            end => cut_of(&end, self.settings.method),
+            end => cut_of(&end, self.settings.method, &self.frames, process),
         };
         let id = self.stacks.user_stack(&self.frames, process, time, &mut thread.last_stack);
         thread.waits.probed(time, after, Stack { id, cut, doubt: None });

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::objects::Object;
+use crate::advice::Runtime;
 use crate::profile::tables::Module;
 
 /// What a mapping holds. Subtracting `bias` from a process address gives the module's own.
@@ -32,6 +33,12 @@ pub(super) struct Mapping {
     pub backing: Backing,
 }
 
+impl Mapping {
+    pub fn is_generated(&self) -> bool {
+        matches!(self.backing, Backing::Generated)
+    }
+}
+
 /// Sorted, and without overlaps. The kernel does not report `munmap`, so a mapping lasts until another covers it.
 #[derive(Clone, Default)]
 pub(super) struct Space {
@@ -54,7 +61,16 @@ impl Space {
     }
 
     pub fn has_generated_code(&self) -> bool {
-        self.mappings.iter().any(|mapping| matches!(mapping.backing, Backing::Generated))
+        self.mappings.iter().any(Mapping::is_generated)
+    }
+
+    /// The runtime that the mapped files give away.
+    pub fn runtime(&self) -> Option<Runtime> {
+        self.mappings.iter().find_map(|mapping| match &mapping.backing {
+            Backing::Object { object, .. } => Runtime::of_file(&object.module.path),
+            Backing::Unreadable { file, .. } => Runtime::of_file(&file.module.path),
+            Backing::Generated => None,
+        })
     }
 
     pub fn clear(&mut self) {

@@ -1,17 +1,19 @@
 //! Turns the addresses of a walk into locations and interned stacks, and takes in their names.
 
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use nperf_sampler::Sample;
 use nperf_unwind::Frame;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::naming::{Namer, Question};
+use super::naming::{KERNEL_MODULE, Namer, Question};
 use super::process::Process;
 use super::space::Backing;
 use super::stitch::Doubt;
+use crate::profile::quality::Warning;
 use crate::profile::tables::{self, Id, LocationId, Module, ModuleKind, SpanId, StackId};
-use crate::profile::{Cut, Profile, ProfileBuilder};
+use crate::profile::{Cut, Profile, ProfileBuilder, Subject};
 use crate::span::{self, PathId};
 
 /// A stack, and what is known of its outer frames.
@@ -75,6 +77,10 @@ impl Stacks {
         self.builder.profile.quality.warn(warning);
     }
 
+    pub fn warn_about(&mut self, subject: Subject, warning: impl Into<String>) {
+        self.builder.profile.quality.warn_about(subject, warning);
+    }
+
     /// Interns a walk, which has its leaf first.
     pub fn user_stack(&mut self, frames: &[Frame], process: &mut Process, time: u64, last: &mut LastStack) -> StackId {
         if std::mem::replace(&mut last.space_version, process.space.version) != process.space.version {
@@ -108,7 +114,7 @@ impl Stacks {
         }
         for address in chain.drain(..).rev() {
             let location = self.known_or(KERNEL, address, |stacks| {
-                let location = stacks.new_location(&plain_module(ModuleKind::Kernel, "[kernel.kallsyms]"), address, 0);
+                let location = stacks.new_location(&plain_module(ModuleKind::Kernel, KERNEL_MODULE), address, 0);
                 stacks.namer.ask(Question { location, object: None, address, start: None });
                 location
             });
@@ -134,10 +140,9 @@ impl Stacks {
             Some(Backing::Unreadable { file, bias }) => {
                 let offset = address.wrapping_sub(*bias);
                 self.known_or(FxBuildHasher.hash_one(&file.module), offset, |stacks| {
-                    stacks.warn(format!(
-                        "{} cannot be read, so its frames have no names: {}",
-                        file.module.path, file.why
-                    ));
+                    let path = &file.module.path;
+                    let warning = format!("{path} cannot be read, so its frames have no names: {}", file.why);
+                    stacks.warn_about(Subject::Module(path.to_string()), warning);
                     stacks.new_location(&file.module, offset, 0)
                 })
             }
@@ -206,16 +211,15 @@ impl Stacks {
         self.renamed.push(location);
     }
 
-    /// Takes in the names that are ready, or with `wait` all that were asked for.
-    pub fn collect_names(&mut self, wait: bool) {
-        if wait {
-            self.namer.send();
-        }
-        while let Some(answers) = self.namer.receive(wait) {
+    /// Takes in the names that are ready, and waits up to `patience` for each lot that has been sent.
+    pub fn collect_names(&mut self, patience: Duration) {
+        while let Some(answers) = self.namer.receive(patience) {
             for (location, start, frames) in answers.names {
                 self.name(location, start, &answers.frames[frames]);
             }
-            answers.warnings.into_iter().for_each(|warning| self.warn(warning));
+            for Warning { subject, text } in answers.warnings {
+                self.warn_about(subject, text);
+            }
         }
     }
 

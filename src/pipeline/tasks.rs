@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nperf_sampler::{THREAD_PREFIX, Task, procfs};
 use rustc_hash::FxHashMap;
 
-use super::cpu_time::{CpuTime, Reading};
+use super::books::Owner;
 use super::objects::Objects;
 use super::process::Process;
 use super::stack_top::StackTop;
@@ -30,7 +30,8 @@ pub(super) struct ThreadState {
     pub last_stack: LastStack,
     pub stack_top: StackTop,
     pub waits: Waits,
-    pub cpu_time: CpuTime,
+    /// The weight of its samples.
+    pub sampled_time: u64,
 }
 
 impl ThreadState {
@@ -54,6 +55,11 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// Whether some threads of a sampled process may be left out at the user's wish.
+    pub fn is_partial(&self) -> bool {
+        self.has_single_threads || !self.names.is_empty()
+    }
+
     fn wants(&self, pid: u32, name: &str) -> bool {
         (self.names.is_empty() || self.names.iter().any(|glob| glob.matches(name)))
             && self.only_pid.is_none_or(|only| only == pid)
@@ -81,6 +87,14 @@ impl Tasks {
         Some((thread, process))
     }
 
+    /// Under which row the thread's time belongs for now.
+    pub fn owner(&self, tid: u32) -> Option<Owner> {
+        let thread = self.threads.get(&tid)?;
+        let process = self.processes.get(&thread.pid)?.name.clone();
+        let row = Thread { pid: thread.pid, tid, name: thread.name.clone(), process };
+        Some(Owner { row, is_wanted: thread.is_wanted })
+    }
+
     /// Learns of a thread whose start no record told of, and of its process. Returns its `stat` if it is new.
     pub fn meet(&mut self, Task { pid, tid }: Task) -> Option<procfs::Stat> {
         if self.threads.get(&tid).is_some_and(|thread| thread.pid == pid) {
@@ -101,8 +115,7 @@ impl Tasks {
             }
         });
         let name = stat.as_ref().map_or_else(|| process.name.clone(), |stat| text(&stat.name));
-        let thread = self.add_thread(Task { pid, tid }, name);
-        thread.cpu_time.baseline = stat.as_ref().map(|stat| Reading::of(pid, tid, stat)).unwrap_or_default();
+        self.add_thread(Task { pid, tid }, name);
         stat
     }
 

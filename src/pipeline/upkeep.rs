@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use nperf_sampler::{Pace, Task, procfs, sys};
 
-use super::cpu_time::{Reading, Terms};
 use super::waits::PROBE_INTERVAL;
 use super::{MILLISECOND, Pipeline, SECOND};
-use crate::profile::Profile;
+use crate::profile::{Profile, Subject};
 
 /// When each chore was last done.
 #[derive(Default)]
@@ -16,6 +15,7 @@ pub(super) struct Clocks {
     probed: u64,
     named: u64,
     settled: u64,
+    pub books_settled: u64,
     swept: u64,
     reread: u64,
     /// The number of lost records when /proc was last read again.
@@ -58,7 +58,7 @@ impl Pipeline {
         self.make_up_for_loss();
         if is_due(&mut self.clocks.named, 150 * MILLISECOND, now) {
             self.stacks.namer.send();
-            // A thread's counts, and with CPU-wide events its last samples, come after its exit record.
+            // With CPU-wide events, a thread's last samples come after its exit record.
             let dead = self.tids(|thread| thread.exited.is_some_and(|time| time + 50 * MILLISECOND < now));
             dead.into_iter().for_each(|tid| self.retire(tid));
         }
@@ -76,8 +76,9 @@ impl Pipeline {
             self.clocks.last_busy = now;
         }
         self.spans.iter_mut().for_each(|spans| spans.catch_up(now));
+        self.log_shortfalls(now);
         self.journal.release(now, &mut self.stacks);
-        self.stacks.collect_names(false);
+        self.stacks.collect_names(Duration::ZERO);
     }
 
     /// Any record may have been among the lost ones, so /proc has the last word again. Reading it takes time that
@@ -152,73 +153,34 @@ impl Pipeline {
         }
     }
 
-    /// Logs waits and missing CPU time up to the horizon, and names generated code.
-    /// Unless `all`, what may yet get a better answer is left.
+    /// Logs waits up to the horizon, and names generated code. Unless `all`, what may yet get a better answer is left.
     fn settle(&mut self, all: bool) {
         let now = self.horizon;
-        let mut short_of_time = Vec::new();
         for process in self.tasks.processes.values_mut() {
-            process.jit.rename((!all).then_some(now), &mut self.stacks);
-            // One clock read tells whether any of a process's threads is worth reading.
-            if self.settings.counts_cpu_time
-                && let Some(used) = sys::process_cpu_time(process.pid)
-            {
-                let shortfall = used.wrapping_sub(process.logged_time) as i64;
-                let known = process.known_shortfall.get_or_insert(shortfall);
-                if all || shortfall.wrapping_sub(*known) > 10 * MILLISECOND as i64 {
-                    *known = shortfall;
-                    short_of_time.push(process.pid);
-                }
-            }
+            process.jit.rename(process.pid, (!all).then_some(now), &mut self.stacks);
         }
-        if !self.meta().off_cpu && short_of_time.is_empty() {
-            return;
-        }
-        short_of_time.sort_unstable();
-        for tid in self.tids(|thread| thread.is_sampled) {
-            let Some((thread, _)) = self.tasks.get(tid) else { continue };
-            if short_of_time.binary_search(&thread.pid).is_ok() && thread.exited.is_none() {
-                self.settle_cpu_time(tid, false);
+        if self.meta().off_cpu {
+            for tid in self.tids(|thread| thread.is_sampled) {
+                self.settle_waits(tid, all);
             }
-            self.settle_waits(tid, all);
         }
     }
 
-    /// Logs a thread's waits, and the drafts of its CPU time.
     fn settle_waits(&mut self, tid: u32, all: bool) {
         let (start, horizon) = (self.meta().start, self.horizon);
         if let Some((thread, _)) = self.tasks.get(tid) {
             let now = thread.exited.unwrap_or(horizon).min(horizon);
-            thread.waits.fit(thread.cpu_time.logged, start, now);
+            let on_cpu = thread.sampled_time.max(self.books.logged(Task { pid: thread.pid, tid }));
+            thread.waits.fit(on_cpu, start, now);
             thread.waits.flush(now, all, &mut self.drafts);
         }
         self.log_drafts(tid);
     }
 
-    fn settle_cpu_time(&mut self, tid: u32, last: bool) {
-        let terms = Terms {
-            period: self.meta().period,
-            kernel_is_hidden: self.settings.kernel_is_hidden,
-            has_lost_samples: self.lost_records > 0,
-            start: self.meta().start,
-        };
-        let Some((thread, _)) = self.tasks.get(tid).filter(|found| found.0.is_sampled) else { return };
-        if !self.settings.counts_cpu_time || !thread.is_wanted {
-            return;
-        }
-        // The id of a thread that has ended may be another's by now, unless it is still a zombie.
-        let stat = (thread.cpu_time.counted == 0).then(|| procfs::stat(thread.pid, tid)).flatten();
-        let stat = stat.filter(|stat| thread.exited.is_none() || stat.is_exiting());
-        let reading = stat.map(|stat| Reading::of(thread.pid, tid, &stat));
-        let (time, lag) = (thread.exited.unwrap_or(self.horizon), sys::now().saturating_sub(self.horizon));
-        thread.cpu_time.settle(reading, time, lag, last, terms, &mut self.drafts);
-    }
-
-    /// Closes a thread's accounts and forgets it, and its process with the last.
+    /// Logs a thread's last waits and forgets it, and its process with the last.
     pub(super) fn retire(&mut self, tid: u32) {
         let Some((_, process)) = self.tasks.get(tid) else { return };
         let (pid, is_last) = (process.pid, process.threads == 1);
-        self.settle_cpu_time(tid, true);
         self.settle_waits(tid, true);
         if is_last {
             self.finish_jit(pid, tid);
@@ -230,13 +192,16 @@ impl Pipeline {
     pub(super) fn finish_jit(&mut self, pid: u32, tid: u32) {
         if let Some(process) = self.tasks.processes.get_mut(&pid) {
             process.jit.refresh(process.owner(tid), process.status, self.horizon, true);
-            process.jit.rename(None, &mut self.stacks);
+            process.jit.rename(pid, None, &mut self.stacks);
+            if process.jit.may_exist {
+                process.jit.advise(pid, process.space.runtime(), &mut self.stacks);
+            }
         }
     }
 
     /// Finds the threads whose exit was not seen, because it was lost or they had left the cgroup.
     fn sweep(&mut self) {
-        if self.lost_records > 0 || !self.settings.counts_cpu_time {
+        if self.lost_records > 0 || !self.settings.follows_threads {
             for (&tid, thread) in &mut self.tasks.threads {
                 if thread.exited.is_none() && procfs::stat(thread.pid, tid).is_none() {
                     thread.exited = Some(self.horizon + SECOND);
@@ -248,6 +213,7 @@ impl Pipeline {
     /// Starts to log everything up to the horizon. Names, and stitched stacks that are held, take a little longer.
     pub fn flush(&mut self) -> Ticket {
         self.settle(true);
+        self.log_shortfalls(u64::MAX);
         self.spans.iter().filter_map(|spans| spans.warning()).for_each(|warning| self.stacks.warn(warning));
         self.journal.release(self.horizon, &mut self.stacks);
         Ticket { names: self.stacks.namer.send(), entries: self.journal.added }
@@ -262,22 +228,37 @@ impl Pipeline {
         has_caught_up
     }
 
-    /// Whether every location has been named.
-    pub fn is_naming_idle(&mut self) -> bool {
+    /// Whether every location has its name, after a wait so short that it costs no sample.
+    pub fn finish_naming(&mut self) -> bool {
         let ticket = self.stacks.namer.send();
+        self.stacks.collect_names(Duration::from_millis(10));
         self.stacks.namer.has_answered(ticket)
+    }
+
+    /// Leaves the locations that have no name yet without one. They were sampled no earlier than `since`.
+    pub fn give_up_naming(&mut self, since: u64) {
+        self.stacks.namer.give_up();
+        let warning =
+            "some frames have no names, as naming could not keep up; `nperf report --debug-dir` can name them";
+        self.stacks.warn_about(Subject::Stretch(since..self.horizon), warning);
+    }
+
+    /// The id of the thread that names locations.
+    pub fn naming_thread(&self) -> u32 {
+        self.stacks.namer.tid
     }
 
     /// Logs everything now, judging held stacks by what has been seen so far, and waits for the names.
     fn flush_and_wait(&mut self) {
         self.flush();
         self.journal.release(u64::MAX, &mut self.stacks);
-        self.stacks.collect_names(true);
+        self.stacks.collect_names(Duration::MAX);
     }
 
     /// Closes all accounts at `end` and waits for the last names.
     pub fn conclude(&mut self, end: u64) {
         self.stacks.namer.send();
+        self.handle(&[], end);
         self.horizon = end;
         self.profile().meta.duration = end.saturating_sub(self.meta().start).max(1);
         self.tids(|_| true).into_iter().for_each(|tid| self.retire(tid));

@@ -8,7 +8,8 @@ use nperf_sampler::{Sample, THREAD_PREFIX};
 use nperf_unwind::{End, Frame, Method, Reason, Registers, StackCopy, Walker};
 use rustc_hash::FxBuildHasher;
 
-use super::process::CodeAt;
+use super::process::{CodeAt, Process};
+use super::space::Mapping;
 use crate::profile::Cut;
 
 /// Starting a thread costs about as much as walking 30 samples.
@@ -109,12 +110,17 @@ impl Walkers {
 }
 
 /// Why a walk that ended like this did not reach the root.
-pub(super) fn cut_of(end: &End, method: Method) -> Option<Cut> {
+pub(super) fn cut_of(end: &End, method: Method, frames: &[Frame], process: &mut Process) -> Option<Cut> {
+    let is_generated = |frame: &Frame| process.space.find(frame.address).is_some_and(Mapping::is_generated);
     Some(match end {
         End::Root => return None,
         End::OutOfStack(_) => Cut::CopyTooShort,
         End::Cut(Reason::TooDeep) => Cut::TooDeep,
         End::Cut(Reason::UnreadableFile) => Cut::UnreadableFile,
+        End::Cut(_) if frames.last().is_some_and(is_generated) => {
+            process.jit.has_cut_stacks = true;
+            Cut::GeneratedCode
+        }
         End::Cut(_) if matches!(method, Method::FramePointers) => Cut::FramePointerChain,
         End::Cut(Reason::NoUnwindInfo) => Cut::NoUnwindInfo,
         End::Cut(Reason::BadUnwindInfo) => Cut::BadUnwindInfo,

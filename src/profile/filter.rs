@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::log::Entry;
 use super::pattern::{FrameMatches, Pattern};
 use super::tables::{FunctionId, Table, Thread, TraceId};
-use super::{Copier, Meta, Profile, ProfileBuilder, State, Unit};
+use super::{Copier, Gap, Meta, Profile, ProfileBuilder, State, Tally, Unit};
 use crate::glob::Glob;
 use crate::{Error, ErrorKind, Result};
 
@@ -130,6 +130,10 @@ impl Filter {
             && self.time.is_none()
     }
 
+    fn picks_threads(&self) -> bool {
+        !(self.threads.is_empty() && self.tids.is_empty() && self.pids.is_empty())
+    }
+
     fn keeps_thread(&self, thread: &Thread) -> bool {
         (self.threads.is_empty() || self.threads.iter().any(|glob| glob.matches(&thread.name)))
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
@@ -245,7 +249,7 @@ pub(crate) fn clip(entry: Entry, is_stretch: bool, window: &Range<u64>) -> Optio
 }
 
 impl Profile {
-    /// A profile of only what `filter` keeps. Its warnings and its count of lost samples are those of the whole.
+    /// A profile of only what `filter` keeps. Its warnings and its lost samples are those of that part.
     ///
     /// Fails if the filter asks for times that the profile does not have.
     pub fn filter(&self, filter: &Filter) -> Result<Profile> {
@@ -261,13 +265,43 @@ impl Profile {
             }
             (meta.start, meta.duration) = (start, window.end.min(end).saturating_sub(start).max(1));
         }
-        self.copy(meta, &|function, _| !hidden[function], |entry| {
+        let mut part = self.copy(meta, &|function, _| !hidden[function], |entry| {
             let on_cpus = filter.cpus.is_empty() || entry.cpu.is_some_and(|cpu| filter.cpus.contains(&cpu));
             let entry = (traces[entry.trace] && on_cpus).then_some(entry)?;
             let is_stretch =
                 self.meta.unit == Unit::Nanoseconds && self.tables.traces[entry.trace].state != State::Running;
             window.as_ref().map_or(Some(entry), |window| clip(entry, is_stretch, window))
-        })
+        })?;
+        let window = window.unwrap_or(0..u64::MAX);
+        part.quality = self.quality.within(&window);
+        part.drop_foreign_warnings();
+        if filter.picks_threads() {
+            let (theirs, all) = self.lost_time(filter, &window)?;
+            part.quality.keep_share_of_losses(theirs, all);
+        }
+        Ok(part)
+    }
+
+    /// The CPU time in `window` whose samples were lost: that of the filter's threads, and that of all.
+    fn lost_time(&self, filter: &Filter, window: &Range<u64>) -> Result<(u64, u64)> {
+        let (mut theirs, mut all) = (0, 0);
+        if self.quality.total(Tally::Lost) == 0 {
+            return Ok((theirs, all));
+        }
+        let replayed = self.log.replay(|entry| {
+            let trace = &self.tables.traces[entry.trace];
+            if trace.gap == Some(Gap::Lost)
+                && let Some(entry) = clip(entry, true, window)
+            {
+                all += entry.weight;
+                if filter.keeps_thread(&self.tables.threads[trace.thread]) {
+                    theirs += entry.weight;
+                }
+            }
+            Ok(())
+        });
+        replayed.map_err(|error| Error::io("read the samples", &error))?;
+        Ok((theirs, all))
     }
 
     pub(crate) fn without_inlined_frames(&self) -> Result<Profile> {

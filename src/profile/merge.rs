@@ -1,18 +1,23 @@
 //! Joins profiles into one, as from several hosts or runs.
 
+use std::io;
+use std::ops::Range;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::log::Entry;
-use super::tables::{Tables, Thread};
-use super::{Copier, Meta, Profile, ProfileBuilder, Quality, Unit};
+use super::overlap::Held;
+use super::tables::Thread;
+use super::{Copier, Meta, Profile, ProfileBuilder, Quality, Subject, Unit};
 use crate::{Error, ErrorKind, Result};
 
 /// Linux gives out no process or thread id this high.
 const FIRST_SPARE_ID: u32 = 5_000_000;
 
 impl Profile {
-    /// Each part comes with what messages call it. Times are aligned by the wall clock.
-    pub(crate) fn merge(parts: Vec<(String, Profile)>) -> Result<Profile> {
+    /// Each part comes with what messages call it. Times are aligned by the wall clock, and what several parts hold
+    /// counts once.
+    pub(crate) fn merge(mut parts: Vec<(String, Profile)>) -> Result<Profile> {
         refuse_mixed_units(&parts)?;
         let weights = parts.iter().flat_map(|(_, part)| part.totals.rows()).map(|total| u128::from(total.weight));
         if weights.sum::<u128>() > u64::MAX.into() {
@@ -20,29 +25,53 @@ impl Profile {
             return Err(Error::new(ErrorKind::InvalidData, message));
         }
         let meta = joint_meta(&parts.iter().map(|(_, part)| &part.meta).collect::<Vec<_>>());
-        let mut builder = ProfileBuilder::new(meta.clone(), Quality::default());
+        let mut builder = ProfileBuilder::new(meta, Quality::default());
         let mut ids = Ids::new(&parts);
-        for (name, mut part) in parts {
-            let quality = &mut builder.profile.quality;
-            quality.lost_samples = quality.lost_samples.saturating_add(part.quality.lost_samples);
-            quality.skipped_samples = quality.skipped_samples.saturating_add(part.quality.skipped_samples);
-            quality.throttled = quality.throttled.saturating_add(part.quality.throttled);
-            part.quality.warnings.iter().for_each(|warning| quality.warn(warning));
-
-            ids.set_apart(&part.meta.host, &mut part.tables);
-            let shift = meta.start.wrapping_add(offset(&part.meta, meta.start_unix)).wrapping_sub(part.meta.start);
-            let mut copier = Copier::new(&part.tables);
-            let copied = part.log.replay(|entry| {
-                let trace = copier.trace(entry.trace, &mut builder);
-                builder.push(Entry { time: entry.time.wrapping_add(shift), trace, ..entry });
-                Ok(())
-            });
-            copied.map_err(|cause| Error::io(format_args!("merge {name}"), &cause))?;
+        for (_, part) in &mut parts {
+            ids.set_apart(part);
+        }
+        parts.sort_by(|(_, a), (_, b)| (&a.meta.host, a.meta.start_unix).cmp(&(&b.meta.host, b.meta.start_unix)));
+        let mut parts = parts.into_iter().peekable();
+        let mut earlier: Vec<Held> = Vec::new();
+        while let Some((name, part)) = parts.next() {
+            earlier.retain(|other| other.overlaps(&part.meta));
+            let mut held = Held::new(&part, parts.peek().map(|(_, next)| &next.meta));
+            let added = add_part(&part, &mut held, &earlier, &mut builder);
+            added.map_err(|cause| Error::io(format_args!("merge {name}"), &cause))?;
+            earlier.push(held.done());
             // With no room for a temporary file, the chunks stay in memory.
             let _ = builder.profile.log.spill();
         }
         Ok(builder.finish())
     }
+}
+
+/// Adds what `part` has and the `earlier` parts lack.
+fn add_part(part: &Profile, held: &mut Held, earlier: &[Held], builder: &mut ProfileBuilder) -> io::Result<()> {
+    let Profile { meta, quality, .. } = &mut builder.profile;
+    let shift = i128::from(meta.start) + i128::from(offset(&part.meta, meta.start_unix)) - i128::from(part.meta.start);
+    let shifted = |time: u64| (i128::from(time) + shift).clamp(0, u64::MAX.into()) as u64;
+    let moved = |stretch: &Range<u64>| shifted(stretch.start)..shifted(stretch.end);
+    for count in part.quality.counts.iter().flat_map(|count| held.new_parts(count, earlier)) {
+        quality.count(count.tally, count.amount, moved(&count.during));
+    }
+    for warning in &part.quality.warnings {
+        let subject = match &warning.subject {
+            Subject::Stretch(stretch) => Subject::Stretch(moved(stretch)),
+            subject => subject.clone(),
+        };
+        quality.warn_about(subject, &warning.text);
+    }
+    let mut copier = Copier::new(&part.tables);
+    let mut new = Vec::new();
+    part.log.replay(|entry| {
+        held.admit(entry, earlier, &mut new);
+        for &entry in &new {
+            let trace = copier.trace(entry.trace, builder);
+            builder.push(Entry { time: shifted(entry.time), trace, ..entry });
+        }
+        Ok(())
+    })
 }
 
 /// What a weight of one stands for.
@@ -110,9 +139,9 @@ impl Ids {
         Self { owners: FxHashMap::default(), hosts: FxHashMap::default(), spares: FxHashMap::default(), next_spare }
     }
 
-    fn set_apart(&mut self, host: &str, tables: &mut Tables) {
+    fn set_apart(&mut self, Profile { meta, tables, quality, .. }: &mut Profile) {
         let next_host = self.hosts.len();
-        let host = *self.hosts.entry(host.into()).or_insert(next_host);
+        let host = *self.hosts.entry(meta.host.clone()).or_insert(next_host);
         let mut own = |id: u32| {
             if id == 0 || *self.owners.entry(id).or_insert(host) == host {
                 return id;
@@ -123,6 +152,11 @@ impl Ids {
                 spare
             })
         };
+        for warning in &mut quality.warnings {
+            if let Subject::Process(pid) = &mut warning.subject {
+                *pid = own(*pid);
+            }
+        }
         let renumber = |thread: &Thread| Thread { pid: own(thread.pid), tid: own(thread.tid), ..thread.clone() };
         tables.threads = tables.threads.rows().iter().map(renumber).collect::<Vec<_>>().into();
     }

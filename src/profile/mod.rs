@@ -2,11 +2,17 @@
 
 mod builder;
 mod copy;
+mod cut;
 pub(crate) mod filter;
+mod gap;
 mod kinds;
+#[cfg(feature = "html")]
+pub(crate) mod lacks;
 pub(crate) mod log;
 pub(crate) mod merge;
+mod overlap;
 pub(crate) mod pattern;
+pub(crate) mod quality;
 #[cfg(test)]
 mod reading_tests;
 #[cfg(feature = "cli")]
@@ -22,11 +28,14 @@ use std::fmt;
 
 pub(crate) use builder::ProfileBuilder;
 pub(crate) use copy::Copier;
+pub(crate) use cut::Cut;
 pub use filter::Filter;
 pub(crate) use filter::clip;
-pub(crate) use kinds::{Cut, TRUNCATED};
+pub(crate) use gap::Gap;
+pub(crate) use kinds::TRUNCATED;
 pub use kinds::{State, Unit};
 use log::Log;
+pub(crate) use quality::{Quality, Subject, Tally};
 use tables::{Table, Tables, Trace, TraceId};
 pub use view::{Frame, Sample, Stack};
 
@@ -59,34 +68,12 @@ pub(crate) struct Meta {
     pub start: u64,
     /// The same moment in nanoseconds since 1970; 0 when not known.
     pub start_unix: u64,
+    /// How much stack the kernel copied into a sample; 0 when not known.
+    pub stack_bytes: u64,
+    /// The recorder is known to have been root.
+    pub as_root: bool,
     /// In nanoseconds. 0 means that samples have no times, as in folded text.
     pub duration: u64,
-}
-
-/// What a profile lacks.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Quality {
-    /// Samples for which a ring had no room.
-    pub lost_samples: u64,
-    /// Samples that the kernel did not take although there was room, as when its timer's interrupts overran.
-    pub skipped_samples: u64,
-    /// How often the kernel paused sampling because it took too much time.
-    pub throttled: u64,
-    pub warnings: Vec<String>,
-}
-
-impl Quality {
-    /// More than a person would read; the last says that others were dropped.
-    const MAX_WARNINGS: usize = 100;
-
-    /// Adds a warning unless it is there already.
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        let warning = warning.into();
-        if self.warnings.len() < Self::MAX_WARNINGS && !self.warnings.contains(&warning) {
-            let is_last = self.warnings.len() + 1 == Self::MAX_WARNINGS;
-            self.warnings.push(if is_last { "further warnings were left out".into() } else { warning });
-        }
-    }
 }
 
 /// The sum of one trace's entries in the log.

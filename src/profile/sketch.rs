@@ -29,7 +29,7 @@ impl Sketch {
         let module = builder.module(self.module.clone());
         let thread = builder.thread(Thread { pid: tid / 10 * 10, tid, name: name.into(), process: "app".into() });
         let (span, state) = (SpanId::NONE, State::Running);
-        let mut trace = Trace { thread, span, stack: StackId::EMPTY, state, cut: None, stitched: false };
+        let mut trace = Trace { thread, span, stack: StackId::EMPTY, state, cut: None, gap: None, stitched: false };
         for part in stack.split(';').filter(|part| !part.is_empty()) {
             if let Some(state) = super::stats::STATES.into_iter().find(|state| state.marker() == Some(part)) {
                 trace.state = state;

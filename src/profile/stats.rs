@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::tables::{FunctionId, StackId, Table, Tables, Trace};
-use super::{Cut, Profile, State, Total, Unit};
+use super::tables::{FunctionId, ModuleKind, StackId, Table, Tables, Trace};
+use super::{Cut, Gap, Profile, State, Total, Unit};
 use crate::format::frames::NO_STACK;
 use crate::text::percent;
 
@@ -16,6 +16,13 @@ pub(crate) fn add(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
 }
 
+/// Those that have weight.
+pub(crate) fn heaviest_first<T>(weights: BTreeMap<T, u64>) -> Vec<(T, u64)> {
+    let mut rows: Vec<_> = weights.into_iter().filter(|row| row.1 > 0).collect();
+    rows.sort_by_key(|row| Reverse(row.1));
+    rows
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Summary {
     /// Entries in [`State::Running`]. The next four fields count among these.
@@ -24,6 +31,8 @@ pub(crate) struct Summary {
     pub stitched_samples: u64,
     /// Those whose innermost function has no name.
     pub unnamed_samples: u64,
+    /// What most of those are in.
+    pub unnamed_kind: Option<ModuleKind>,
     /// The commonest reason first.
     pub cuts: Vec<(Cut, u64)>,
     /// Of everything, in the profile's unit.
@@ -31,8 +40,9 @@ pub(crate) struct Summary {
     /// 0 unless weights are times.
     pub on_cpu_ns: u64,
     pub off_cpu_ns: u64,
-    /// The part of `on_cpu_ns` under `[kernel]`.
-    pub hidden_kernel_ns: u64,
+    /// The weight on a CPU, and the part of that which is in no sample, by cause, the largest first.
+    pub on_cpu: u64,
+    pub gaps: Vec<(Gap, u64)>,
     /// The part of `off_cpu_ns` whose stacks are cut, by reason, the largest first.
     pub cut_waits: Vec<(Cut, u64)>,
 }
@@ -40,6 +50,34 @@ pub(crate) struct Summary {
 impl Summary {
     pub fn percent_whole(&self) -> f64 {
         percent(self.samples - self.truncated_samples, self.samples)
+    }
+
+    /// The weight on a CPU that is in no sample.
+    pub fn unsampled(&self) -> u64 {
+        self.gaps.iter().map(|row| row.1).fold(0, u64::saturating_add)
+    }
+
+    pub fn percent_unsampled(&self) -> f64 {
+        percent(self.unsampled(), self.on_cpu)
+    }
+
+    /// Whether enough is unsampled to warn of. Each thread leaves part of a period, which is much of a short run.
+    pub fn lacks_much(&self, period: u64) -> bool {
+        const WARN_ABOVE_PERCENT: f64 = 5.0;
+        const FEW_PERIODS: u64 = 5;
+        self.percent_unsampled() > WARN_ABOVE_PERCENT && self.unsampled() > period.saturating_mul(FEW_PERIODS)
+    }
+
+    /// What would name most of the functions that have no name.
+    pub fn naming_cure(&self) -> &'static str {
+        match self.unnamed_kind {
+            Some(ModuleKind::Jit) => "they are generated code, which only its runtime's perf map or jitdump names",
+            Some(ModuleKind::Kernel) => "they are the kernel's; `nperf doctor` says what hides its names",
+            Some(ModuleKind::Unknown) => "their file could not be read, or they are in none",
+            Some(ModuleKind::Elf) | None => {
+                "install their debug info, or give its folder to `nperf report --debug-dir`"
+            }
+        }
     }
 
     pub fn percent_unnamed(&self) -> f64 {
@@ -72,7 +110,11 @@ impl Profile {
     }
 
     pub(crate) fn summary(&self) -> Summary {
-        let (mut summary, mut cuts, mut cut_waits) = (Summary::default(), BTreeMap::new(), BTreeMap::new());
+        let mut summary = Summary::default();
+        let mut cuts = BTreeMap::new();
+        let mut cut_waits = BTreeMap::new();
+        let mut gaps = BTreeMap::new();
+        let mut unnamed = BTreeMap::new();
         for (_, trace, total) in self.traces() {
             add(&mut summary.weight, total.weight);
             if self.meta.unit == Unit::Nanoseconds {
@@ -80,12 +122,15 @@ impl Profile {
                     if trace.state.is_on_cpu() { &mut summary.on_cpu_ns } else { &mut summary.off_cpu_ns },
                     total.weight,
                 );
-                if trace.state == State::Kernel {
-                    add(&mut summary.hidden_kernel_ns, total.weight);
-                }
                 if let Some(cut) = trace.cut.filter(|_| !trace.state.is_on_cpu()) {
                     add(cut_waits.entry(cut).or_default(), total.weight);
                 }
+            }
+            if trace.state.is_on_cpu() {
+                add(&mut summary.on_cpu, total.weight);
+            }
+            if let Some(gap) = Gap::of(trace) {
+                add(gaps.entry(gap).or_default(), total.weight);
             }
             let samples = self.samples_of(trace, total);
             add(&mut summary.samples, samples);
@@ -96,15 +141,16 @@ impl Profile {
             if trace.stitched {
                 add(&mut summary.stitched_samples, samples);
             }
-            if self.tables.locations_of(trace.stack).next().is_some_and(|leaf| !self.tables.locations[leaf].named) {
+            let leaf = self.tables.locations_of(trace.stack).next().map(|leaf| &self.tables.locations[leaf]);
+            if let Some(leaf) = leaf.filter(|leaf| !leaf.named) {
                 add(&mut summary.unnamed_samples, samples);
+                add(unnamed.entry(leaf.module).or_default(), samples);
             }
         }
-        [summary.cuts, summary.cut_waits] = [cuts, cut_waits].map(|amounts| {
-            let mut amounts = Vec::from_iter(amounts);
-            amounts.sort_by_key(|&(_, amount)| Reverse(amount));
-            amounts
-        });
+        summary.unnamed_kind = heaviest_first(unnamed).first().map(|&(module, _)| self.tables.modules[module].kind);
+        summary.cuts = heaviest_first(cuts);
+        summary.cut_waits = heaviest_first(cut_waits);
+        summary.gaps = heaviest_first(gaps);
         summary
     }
 

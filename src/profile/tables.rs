@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use super::{Cut, State};
+use super::{Cut, Gap, State};
 
 /// A row number of one table.
 pub(crate) trait Id: Copy {
@@ -191,6 +191,8 @@ pub(crate) struct Trace {
     pub state: State,
     /// Why the outer frames are not known, if they are not.
     pub cut: Option<Cut>,
+    /// Why time in [`State::Unsampled`] has no sample, if that is known.
+    pub gap: Option<Gap>,
     /// The outer frames were read from the live stack.
     pub stitched: bool,
 }

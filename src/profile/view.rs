@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use super::log::Entry;
 use super::tables::{self, FileId, Location, Tables, Thread, Trace, TraceId};
-use super::{Profile, State, Unit};
+use super::{Profile, State, Tally, Unit};
 use crate::{Error, Result};
 
 /// One call stack of one thread in one state, with the weight of all its samples.
@@ -59,12 +59,12 @@ impl Profile {
 
     /// The number of samples that were taken but dropped, by the kernel or by nperf.
     pub fn lost_samples(&self) -> u64 {
-        self.quality.lost_samples
+        self.quality.total(Tally::Lost)
     }
 
     /// What went wrong while recording or reading, a sentence each.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
-        self.quality.warnings.iter().map(String::as_str)
+        self.quality.texts().into_iter()
     }
 
     /// Every stack, in no set order. Two may name the same functions, at different addresses in them.

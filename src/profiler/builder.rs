@@ -126,6 +126,13 @@ impl Builder {
         self
     }
 
+    /// Beside [`process`](Self::process) or [`process_name`](Self::process_name), also samples the descendants that
+    /// those already have, as a server's workers.
+    pub fn with_children(mut self, enabled: bool) -> Self {
+        self.options.targets.with_children = enabled;
+        self
+    }
+
     /// Samples one thread, of any process. One that is gone costs a warning, unless no target is left.
     pub fn thread(mut self, tid: u32) -> Self {
         self.options.targets.tids.push(tid);

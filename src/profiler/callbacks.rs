@@ -13,7 +13,8 @@ use super::session::Request;
 use super::{Link, Parts};
 use crate::profile::tables::Thread;
 use crate::span::{SlowSpan, Watch};
-use crate::{Error, Profile, Result};
+use crate::text::duration;
+use crate::{Error, Profile, Result, Unit};
 
 /// How long stopping waits for callbacks.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -42,7 +43,7 @@ impl Callbacks {
         let work = move || {
             sys::become_background_thread();
             let (mut parts, mut has_failed) = (None::<Arc<Parts>>, vec![false; rules.len()]);
-            link.send(Request::Place);
+            link.send(Request::Place(sys::thread_id()));
             drop(settled);
             for span in slow_spans.iter().take_while(|_| !is_given_up.load(Ordering::Relaxed)) {
                 // One snapshot serves all the spans that had ended by then.
@@ -92,8 +93,19 @@ impl Callbacks {
 fn samples_of(span: &SlowSpan, parts: &Parts) -> Result<Profile> {
     let mut stretches = span.stretches.clone();
     stretches.sort_unstable_by_key(|stretch| (stretch.tid, stretch.start));
-    parts.cut(span.start..span.end, |thread: &Thread, time| {
+    let mut profile = parts.cut(span.start..span.end, |thread: &Thread, time| {
         let at = stretches.partition_point(|stretch| (stretch.tid, stretch.end) <= (thread.tid, time));
         stretches.get(at).filter(|stretch| stretch.tid == thread.tid).map(|stretch| stretch.start..stretch.end)
-    })
+    })?;
+    let (summary, length) = (profile.summary(), span.end - span.start);
+    let only_waited = profile.unit() == Unit::Nanoseconds && summary.weight < length / 10;
+    if only_waited && profile.lost_samples() == 0 && length >= 2 * profile.meta.period {
+        let cure = match profile.meta.off_cpu {
+            true => "it was a future, and no thread waits for one that is pending",
+            false => "`Builder::off_cpu(true)` shows where its thread waited",
+        };
+        let (length, on_cpu) = (duration(length), duration(summary.on_cpu_ns));
+        profile.quality.warn(format!("the span waited for nearly all of its {length}, and ran for {on_cpu}\n  {cure}"));
+    }
+    Ok(profile)
 }

@@ -4,15 +4,8 @@ use std::io;
 
 use nperf_sampler::{Error as Refusal, Event, Subject, procfs, sys};
 
+use crate::advice::gain;
 use crate::{Error, ErrorKind};
-
-/// The command that grants this program what profiling takes.
-pub(crate) fn setcap_command() -> String {
-    let program = std::env::current_exe().map_or("nperf".into(), |path| path.display().to_string());
-    // Debian's level 3 is a patch from before CAP_PERFMON, and asks for the older capability.
-    let admin = if procfs::sysctl("perf_event_paranoid") > Some(2) { "cap_sys_admin," } else { "" };
-    format!("sudo setcap {admin}cap_perfmon,cap_sys_ptrace,cap_ipc_lock,cap_syslog+ep '{program}'")
-}
 
 pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
     let name = &event.name;
@@ -42,7 +35,7 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
         Refusal::KernelDenied => (
             ErrorKind::PermissionDenied,
             format!("cannot sample `{name}` in the kernel: this user may sample only user code"),
-            format!("run as root, or: sudo sysctl kernel.perf_event_paranoid=1, or: {}", setcap_command()),
+            gain("PERFMON", Some("kernel.perf_event_paranoid=1")),
         ),
         Refusal::Descriptors { needed, limit } => (
             ErrorKind::Other,
@@ -50,7 +43,7 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
                 "sampling these threads takes at least {needed} descriptors, one for each thread and CPU, and the hard limit is {limit}"
             ),
             format!(
-                "raise it with `ulimit -n {}` as root, or sample whole CPUs (-a, -G)",
+                "raise it with `prlimit --nofile={}`, which takes CAP_SYS_RESOURCE, or sample whole CPUs (-a, -G)",
                 (needed + 1024).next_power_of_two()
             ),
         ),
@@ -79,6 +72,13 @@ fn user_name(uid: u32) -> String {
         .map_or(uid.to_string(), |name| format!("\"{name}\""))
 }
 
+fn why_closed(pid: u32) -> String {
+    match procfs::status(pid) {
+        Some(status) if status.uid != sys::user_id() => format!("it belongs to user {}", user_name(status.uid)),
+        _ => "it is not dumpable, or has more privileges than this process".into(),
+    }
+}
+
 fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
     let paranoid = procfs::sysctl("perf_event_paranoid");
     let what = match subject {
@@ -89,11 +89,11 @@ fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
             format!("process {pid} ({})", String::from_utf8_lossy(&name))
         }
     };
-    let (errno, setcap) = (cause.raw_os_error().unwrap_or(0), setcap_command());
+    let errno = cause.raw_os_error().unwrap_or(0);
     let is_denied = matches!(errno, libc::EACCES | libc::EPERM);
     let sysctl = |level: i64| {
         let why = format!("kernel.perf_event_paranoid is {}", paranoid.unwrap_or(2));
-        (why, format!("run as root, or: sudo sysctl kernel.perf_event_paranoid={level}, or: {setcap}"))
+        (why, gain("PERFMON", Some(&format!("kernel.perf_event_paranoid={level}"))))
     };
     let (why, cure) = match subject {
         _ if paranoid.is_none() && errno == libc::ENOSYS => {
@@ -114,10 +114,7 @@ fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
              or under version 1's perf_event"
                 .into(),
         ),
-        Subject::Thread { pid, .. } if is_denied => match procfs::status(pid).filter(|status| status.uid != sys::user_id()) {
-            Some(status) => (format!("it belongs to user {}", user_name(status.uid)), format!("run as that user or root, or: {setcap}")),
-            None => ("it is not dumpable, or has more privileges than this process".into(), format!("run as root, or: {setcap}")),
-        },
+        Subject::Thread { pid, .. } if is_denied => (why_closed(pid), gain("PERFMON", None)),
         _ => (format!("perf_event_open failed: {cause}"), "`nperf doctor` shows what this kernel can do".into()),
     };
     let kind = if is_denied { ErrorKind::PermissionDenied } else { ErrorKind::Unsupported };

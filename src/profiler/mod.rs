@@ -2,12 +2,15 @@
 
 mod builder;
 mod callbacks;
+mod children;
 pub(crate) mod explain;
 mod launch;
+mod losses;
 mod parts;
 mod placement;
 pub(crate) mod plan;
 mod repeats;
+mod scope_clock;
 mod session;
 mod store;
 pub(crate) mod targets;
@@ -216,9 +219,9 @@ impl Tap {
         self.0.send(Request::Stop { _reply: channel().0 });
     }
 
-    /// Gives a new thread, named with [`THREAD_PREFIX`], the CPUs that the profiler's others have.
-    pub fn place_threads(&self) {
-        self.0.send(Request::Place);
+    /// Gives the calling thread the CPUs that the profiler's own have.
+    pub fn place_thread(&self) {
+        self.0.send(Request::Place(nperf_sampler::sys::thread_id()));
     }
 }
 

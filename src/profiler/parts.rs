@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::pipeline::SECOND;
 use crate::profile::tables::Thread;
-use crate::profile::{Copier, Meta, ProfileBuilder, Quality, State, clip};
+use crate::profile::{Copier, Meta, ProfileBuilder, State, Unit, clip};
 use crate::{Error, Profile, Result};
 
 /// Cutting is left to whoever asked, so that it holds up no sample.
@@ -16,8 +16,6 @@ pub(crate) struct Parts {
     pub(super) current: Profile,
     pub(super) is_finished: bool,
     pub(super) history: Option<u64>,
-    /// Times at which samples were found to be lost, and how many.
-    pub(super) losses: Vec<(u64, u64)>,
     /// Everything up to this time is in here, with its names.
     pub end: u64,
 }
@@ -57,14 +55,14 @@ impl Parts {
             duration: window.end.saturating_sub(window.start).max(1),
             ..meta.clone()
         };
-        let lost_samples = self.losses.iter().filter(|loss| loss.0 >= window.start).map(|loss| loss.1).sum();
-        let mut builder = ProfileBuilder::new(meta, Quality { lost_samples, ..quality.clone() });
+        let is_timed = meta.unit == Unit::Nanoseconds;
+        let mut builder = ProfileBuilder::new(meta, quality.within(&window));
         for part in self.earlier.as_deref().into_iter().chain([&self.current]) {
             let mut copier = Copier::new(&part.tables);
             // A stretch is logged within a second or so, and so begins no earlier than that.
             let replayed = part.log.replay_since(window.start.saturating_sub(2 * SECOND), |entry| {
                 let trace = &part.tables.traces[entry.trace];
-                let is_stretch = trace.state != State::Running;
+                let is_stretch = is_timed && trace.state != State::Running;
                 let kept = clip(entry, is_stretch, &window).and_then(|entry| {
                     clip(entry, is_stretch, &narrow(&part.tables.threads[trace.thread], entry.time)?)
                 });
@@ -78,6 +76,8 @@ impl Parts {
             });
             replayed.map_err(|cause| Error::io("read the samples back", &cause))?;
         }
-        Ok(builder.finish())
+        let mut part = builder.finish();
+        part.drop_foreign_warnings();
+        Ok(part)
     }
 }

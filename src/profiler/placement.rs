@@ -15,6 +15,8 @@ pub(super) struct Placement {
     /// The user named the CPUs, or the ones to keep off.
     is_fixed: bool,
     owns_process: bool,
+    /// The lasting threads of this profiler. Another in the same process has its own.
+    tids: Vec<u32>,
     reviewed: u64,
     samples_then: u64,
 }
@@ -42,6 +44,7 @@ impl Placement {
             allowed,
             is_fixed: options.own_cpus.is_some(),
             owns_process: options.owns_process,
+            tids: vec![sys::thread_id()],
             reviewed: 0,
             samples_then: 0,
         };
@@ -97,8 +100,16 @@ impl Placement {
         }
     }
 
-    pub fn apply(&self) {
-        for tid in procfs::threads(std::process::id()).into_iter().filter(|&tid| self.owns_process || is_own(tid)) {
+    /// Takes in a thread that lasts as long as the profiler.
+    pub fn add(&mut self, tid: u32) {
+        self.tids.push(tid);
+        let _ = sys::set_affinity(tid, &self.chosen);
+    }
+
+    fn apply(&self) {
+        let tids = if self.owns_process { procfs::threads(std::process::id()) } else { self.tids.clone() };
+        // One that has ended early may have left its id to a stranger.
+        for tid in tids.into_iter().filter(|&tid| self.owns_process || is_own(tid)) {
             let _ = sys::set_affinity(tid, &self.chosen);
         }
     }

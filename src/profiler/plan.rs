@@ -12,7 +12,7 @@ use super::launch::Gate;
 use super::placement::Placement;
 use super::targets::Resolved;
 use crate::glob::Glob;
-use crate::pipeline::{Pipeline, Selection, Settings};
+use crate::pipeline::{Basis, Pipeline, Selection, Settings, Terms};
 use crate::profile::{Meta, Unit};
 use crate::span::SpanReader;
 use crate::text::count;
@@ -128,14 +128,31 @@ impl Plan {
     pub fn begin(&mut self, sampler: &Sampler) -> Result<Pipeline> {
         let Granted { event, rate, .. } = &sampler.granted;
         let (is_clock, is_whole) = (event.kind == EventKind::Clock, self.event.user && self.event.kernel);
+        let start = sys::now();
+        let start_unix = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
+        let period = sampler.granted.fixed_period().unwrap_or(0);
+        let follows_threads = !self.targets.is_system_wide();
+        let terms = Terms {
+            basis: match () {
+                _ if !(is_clock && is_whole) => Basis::Nothing,
+                _ if follows_threads => Basis::Threads,
+                _ => Basis::Sum,
+            },
+            period,
+            cpus: sampler.cpus.len() as u64,
+            kernel_is_hidden: !event.kernel,
+            swaps_timers: !sampler.granted.inherits_guards,
+            start,
+        };
         let settings = Settings {
             is_live: true,
             same_kernel: true,
             cache: self.options.owns_process.then(runtime_folder).flatten(),
             method: if self.options.frame_pointers { Method::FramePointers } else { Method::Auto },
             stitch: self.options.stitch,
-            counts_cpu_time: is_clock && is_whole && !self.targets.is_system_wide(),
-            kernel_is_hidden: !event.kernel,
+            follows_threads,
+            sees_outsiders: !follows_threads && procfs::is_in_pid_namespace(),
+            terms,
             selection: self.selection.clone(),
             search: self.options.search.clone(),
             workers: self.workers,
@@ -150,11 +167,13 @@ impl Plan {
             host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
             event: format!("{}{modifier}", event.name),
             unit: if is_clock { Unit::Nanoseconds } else { Unit::Events },
-            period: sampler.granted.fixed_period().unwrap_or(0),
+            period,
             frequency: if let &Rate::Frequency(hertz) = rate { hertz } else { 0 },
             off_cpu: self.options.off_cpu,
-            start: sys::now(),
-            start_unix: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64),
+            start,
+            start_unix,
+            stack_bytes: sampler.granted.stack_bytes as u64,
+            as_root: sys::user_id() == 0,
             duration: 1,
         };
         let has_spans = !self.options.owns_process && self.targets.includes(std::process::id());
@@ -182,6 +201,7 @@ impl Plan {
             for task in procfs::threads(pid).into_iter().map(|tid| Task { pid, tid }) {
                 pipeline.adopt(task, is_followed || self.targets.names_thread(task), is_followed);
             }
+            pipeline.open_books(pid, is_followed);
         }
         if !self.selection.names.is_empty() && pipeline.sampled_tids().is_empty() {
             let patterns = self.options.thread_names.join("` or `");

@@ -14,7 +14,7 @@ impl Repeats {
     /// `cpu` is the one that the record's event counts on.
     pub fn is_repeat(&mut self, record: &Record<'_>, cpu: u32, role: Role) -> bool {
         match record.body {
-            Body::Sample(_) | Body::SwitchIn | Body::SwitchOut { .. } | Body::Count(_) => {
+            Body::Sample(_) | Body::SwitchIn | Body::SwitchOut { .. } => {
                 *self.0.entry(record.tid).or_default().entry((cpu, role)).or_insert(record.event) != record.event
             }
             Body::Fork { .. } => {

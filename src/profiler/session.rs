@@ -8,14 +8,17 @@ use std::time::Duration;
 use nperf_sampler::{Batch, Body, Pace, Role, Sampler, Waker, procfs, sys};
 
 use super::builder::Options;
+use super::children::Children;
 use super::launch::Gate;
+use super::losses::Losses;
 use super::placement::Placement;
 use super::plan::Plan;
 use super::repeats::Repeats;
+use super::scope_clock::ScopeClock;
 use super::store::{Store, Stream};
 use super::{Parts, Shared, lock};
 use crate::Result;
-use crate::pipeline::{MILLISECOND, Pipeline, Ticket, is_due};
+use crate::pipeline::{Depth, MILLISECOND, Pipeline, READ_INTERVAL, Ticket, is_due};
 
 pub(super) enum Request {
     Snapshot(Sender<Arc<Parts>>),
@@ -26,7 +29,7 @@ pub(super) enum Request {
     /// End at once; nobody wants the profile.
     Abandon,
     /// Another thread of the profiler's has started, and needs its CPUs.
-    Place,
+    Place(u32),
 }
 
 /// The session's ends of its ties to the [`Profiler`](super::Profiler).
@@ -57,21 +60,23 @@ struct Session {
     store: Store,
     placement: Placement,
     repeats: Option<Repeats>,
+    losses: Losses,
+    children: Children,
+    scope_clock: ScopeClock,
     shared: Arc<Shared>,
     pending: Vec<Pending>,
     horizon: u64,
     /// When each chore was last done.
     stored: u64,
     checked_targets: u64,
+    clocks_read: u64,
     last_exit: u64,
-    /// The pipeline's count of lost records when the events were last asked for theirs.
-    losses_seen: u64,
 }
 
 pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
     sys::become_background_thread();
     let Ends { inbox, report, shared, on_end, stream } = ends;
-    let (plan, sampler, placement) = match Plan::open(options, gate) {
+    let (plan, mut sampler, placement) = match Plan::open(options, gate) {
         Ok(opened) => opened,
         Err(error) => return drop(report.send(Err(error))),
     };
@@ -80,7 +85,7 @@ pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
     if !plan.options.delay.is_zero() {
         *lock(&shared.warnings) = plan.warnings.clone();
         report.take().map(|report| report.send(Ok(waker.clone())));
-        wait_out_delay(&plan, &sampler, &inbox, &mut stops);
+        wait_out_delay(&plan, &mut sampler, &inbox, &mut stops);
     }
     let mut session = match Session::begin(plan, sampler, placement, shared.clone(), stream) {
         Ok(session) => session,
@@ -88,6 +93,7 @@ pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
     };
     report.map(|report| report.send(Ok(waker)));
     if session.sample(&inbox, &mut stops) {
+        session.read_clocks(Depth::Last);
         session.sampler.set_enabled(false);
         let end = sys::now();
         if session.wait_for_stream(&inbox, &mut stops) {
@@ -108,15 +114,17 @@ fn nanoseconds(duration: Duration) -> u64 {
 }
 
 /// Any request cuts the delay short, and is then among `early`.
-fn wait_out_delay(plan: &Plan, sampler: &Sampler, inbox: &Receiver<Request>, early: &mut Vec<Request>) {
+fn wait_out_delay(plan: &Plan, sampler: &mut Sampler, inbox: &Receiver<Request>, early: &mut Vec<Request>) {
     let end = sys::now().saturating_add(nanoseconds(plan.options.delay));
     let pace = Duration::from_millis(100);
     sampler.set_pace(Pace { poll: pace, tick: pace });
     while sys::now() < end
         && plan.targets.any_is_left()
-        && early.iter().all(|request| matches!(request, Request::Snapshot(_) | Request::Place))
+        && early.iter().all(|request| matches!(request, Request::Snapshot(_) | Request::Place(_)))
     {
-        sampler.next_batch(end).into_iter().for_each(|batch| sampler.recycle(batch));
+        if let Some(batch) = sampler.next_batch(end) {
+            sampler.recycle(batch);
+        }
         early.extend(inbox.try_iter());
     }
 }
@@ -125,17 +133,22 @@ impl Session {
     fn begin(
         mut plan: Plan,
         sampler: Sampler,
-        placement: Placement,
+        mut placement: Placement,
         shared: Arc<Shared>,
         stream: Option<Receiver<Stream>>,
     ) -> Result<Self> {
         let mut pipeline = plan.begin(&sampler)?;
+        placement.add(sampler.drain_thread());
+        placement.add(pipeline.naming_thread());
         let start = pipeline.profile().meta.start;
         shared.start.store(start, Ordering::Relaxed);
-        lock(&shared.warnings).clone_from(&pipeline.profile().quality.warnings);
+        *lock(&shared.warnings) = pipeline.profile().quality.all_texts().map(String::from).collect();
         Ok(Self {
             store: Store::new(plan.options.history.map(nanoseconds), start, stream),
             repeats: sampler.may_repeat().then(Repeats::default),
+            losses: Losses::new(start),
+            children: Children::new(std::mem::take(&mut plan.targets.children_left_out)),
+            scope_clock: ScopeClock::start(&plan.targets, &sampler),
             plan,
             sampler,
             pipeline,
@@ -145,8 +158,8 @@ impl Session {
             horizon: start,
             stored: start,
             checked_targets: start,
+            clocks_read: start,
             last_exit: 0,
-            losses_seen: 0,
         })
     }
 
@@ -160,12 +173,13 @@ impl Session {
             for request in std::mem::take(held).into_iter().chain(inbox.try_iter()) {
                 match request {
                     Request::Snapshot(reply) => {
+                        self.read_clocks(Depth::Full);
                         self.pending.push(Pending { time: sys::now(), ticket: None, reply });
                         self.sampler.waker().wake();
                     }
                     Request::Stop { .. } => held.push(request),
                     Request::Abandon => return false,
-                    Request::Place => self.placement.apply(),
+                    Request::Place(tid) => self.placement.add(tid),
                 }
             }
             if !held.is_empty() || self.targets_are_gone() || sys::now() >= deadline {
@@ -179,15 +193,25 @@ impl Session {
                 Pace { poll: pace.poll.min(soon), tick: soon }
             });
             if !self.take_batches(deadline) {
+                let warning = "the recording ended early, as its draining thread died; this is a bug in nperf";
+                self.pipeline.profile().quality.warn(warning);
                 return true;
             }
             self.pipeline.tick();
+            if is_due(&mut self.clocks_read, READ_INTERVAL, self.horizon) {
+                self.read_clocks(Depth::Routine);
+            }
             self.shared.samples.store(self.pipeline.sample_count(), Ordering::Relaxed);
             self.answer_snapshots();
             if is_due(&mut self.stored, STORE_INTERVAL, self.horizon) {
                 self.do_chores();
             }
         }
+    }
+
+    fn read_clocks(&mut self, depth: Depth) {
+        self.pipeline.read_clocks(depth, || self.scope_clock.read(&self.sampler));
+        self.children.count(&mut self.pipeline.profile().quality);
     }
 
     /// An exit record comes a moment before /proc shows the exit, and may be lost.
@@ -205,6 +229,7 @@ impl Session {
         let batches: Vec<_> = [first].into_iter().chain(waiting).take(most).collect();
         let mut inputs = Vec::with_capacity(128);
         for record in batches.iter().flat_map(Batch::records) {
+            self.losses.observe(&record);
             let (role, cpu) = self.sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, 0));
             if !self.repeats.as_mut().is_some_and(|repeats| repeats.is_repeat(&record, cpu, role)) {
                 inputs.push((record, role));
@@ -222,10 +247,10 @@ impl Session {
     fn answer_snapshots(&mut self) {
         for mut pending in std::mem::take(&mut self.pending) {
             if pending.ticket.is_none() && self.horizon >= pending.time {
+                self.count_losses();
                 pending.ticket = Some(self.pipeline.flush());
             }
             if pending.ticket.is_some_and(|ticket| self.pipeline.has_caught_up(ticket)) {
-                self.count_losses(false);
                 let _ = pending.reply.send(Arc::new(self.store.snapshot(pending.time, &mut self.pipeline)));
             } else {
                 self.pending.push(pending);
@@ -235,7 +260,7 @@ impl Session {
 
     fn do_chores(&mut self) {
         self.check_cpus();
-        self.count_losses(false);
+        self.count_losses();
         self.store.update(self.horizon, &mut self.pipeline);
         self.publish();
         if self.placement.is_due(self.horizon, self.pipeline.sample_count()) {
@@ -257,35 +282,14 @@ impl Session {
         }
     }
 
-    /// Loss records count every kind of record, and the last of them may never be written, so the events'
-    /// own counts are better where the kernel has them.
-    fn count_losses(&mut self, last: bool) {
-        let records = self.pipeline.lost_records();
-        if std::mem::replace(&mut self.losses_seen, records) != records || last {
-            // The events also count the periods that the kernel skips when interrupts take long, for which it
-            // writes no loss record. Once a ring may have overflowed unreported, the two cannot be told apart.
-            let counted = self.sampler.lost_samples().unwrap_or(records);
-            let samples = if last && self.sampler.may_have_overflowed() { counted } else { counted.min(records) };
-            let (skipped, taken) = (counted - samples, self.pipeline.sample_count());
-            let quality = &mut self.pipeline.profile().quality;
-            quality.skipped_samples = skipped;
-            if skipped > 10 && skipped > taken / 100 {
-                quality.warn("the kernel skipped over 1% of the samples, as its interrupts took too long; lower -F");
-            }
-            self.store.note_loss(samples, self.horizon, &mut self.pipeline);
-            self.shared.lost_samples.store(samples, Ordering::Relaxed);
-            if self.plan.options.off_cpu && records > samples {
-                let warning = "some context switches were lost, so some waits are too long or missing; raise -m";
-                self.pipeline.profile().quality.warn(warning);
-            }
-        }
+    fn count_losses(&mut self) {
+        self.losses.count(&self.sampler, &mut self.pipeline);
+        self.shared.lost_samples.store(self.losses.samples(), Ordering::Relaxed);
     }
 
     fn publish(&mut self) {
-        let (mut published, warnings) = (lock(&self.shared.warnings), &self.pipeline.profile().quality.warnings);
-        if published.len() != warnings.len() {
-            published.clone_from(warnings);
-        }
+        let texts = self.pipeline.profile().quality.all_texts();
+        *lock(&self.shared.warnings) = texts.map(String::from).collect();
         if let Some(failure) = self.store.failure.take() {
             *lock(&self.shared.stream_failure) = Some(failure);
         }
@@ -304,7 +308,8 @@ impl Session {
 
     fn conclude(&mut self, end: u64) {
         while self.horizon < end && self.take_batches(0) {}
-        self.count_losses(true);
+        self.losses.conclude(end, &self.sampler, &mut self.pipeline);
+        self.count_losses();
         self.check_cpus();
         self.pipeline.conclude(end);
         self.publish();

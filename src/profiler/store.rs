@@ -18,13 +18,15 @@ pub(crate) type Stream = (String, Box<dyn Write + Send>);
 /// and this age, however short the history.
 const ROWS_WORTH_DROPPING: usize = if cfg!(test) { 2 } else { 20_000 };
 const AGE_WORTH_DROPPING: u64 = if cfg!(test) { SECOND / 10 } else { 20 * SECOND };
+/// If naming is never done, the tables start afresh this much later all the same.
+const PATIENCE_FOR_NAMES: u64 = if cfg!(test) { SECOND } else { 60 * SECOND };
 
 pub(super) struct Store {
     history: Option<u64>,
     /// The tables before the present ones, and when they were put aside.
     earlier: Option<Arc<Profile>>,
     fresh_since: u64,
-    losses: Vec<(u64, u64)>,
+    waiting_for_names_since: Option<u64>,
     awaited_stream: Option<Receiver<Stream>>,
     stream: Option<(String, Writer<Box<dyn Write + Send>>)>,
     /// What the stream lacks.
@@ -39,19 +41,13 @@ impl Store {
             history,
             earlier: None,
             fresh_since: start,
-            losses: Vec::new(),
+            waiting_for_names_since: None,
             awaited_stream: stream,
             stream: None,
             renamed: Vec::new(),
             chunks: Vec::new(),
             failure: None,
         }
-    }
-
-    /// The count of lost samples has reached `total` by `now`.
-    pub fn note_loss(&mut self, total: u64, now: u64, pipeline: &mut Pipeline) {
-        let new = total.saturating_sub(std::mem::replace(&mut pipeline.profile().quality.lost_samples, total));
-        self.losses.extend((new > 0).then_some((now, new)));
     }
 
     /// Brings the file up to date and frees what need not stay in memory.
@@ -68,15 +64,23 @@ impl Store {
         // A snapshot looks a little further back than its window, for stretches that reach into it.
         let oldest = now.saturating_sub(history.saturating_add(2 * SECOND));
         pipeline.profile().log.forget_before(oldest);
-        self.losses.retain(|loss| loss.0 >= oldest);
+        pipeline.profile().quality.forget_before(oldest);
         self.earlier.take_if(|_| self.fresh_since < now.saturating_sub(history));
         let tables = &pipeline.profile().tables;
         let rows = tables.stacks.len() + tables.traces.len() + tables.locations.len();
-        let is_due =
-            rows >= ROWS_WORTH_DROPPING && now >= self.fresh_since.saturating_add(history.max(AGE_WORTH_DROPPING));
-        if is_due && self.earlier.is_none() && pipeline.is_naming_idle() {
-            (self.earlier, self.fresh_since) = (Some(Arc::new(pipeline.take_profile())), now);
+        let age = now.saturating_sub(self.fresh_since);
+        if rows < ROWS_WORTH_DROPPING || age < history.max(AGE_WORTH_DROPPING) || self.earlier.is_some() {
+            return;
         }
+        if !pipeline.finish_naming() {
+            if now < *self.waiting_for_names_since.get_or_insert(now) + PATIENCE_FOR_NAMES {
+                return;
+            }
+            pipeline.give_up_naming(self.fresh_since);
+        }
+        self.earlier = Some(Arc::new(pipeline.take_profile()));
+        self.fresh_since = now;
+        self.waiting_for_names_since = None;
     }
 
     /// Takes up the stream if it has come. Returns whether it may still come.
@@ -117,14 +121,7 @@ impl Store {
     }
 
     fn parts(&self, current: Profile, is_finished: bool, end: u64) -> Parts {
-        Parts {
-            earlier: self.earlier.clone(),
-            current,
-            is_finished,
-            history: self.history,
-            losses: self.losses.clone(),
-            end,
-        }
+        Parts { earlier: self.earlier.clone(), current, is_finished, history: self.history, end }
     }
 
     pub fn snapshot(&self, end: u64, pipeline: &mut Pipeline) -> Parts {

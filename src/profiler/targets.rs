@@ -14,6 +14,8 @@ pub(crate) struct Targets {
     pub pids: Vec<u32>,
     pub tids: Vec<u32>,
     pub names: Vec<String>,
+    /// Also the descendants that the processes already have.
+    pub with_children: bool,
     pub everything: bool,
     pub cpus: Option<Vec<u32>>,
     pub cgroup: Option<PathBuf>,
@@ -26,7 +28,9 @@ pub(super) struct Resolved {
     pub description: String,
     /// No target was given.
     pub is_own_process: bool,
-    cgroup: Option<PathBuf>,
+    pub cgroup: Option<PathBuf>,
+    /// The descendants that the processes already had, unless those are sampled too.
+    pub children_left_out: Vec<u32>,
     /// The targets that can exit, with their start times, which a reused id would not share.
     /// A process is given by its main thread, with `true`.
     mortal: Vec<(Task, bool, u64)>,
@@ -85,6 +89,10 @@ impl Targets {
         warnings: &mut Vec<String>,
     ) -> Result<Resolved> {
         let mut resolved = match launched {
+            _ if self.with_children && self.pids.is_empty() && self.names.is_empty() => {
+                return Err(Error::new(ErrorKind::InvalidInput, "--with-children needs a running process")
+                    .with_cure("add -p PID or --name NAME; a launched command's children are always sampled"));
+            }
             _ if self.has_tasks() && self.has_cpus() => {
                 let message =
                     "processes or threads (-p, -t, --name) and whole CPUs (-a, -C, -G) cannot be sampled together";
@@ -142,6 +150,12 @@ impl Targets {
             }
             processes.extend(found);
         }
+        let given = Vec::from_iter(processes.iter().copied());
+        let mut children_left_out = if given.is_empty() { Vec::new() } else { family_of(&given) };
+        children_left_out.retain(|pid| !processes.contains(pid));
+        if self.with_children {
+            processes.extend(children_left_out.drain(..));
+        }
         let task = |&tid: &u32| Task { pid: procfs::status(tid).map_or(0, |status| status.pid), tid };
         let threads: BTreeSet<_> = self.tids.iter().map(task).collect();
         let (processes, threads) = (Vec::from_iter(processes), Vec::from_iter(threads));
@@ -149,10 +163,14 @@ impl Targets {
         let pids: BTreeSet<_> = processes.iter().copied().chain(threads.iter().map(|task| task.pid)).collect();
         let names: BTreeSet<_> = pids.iter().filter_map(|&pid| procfs::stat(pid, pid)).map(|stat| stat.name).collect();
         let names: Vec<_> = names.iter().take(8).map(|name| String::from_utf8_lossy(name)).collect();
-        let ids = [("pid", &processes), ("tid", &self.tids)].into_iter().filter(|(_, ids)| !ids.is_empty());
+        let ids = [("pid", &given), ("tid", &self.tids)].into_iter().filter(|(_, ids)| !ids.is_empty());
         let ids: Vec<_> = ids.map(|(kind, ids)| format!("{kind} {}", list(ids))).collect();
-        let description = format!("{} ({})", names.join(", "), ids.join("; "));
-        Ok(Resolved::new(Scope::Tasks { processes, children: true, threads }, description))
+        let children = if processes.len() > given.len() { ", with children" } else { "" };
+        let description = format!("{} ({}{children})", names.join(", "), ids.join("; "));
+        Ok(Resolved {
+            children_left_out,
+            ..Resolved::new(Scope::Tasks { processes, children: true, threads }, description)
+        })
     }
 
     fn resolve_cpus(&self) -> Result<Resolved> {
@@ -185,7 +203,14 @@ impl Targets {
 
 impl Resolved {
     fn new(scope: Scope, description: String) -> Self {
-        Self { scope, description, is_own_process: false, cgroup: None, mortal: Vec::new() }
+        Self {
+            scope,
+            description,
+            is_own_process: false,
+            cgroup: None,
+            children_left_out: Vec::new(),
+            mortal: Vec::new(),
+        }
     }
 
     pub fn is_system_wide(&self) -> bool {
@@ -224,7 +249,7 @@ impl Resolved {
             (Scope::Tasks { processes, threads, .. }, _) => {
                 threads.iter().map(|task| (task.pid, false)).chain(processes.iter().map(|&pid| (pid, true))).collect()
             }
-            (&Scope::Launched { pid, .. }, _) => whole(family_of(pid)),
+            (&Scope::Launched { pid, .. }, _) => whole(family_of(&[pid])),
             (_, Some(folder)) => whole(members_of(folder)),
             (_, None) => whole(procfs::processes()),
         }
@@ -256,16 +281,24 @@ impl Resolved {
     }
 }
 
-/// A process and its descendants.
-fn family_of(pid: u32) -> Vec<u32> {
-    let parents: BTreeSet<_> =
-        procfs::processes().into_iter().filter_map(|pid| Some((procfs::stat(pid, pid)?.parent, pid))).collect();
-    let (mut family, mut next) = (vec![pid], 0);
-    while let Some(&parent) = family.get(next).filter(|_| next <= parents.len()) {
-        family.extend(parents.range((parent, 0)..=(parent, u32::MAX)).map(|pair| pair.1));
-        next += 1;
+/// Those processes and their live descendants, less this process's own branch of the tree.
+fn family_of(roots: &[u32]) -> Vec<u32> {
+    let mut parents_and_children = BTreeSet::new();
+    for pid in procfs::processes().into_iter().filter(|&pid| pid != std::process::id()) {
+        if let Some(stat) = procfs::stat(pid, pid).filter(is_alive) {
+            parents_and_children.insert((stat.parent, pid));
+        }
     }
-    family
+    let mut family = BTreeSet::from_iter(roots.iter().copied());
+    let mut unvisited = roots.to_vec();
+    while let Some(parent) = unvisited.pop() {
+        for &(_, child) in parents_and_children.range((parent, 0)..=(parent, u32::MAX)) {
+            if family.insert(child) {
+                unvisited.push(child);
+            }
+        }
+    }
+    family.into_iter().collect()
 }
 
 /// The processes in a cgroup and those below it.

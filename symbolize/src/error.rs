@@ -36,7 +36,7 @@ impl fmt::Display for Error {
             Error::Damaged(what) | Error::Download(what) => f.write_str(what),
             Error::KernelAddressesHidden => f.write_str(
                 "/proc/kallsyms hides the kernel's addresses from this user; \
-                 run as root, or: sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1",
+                 nperf needs CAP_SYSLOG and kernel.kptr_restrict below 2, or: sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1",
             ),
         }
     }

@@ -21,6 +21,7 @@ function showFacts({ head }, whole) {
     head.duration && showDuration(head.duration),
     head.duration && head.event + rate,
     head.duration && showCount(whole.sampleCount, "samples"),
+    head.unsampled,
     head.host,
     head.startUnix && `${new Date(head.startUnix / 1e6).toISOString().slice(0, 19).replace("T", " ")} UTC`,
   ];

@@ -14,6 +14,7 @@
  * @property {number} startUnix In nanoseconds; 0 when not known.
  * @property {number} duration In nanoseconds; 0 when samples have no times.
  * @property {string} groupBy
+ * @property {string | null} unsampled The share of the CPU time that is in no sample, by cause.
  * @property {[string, string][]} notices What is wrong, and more on it.
  * @property {string[]} functions
  * @property {string[]} files

@@ -148,9 +148,8 @@ fn plan(args: &DiffArgs) -> Result<(Vec<(&Path, Kind)>, Kind)> {
 
 fn load(path: &Path, filter: &Filter, args: &DiffArgs, console: Console) -> Result<Profile> {
     let whole = inputs::open(path)?;
-    whole.warnings().for_each(|warning| console.warn(format_args!("{}: {warning}", path.display())));
-    summary::warn_of_loss(&whole, console);
     let profile = filters::apply(&whole, filter, console)?;
+    summary::warn_of_all(&profile, &format!("{}: ", path.display()), console);
     if profile.summary().weight == 0 {
         let why = if filter.is_empty() { "it has no samples" } else { "the filter leaves no samples" };
         return Err(Error::new(ErrorKind::InvalidData, format!("cannot compare {}: {why}", path.display())));

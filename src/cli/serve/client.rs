@@ -103,7 +103,7 @@ impl Client {
     fn transfer(&mut self, events: libc::c_short, max_seconds: u64, now: u64) -> io::Result<Option<Wish>> {
         let mut buffer = [0; http::MAX_HEAD];
         match &mut self.stage {
-            Stage::Asking(head) => match self.stream.read(&mut buffer[head.len()..])? {
+            Stage::Asking(head) => match self.stream.read(&mut buffer[..http::MAX_HEAD - head.len()])? {
                 0 => self.close(),
                 length => {
                     head.extend(&buffer[..length]);

@@ -6,8 +6,7 @@
 use std::io;
 use std::net::TcpListener;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use nperf_sampler::{procfs, sys};
@@ -37,8 +36,6 @@ pub(super) struct Server {
     max_clients: usize,
     last_id: u64,
     cutter: Worker<(u64, Result<Vec<u8>>)>,
-    /// How often the kernel had throttled sampling when the last profile was cut.
-    throttled: Arc<AtomicU64>,
     max_seconds: u64,
     console: Console,
 }
@@ -53,7 +50,6 @@ impl Server {
             max_clients: max_clients(),
             last_id: 0,
             cutter,
-            throttled: Arc::default(),
             max_seconds,
             console,
         })
@@ -151,8 +147,8 @@ impl Server {
             && (times.end <= now || self.listener.is_none())
             && !self.cutter.is_busy()
         {
-            let (console, throttled) = (self.console, self.throttled.clone());
-            self.cutter.begin(&recording.signals, move |tap| (id, pprof(tap, times, &throttled, console)));
+            let console = self.console;
+            self.cutter.begin(&recording.signals, move |tap| (id, pprof(tap, times, console)));
         }
     }
 
@@ -179,14 +175,12 @@ fn max_clients() -> usize {
     }
 }
 
-fn pprof(tap: &Tap, times: Range<u64>, throttled: &AtomicU64, console: Console) -> Result<Vec<u8>> {
+fn pprof(tap: &Tap, times: Range<u64>, console: Console) -> Result<Vec<u8>> {
     let profile = tap.parts()?.between(times)?;
-    let quality = &profile.quality;
-    if throttled.swap(quality.throttled, Ordering::Relaxed) != quality.throttled || quality.lost_samples > 0 {
-        summary::warn_of_loss(&profile, console);
-    }
+    let summary = profile.summary();
+    summary::warn_of_loss(&profile, &summary, console);
     if console.verbose > 0 {
-        console.detail(format_args!("served {}", summary::overview(&profile, &profile.summary()).trim_end()));
+        console.detail(format_args!("served {}", summary::overview(&profile, &summary, None).trim_end()));
     }
     let mut bytes = Vec::new();
     profile.write(Format::Pprof, &mut bytes).map(|()| bytes)

@@ -76,7 +76,7 @@ fn header(model: &Model, area: Rect, screen: &mut Buffer) {
     ];
     let figures = model.window.as_ref().map_or("waiting for the first samples and their names…".into(), |window| {
         let is_poor =
-            window.profile.quality.lost_samples > 0 || window.summary.truncated_samples > window.summary.samples / 10;
+            window.profile.lost_samples() > 0 || window.summary.truncated_samples > window.summary.samples / 10;
         Line::styled(printable(&window.headline()).into_owned(), if is_poor { ALERT } else { Style::new() })
     });
     let warning = model.warnings.last().map(|last| {
@@ -118,7 +118,8 @@ fn text_page(model: &mut Model, page: Page, area: Rect, screen: &mut Buffer) {
 }
 
 fn messages(model: &Model) -> String {
-    let mut text = model.window.as_ref().map(|window| overview(&window.profile, &window.summary)).unwrap_or_default();
+    let mut text =
+        model.window.as_ref().map(|window| overview(&window.profile, &window.summary, None)).unwrap_or_default();
     text.extend(model.warnings.iter().map(|warning| format!("\nwarning: {warning}\n")));
     if !model.output.is_empty() {
         text += &format!("\nThe command's output:\n{}", model.output.join("\n"));

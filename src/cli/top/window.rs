@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::Profile;
 use crate::cli::summary::counted;
+use crate::profile::Tally;
 use crate::profile::stats::{Summary, function_weights};
 use crate::profile::tables::{StackId, Trace};
 use crate::profile::{TRUNCATED, Unit};
@@ -82,14 +83,18 @@ impl Window {
             true => format!("{:.0}% CPU", self.usage(summary.on_cpu_ns)),
             false => format!("{} {}", count(summary.weight), meta.event),
         };
-        let (samples, lost) = (counted(summary.samples, "sample"), count(self.profile.quality.lost_samples));
+        let (samples, lost) = (counted(summary.samples, "sample"), count(self.profile.lost_samples()));
         let mut text = format!("last {:.1} s: {amount}, {samples}, {lost} lost", meta.duration as f64 / 1e9);
         if summary.samples > 0 {
             // Rounded down, so that 100% means every one.
             text += &format!(", {:.1}% of stacks whole", (summary.percent_whole() * 10.0).floor() / 10.0);
         }
-        if self.profile.quality.throttled > 0 {
-            text += &format!("; throttled {} so far", counted(self.profile.quality.throttled, "time"));
+        if summary.lacks_much(meta.period) {
+            text += &format!("; {}", summary.unsampled_by_cause().unwrap_or_default());
+        }
+        let throttled = self.profile.quality.total(Tally::Throttled);
+        if throttled > 0 {
+            text += &format!("; throttled {}", counted(throttled, "time"));
         }
         text
     }

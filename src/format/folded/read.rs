@@ -187,8 +187,15 @@ impl Reader {
             path.extend(line.first.filter(|_| !is_thread));
             let stack = path.drain(..).rfold(StackId::EMPTY, |caller, name| call(&mut builder, caller, name));
             let cut = line.is_cut.then_some(Cut::Unstated);
-            let trace =
-                builder.trace(Trace { thread, span: line.span, stack, state: line.state, cut, stitched: false });
+            let trace = builder.trace(Trace {
+                thread,
+                span: line.span,
+                stack,
+                state: line.state,
+                cut,
+                gap: None,
+                stitched: false,
+            });
             builder.profile.meta.off_cpu |= !line.state.is_on_cpu();
             builder.push(Entry { time: 0, trace, cpu: None, weight });
         }

@@ -42,7 +42,7 @@ fn calls(builder: &mut ProfileBuilder, frames: &[(&str, u32)]) -> StackId {
 
 fn running(builder: &mut ProfileBuilder, tid: u32, name: &str, stack: StackId) -> Trace {
     let thread = builder.thread(Thread { pid: 100, tid, name: name.into(), process: "server".into() });
-    Trace { thread, span: SpanId::NONE, stack, state: State::Running, cut: None, stitched: false }
+    Trace { thread, span: SpanId::NONE, stack, state: State::Running, cut: None, gap: None, stitched: false }
 }
 
 /// A sample in each of those milliseconds, or one stretch over them all.
@@ -75,7 +75,7 @@ pub(super) fn server() -> Profile {
     spend(b, Trace { stack: mix, state: State::Preempted, ..main }, 900..1000);
     spend(b, Trace { stack: unnamed, cut: Some(Cut::NoUnwindInfo), ..worker }, 900..1000);
     spend(b, Trace { state: State::Blocked, ..worker }, 0..900);
-    b.profile.quality.lost_samples = 250;
+    b.profile.quality.count(crate::profile::Tally::Lost, 250, 0..u64::MAX);
     b.profile.quality.warn("thread 7 is gone\n  check the list");
     builder.finish()
 }

@@ -1,27 +1,18 @@
 //! Words the page's banner: what a profile lacks, why, and what to do about it.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::Profile;
-use crate::profile::stats::add;
+use crate::profile::lacks::{Lack, share};
+use crate::profile::stats::{add, heaviest_first};
 use crate::text::{count, percent, printable};
 
 /// Each is a few words on what is wrong, and then the rest. `stride` is how many entries were merged into one.
 pub(super) fn notices(profile: &Profile, stride: u64) -> Vec<[String; 2]> {
-    let (quality, summary) = (&profile.quality, profile.summary());
+    let summary = profile.summary();
     let mut notices = Vec::new();
-    if quality.lost_samples > 0 {
-        let share = share(quality.lost_samples, quality.lost_samples.saturating_add(summary.samples));
-        let more = "the recorder fell behind; lower -F, raise -m, or leave it a free CPU";
-        notices.push([
-            format!("{share} of samples were lost"),
-            format!("{} in all, as {more}", count(quality.lost_samples)),
-        ]);
-    }
-    if quality.throttled > 0 {
-        let more = "some time is missing; lower -F, or raise kernel.perf_event_max_sample_rate";
-        notices.push(["The kernel throttled sampling".into(), more.into()]);
+    for Lack { headline, lines } in profile.lacks(&summary) {
+        notices.push([headline, lines.join(". ")]);
     }
 
     let (mut cut_waits, mut unnamed) = (BTreeMap::new(), BTreeMap::new());
@@ -41,8 +32,9 @@ pub(super) fn notices(profile: &Profile, stride: u64) -> Vec<[String; 2]> {
     for (cuts, whole, what) in
         [(&summary.cuts, summary.samples, "stacks are cut"), (&cut_waits, summary.off_cpu_ns, "waiting has cut stacks")]
     {
-        let causes =
-            cuts.iter().map(|&(cut, part)| format!("{} because {}; {}", share(part, whole), cut.cause(), cut.cure()));
+        let causes = cuts
+            .iter()
+            .map(|&(cut, part)| format!("{} because {}; {}", share(part, whole), cut.cause(), cut.cure(&profile.meta)));
         let part = cuts.iter().fold(0u64, |sum, row| sum.saturating_add(row.1));
         if part > 0 {
             notices.push([format!("{} of {what}", share(part, whole)), causes.collect::<Vec<_>>().join(". ")]);
@@ -52,32 +44,16 @@ pub(super) fn notices(profile: &Profile, stride: u64) -> Vec<[String; 2]> {
         let modules: Vec<_> = heaviest_first(unnamed).into_iter().take(3).map(|row| printable(row.0)).collect();
         notices.push([
             format!("{} of samples have no function name", share(summary.unnamed_samples, summary.samples)),
-            format!(
-                "most are in {}; install the debug info, or give its folder to `nperf report --debug-dir`",
-                modules.join(", ")
-            ),
+            format!("most are in {}; {}", modules.join(", "), summary.naming_cure()),
         ]);
     }
     if stride > 1 && profile.meta.duration > 0 {
         let more = "totals are exact, but a range's are not; `nperf report --time` makes an exact page of one";
         notices.push([format!("The timeline merges samples {} to 1", count(stride)), more.into()]);
     }
-    for warning in &quality.warnings {
+    for warning in profile.warnings() {
         let mut lines = warning.lines().map(|line| printable(line.trim()));
         notices.push([lines.next().unwrap_or_default().into(), lines.collect::<Vec<_>>().join("; ")]);
     }
     notices
-}
-
-fn heaviest_first<T>(weights: BTreeMap<T, u64>) -> Vec<(T, u64)> {
-    let mut rows: Vec<_> = weights.into_iter().filter(|row| row.1 > 0).collect();
-    rows.sort_by_key(|row| Reverse(row.1));
-    rows
-}
-
-fn share(part: u64, whole: u64) -> String {
-    match percent(part, whole) {
-        ..0.05 => "<0.1%".into(),
-        percent => format!("{percent:.1}%"),
-    }
 }

@@ -96,6 +96,7 @@ fn head(profile: &Profile, style: &Style, title: &str, stride: u64) -> Value {
         "startUnix": meta.start_unix,
         "duration": meta.duration,
         "groupBy": groupings.iter().find(|row| row.0 == style.group_by).map(|row| row.1),
+        "unsampled": profile.summary().unsampled_by_cause(),
         "notices": notices(profile, stride),
     });
     // `json!` would copy these.

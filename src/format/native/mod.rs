@@ -18,6 +18,7 @@ type Kind = [u8; 4];
 const INFO: Kind = *b"INFO";
 const PROGRESS: Kind = *b"PROG";
 const WARNINGS: Kind = *b"WARN";
+const COUNTS: Kind = *b"tals";
 const MODULES: Kind = *b"MODS";
 const FUNCTIONS: Kind = *b"FUNC";
 const FILES: Kind = *b"FILE";
@@ -45,3 +46,9 @@ pub(crate) const MAX_NESTING: usize = 4096;
 const UNITS: [Unit; 3] = [Unit::Nanoseconds, Unit::Events, Unit::Samples];
 const STATES: [State; 5] = [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled];
 const MODULE_KINDS: [ModuleKind; 4] = [ModuleKind::Unknown, ModuleKind::Elf, ModuleKind::Kernel, ModuleKind::Jit];
+
+// What a warning is about.
+const ABOUT_RECORDING: u64 = 0;
+const ABOUT_PROCESS: u64 = 1;
+const ABOUT_MODULE: u64 = 2;
+const ABOUT_STRETCH: u64 = 3;

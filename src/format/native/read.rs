@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::*;
 use crate::profile::log::{Chunk, Entry, inflate};
+use crate::profile::quality::Warning;
 use crate::profile::tables::*;
 use crate::profile::varint::{damaged, take, take_step};
-use crate::profile::{Cut, Meta, Profile, ProfileBuilder, Quality, Total};
+use crate::profile::{Cut, Gap, Meta, Profile, ProfileBuilder, Quality, Subject, Tally, Total};
 use crate::{Error, ErrorKind, Result};
 
 /// Reads a file that begins with [`MAGIC`]. `name` is what messages call it.
@@ -46,8 +47,19 @@ pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
         return Err(Error::new(ErrorKind::InvalidData, format!("cannot read anything from {name}, which {flaw}")));
     }
     let mut profile = reader.builder.finish();
-    profile.quality.warnings.splice(..0, flaw.map(|flaw| format!("{name} {flaw}")));
+    count_what_has_no_time(&mut profile, &reader.totals);
+    if let Some(flaw) = flaw {
+        profile.quality.warnings.insert(0, Warning { subject: Subject::Recording, text: format!("{name} {flaw}") });
+    }
     Ok(profile)
+}
+
+/// A file may have totals without the counts that say when, and those are spread over the whole recording.
+fn count_what_has_no_time(Profile { meta, quality, .. }: &mut Profile, totals: &[(Tally, u64)]) {
+    for &(tally, total) in totals {
+        let whole = meta.start..meta.start.saturating_add(meta.duration);
+        quality.count(tally, total.saturating_sub(quality.total(tally)), whole);
+    }
 }
 
 fn too_new(what: impl std::fmt::Display) -> io::Error {
@@ -133,6 +145,11 @@ impl<'a> Columns<'a> {
         self.collect(take)
     }
 
+    /// A column that the format's first release did not write.
+    fn numbers_or_zeros(&mut self) -> io::Result<Vec<u64>> {
+        if self.bytes.is_empty() { Ok(vec![0; self.rows]) } else { self.numbers() }
+    }
+
     fn steps(&mut self) -> io::Result<Vec<u64>> {
         let mut last = 0;
         self.collect(|bytes| take_step(bytes, last).inspect(|&number| last = number))
@@ -180,6 +197,7 @@ fn nest(depths: &mut Vec<u32>, parent: usize, limit: usize, what: &str) -> io::R
 struct Reader {
     builder: ProfileBuilder,
     has_info: bool,
+    totals: Vec<(Tally, u64)>,
     stack_depths: Vec<u32>,
     span_depths: Vec<u32>,
     total_weight: u64,
@@ -192,6 +210,7 @@ impl Reader {
         Self {
             builder: ProfileBuilder::new(Meta::default(), Quality::default()),
             has_info: false,
+            totals: Vec::new(),
             stack_depths: vec![0],
             span_depths: vec![0],
             total_weight: 0,
@@ -206,6 +225,7 @@ impl Reader {
             PROGRESS => return self.progress(payload),
             SAMPLES => return self.samples(payload),
             WARNINGS => Self::warnings,
+            COUNTS => Self::counts,
             MODULES => Self::modules,
             FUNCTIONS => Self::functions,
             FILES => Self::files,
@@ -243,24 +263,54 @@ impl Reader {
             start: number()?,
             start_unix: number()?,
             duration: meta.duration,
+            ..Meta::default()
         };
+        // The format's first release ended here.
+        if !columns.bytes.is_empty() {
+            meta.stack_bytes = take(&mut columns.bytes)?;
+            meta.as_root = take(&mut columns.bytes)? != 0;
+        }
         self.has_info = true;
         Ok(())
     }
 
     fn progress(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        let Profile { meta, quality, .. } = &mut self.builder.profile;
-        for field in [&mut meta.duration, &mut quality.lost_samples, &mut quality.throttled] {
-            *field = take(&mut bytes)?;
+        self.builder.profile.meta.duration = take(&mut bytes)?;
+        self.totals.clear();
+        for tally in [Tally::Lost, Tally::Throttled, Tally::Skipped] {
+            self.totals.push((tally, take(&mut bytes)?));
         }
-        quality.skipped_samples = if bytes.is_empty() { 0 } else { take(&mut bytes)? };
+        Ok(())
+    }
+
+    fn counts(&mut self, mut columns: Columns) -> io::Result<()> {
+        let (tallies, amounts) = (columns.numbers()?, columns.numbers()?);
+        let (starts, lengths) = (columns.steps()?, columns.numbers()?);
+        for row in 0..columns.rows {
+            if let Some(tally) = listed(&Tally::ALL, tallies[row]) {
+                let during = starts[row]..starts[row].saturating_add(lengths[row]);
+                self.builder.profile.quality.count(tally, amounts[row], during);
+            }
+        }
         Ok(())
     }
 
     fn warnings(&mut self, mut columns: Columns) -> io::Result<()> {
+        let texts = columns.texts()?;
+        let kinds = columns.numbers_or_zeros()?;
+        let (firsts, seconds) = (columns.numbers_or_zeros()?, columns.numbers_or_zeros()?);
+        let paths = if columns.bytes.is_empty() { vec![""; columns.rows] } else { columns.texts()? };
         let quality = &mut self.builder.profile.quality;
         quality.warnings.clear();
-        columns.texts()?.into_iter().for_each(|warning| quality.warn(warning));
+        for row in 0..columns.rows {
+            let subject = match kinds[row] {
+                ABOUT_PROCESS => Subject::Process(narrow(firsts[row])?),
+                ABOUT_MODULE => Subject::Module(paths[row].into()),
+                ABOUT_STRETCH => Subject::Stretch(firsts[row]..seconds[row]),
+                _ => Subject::Recording,
+            };
+            quality.warn_about(subject, texts[row]);
+        }
         Ok(())
     }
 
@@ -364,6 +414,7 @@ impl Reader {
     fn traces(&mut self, mut columns: Columns) -> io::Result<()> {
         let (threads, spans, stacks) = (columns.numbers()?, columns.numbers()?, columns.steps()?);
         let (states, cuts, flags) = (columns.numbers()?, columns.numbers()?, columns.numbers()?);
+        let gaps = columns.numbers_or_zeros()?;
         let Profile { tables, totals, .. } = &mut self.builder.profile;
         for row in 0..columns.rows {
             tables.traces.push(Trace {
@@ -372,6 +423,7 @@ impl Reader {
                 stack: id(&tables.stacks, stacks[row])?,
                 state: listed(&STATES, states[row]).ok_or_else(|| too_new("a thread state"))?,
                 cut: (cuts[row] != 0).then(|| Cut::from_number(cuts[row])),
+                gap: (gaps[row] != 0).then(|| Gap::from_number(gaps[row])),
                 stitched: flags[row] & 1 != 0,
             });
             totals.push(Total::default());

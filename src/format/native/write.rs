@@ -8,9 +8,11 @@ use rustc_hash::FxHashMap;
 use super::*;
 use crate::format::Style;
 use crate::profile::log::{Chunk, deflate};
+use crate::profile::quality::Warning;
+use crate::profile::stats::add;
 use crate::profile::tables::{Id, LocationId, Table, Tables};
 use crate::profile::varint::{put, put_step};
-use crate::profile::{Meta, Profile};
+use crate::profile::{Meta, Profile, Subject, Tally};
 
 /// Saves a whole profile.
 pub(crate) fn write(profile: &Profile, _: &Style, out: &mut dyn Write) -> io::Result<()> {
@@ -25,12 +27,15 @@ pub(crate) struct Writer<W: Write> {
     chunks: ChunkWriter<W>,
     info: Vec<u8>,
     progress: Vec<u8>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
+    /// The sum of the counts that are written, for each tally.
+    totals: [u64; Tally::ALL.len()],
     written: RowCounts,
 }
 
 #[derive(Default)]
 struct RowCounts {
+    counts: usize,
     modules: usize,
     functions: usize,
     files: usize,
@@ -52,6 +57,7 @@ impl<W: Write> Writer<W> {
             info: Vec::new(),
             progress: Vec::new(),
             warnings: Vec::new(),
+            totals: Default::default(),
             written: RowCounts { files: 1, stacks: 1, spans: 1, ..RowCounts::default() },
         })
     }
@@ -74,20 +80,28 @@ impl<W: Write> Writer<W> {
     }
 
     fn put_facts(&mut self, Profile { meta, quality, .. }: &Profile) -> io::Result<()> {
+        let counts = &quality.counts[std::mem::replace(&mut self.written.counts, quality.counts.len())..];
+        for count in counts {
+            add(&mut self.totals[count.tally as usize], count.amount);
+        }
         let mut progress = Vec::new();
-        column(&mut progress, [meta.duration, quality.lost_samples, quality.throttled, quality.skipped_samples]);
+        put(&mut progress, meta.duration);
+        column(&mut progress, [Tally::Lost, Tally::Throttled, Tally::Skipped].map(|tally| self.totals[tally as usize]));
         for (kind, now, before) in [(INFO, info(meta), &mut self.info), (PROGRESS, progress, &mut self.progress)] {
             if now != *before {
                 self.chunks.put(kind, &now)?;
                 *before = now;
             }
         }
+        self.chunks.put_rows(COUNTS, (counts, 0), |out, rows, _| {
+            column(out, rows.iter().map(|count| count.tally as u64));
+            column(out, rows.iter().map(|count| count.amount));
+            steps(out, rows.iter().map(|count| count.during.start));
+            column(out, rows.iter().map(|count| count.during.end - count.during.start));
+        })?;
         if quality.warnings != self.warnings {
             self.warnings.clone_from(&quality.warnings);
-            let mut plain = Vec::new();
-            put(&mut plain, self.warnings.len() as u64);
-            texts(&mut plain, self.warnings.iter().map(String::as_bytes));
-            self.chunks.put_packed(WARNINGS, &plain)?;
+            self.chunks.put_packed(WARNINGS, &warnings(&self.warnings))?;
         }
         Ok(())
     }
@@ -147,6 +161,7 @@ impl<W: Write> Writer<W> {
             column(out, rows.iter().map(|trace| place(&STATES, trace.state)));
             column(out, rows.iter().map(|trace| trace.cut.map_or(0, |cut| cut as u64)));
             column(out, rows.iter().map(|trace| trace.stitched.into()));
+            column(out, rows.iter().map(|trace| trace.gap.map_or(0, |gap| gap as u64)));
         })
     }
 }
@@ -162,6 +177,24 @@ fn info(meta: &Meta) -> Vec<u8> {
     texts(&mut out, [&meta.target, &meta.host, &meta.event].into_iter().map(String::as_bytes));
     let unit = place(&UNITS, meta.unit);
     column(&mut out, [unit, meta.period, meta.frequency, meta.off_cpu.into(), meta.start, meta.start_unix]);
+    column(&mut out, [meta.stack_bytes, meta.as_root.into()]);
+    out
+}
+
+fn warnings(warnings: &[Warning]) -> Vec<u8> {
+    let subjects = warnings.iter().map(|warning| match &warning.subject {
+        Subject::Recording => ([ABOUT_RECORDING, 0, 0], ""),
+        Subject::Process(pid) => ([ABOUT_PROCESS, u64::from(*pid), 0], ""),
+        Subject::Module(path) => ([ABOUT_MODULE, 0, 0], path.as_str()),
+        Subject::Stretch(stretch) => ([ABOUT_STRETCH, stretch.start, stretch.end], ""),
+    });
+    let mut out = Vec::new();
+    put(&mut out, warnings.len() as u64);
+    texts(&mut out, warnings.iter().map(|warning| warning.text.as_bytes()));
+    for at in 0..3 {
+        column(&mut out, subjects.clone().map(|(numbers, _)| numbers[at]));
+    }
+    texts(&mut out, subjects.map(|(_, path)| path.as_bytes()));
     out
 }
 

@@ -67,6 +67,7 @@ pub(super) struct Event {
     flags: u64,
     branch_type: u64,
     register_mask: u64,
+    stack_bytes: u32,
     clock: u32,
 }
 
@@ -83,6 +84,7 @@ impl Event {
             flags: attr.word_at(5)?,
             branch_type: attr.word_at(9).unwrap_or(0),
             register_mask: attr.word_at(10).unwrap_or(0),
+            stack_bytes: attr.word_at(11).unwrap_or(0) as u32,
             clock: (attr.word_at(11).unwrap_or(0) >> 32) as u32,
         })
     }
@@ -90,6 +92,12 @@ impl Event {
     /// perf adds this one to learn of threads and mappings.
     pub fn is_dummy(&self) -> bool {
         (self.type_, self.config) == (1, 9)
+    }
+
+    /// On a hybrid CPU perf opens an event once for each type of core, under the PMU of that type.
+    pub fn is_on_other_cores(&self, other: &Self) -> bool {
+        let is_another_pmu = (self.type_, self.config >> 32) != (other.type_, other.config >> 32);
+        is_another_pmu && self.name() == other.name()
     }
 
     pub fn is_monotonic(&self) -> bool {
@@ -109,7 +117,7 @@ impl Event {
         match nperf_sampler::Event::numbered(self.type_, self.config) {
             Some(event) => event.name + modifier,
             None if self.stated_name.is_empty() => format!("event-{}-{:#x}{modifier}", self.type_, self.config),
-            None => self.stated_name.clone(),
+            None => without_core_pmu(&self.stated_name),
         }
     }
 
@@ -123,7 +131,7 @@ impl Event {
             _ => (0, self.rate),
         };
         let unit = if is_clock { Unit::Nanoseconds } else { Unit::Events };
-        Meta { event: self.name(), unit, period, frequency, ..Meta::default() }
+        Meta { event: self.name(), unit, period, frequency, stack_bytes: self.stack_bytes.into(), ..Meta::default() }
     }
 
     fn has(&self, field: u64) -> bool {
@@ -215,6 +223,20 @@ impl Event {
             fields.words(branches.checked_mul(3 + (self.branch_type >> COUNTERS & 1))?)?;
         }
         Some(())
+    }
+}
+
+/// `cpu_atom/inst_retired.any/u` becomes `inst_retired.any:u`.
+fn without_core_pmu(name: &str) -> String {
+    match name.split('/').collect::<Vec<_>>()[..] {
+        [pmu, event, modifiers] if pmu.starts_with("cpu_") || pmu.starts_with("armv") => {
+            if modifiers.is_empty() {
+                event.into()
+            } else {
+                format!("{event}:{modifiers}")
+            }
+        }
+        _ => name.into(),
     }
 }
 

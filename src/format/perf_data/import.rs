@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::{Binaries, Copies, path_of};
 use super::dates::Dates;
-use super::event::{COMM, Change, EXIT, FORK, LOST, LOST_SAMPLES, MMAP, MMAP2, SAMPLE, THROTTLE};
+use super::event::{COMM, Change, EXIT, Event, FORK, LOST, LOST_SAMPLES, MMAP, MMAP2, SAMPLE, THROTTLE};
 use super::fields::{Fields, Raw};
 use super::header::Header;
 use super::kernel::Kernel;
@@ -17,8 +17,8 @@ use super::stream::{self, ROUND};
 use crate::Profile;
 use crate::format::Origin;
 use crate::pipeline::Pipeline;
-use crate::profile::Meta;
 use crate::profile::tables::ModuleKind;
+use crate::profile::{Meta, Tally};
 use crate::text::count;
 
 const DEFERRED_CHAIN: u32 = 22;
@@ -28,6 +28,8 @@ pub(super) struct Import {
     header: Header,
     /// The place of the event whose samples are wanted.
     chosen: usize,
+    /// For each event, whether it is that one, on its own or another type of core.
+    is_wanted: Vec<bool>,
     pipeline: Pipeline,
     dates: Dates,
     binaries: Binaries,
@@ -38,8 +40,7 @@ pub(super) struct Import {
     births: FxHashMap<u32, u64>,
     /// For each event.
     sample_counts: Vec<u64>,
-    /// The kernel reports a loss as it happens, and perf may add its total at the end.
-    lost_records: u64,
+    /// The total that perf may add at the end, beside the kernel's reports of each loss.
     lost_samples: u64,
     malformed: u64,
     start: u64,
@@ -51,7 +52,9 @@ impl Import {
         let target = header.command_line.join(" ");
         let meta = Meta { target, host: header.host.clone(), ..header.events[chosen].meta() };
         let dates = Dates::new(&header, written);
+        let is_wanted = |(at, event): (usize, &Event)| at == chosen || event.is_on_other_cores(&header.events[chosen]);
         Ok(Self {
+            is_wanted: header.events.iter().enumerate().map(is_wanted).collect(),
             pipeline: Pipeline::for_recording(meta, search.clone())?,
             binaries: Binaries::new(&header, dates),
             copies: Copies::new(&search.debug_dirs),
@@ -59,7 +62,6 @@ impl Import {
             kernel: Kernel::default(),
             births: FxHashMap::default(),
             sample_counts: vec![0; header.events.len()],
-            lost_records: 0,
             lost_samples: 0,
             malformed: 0,
             start: 0,
@@ -104,14 +106,13 @@ impl Import {
 
     /// Counts a record, and gives its time if the pipeline is to see it. Gives `None` if it is malformed.
     fn sift(&mut self, raw: Raw<'_>) -> Option<Option<u64>> {
-        let id = self.header.events[0].id_in(raw).filter(|_| self.header.events.len() > 1);
-        let event = id.map_or(Some(0), |id| self.header.ids.get(&id).copied());
-        let is_chosen = event == Some(self.chosen);
+        let event = event_of(&self.header, raw);
+        let is_chosen = event.is_some_and(|event| self.is_wanted[event]);
         match raw.kind {
             SAMPLE => self.sample_counts[event?] += 1,
-            LOST => self.lost_records = self.lost_records.saturating_add(Fields(raw.body).word_at(1)?),
+            LOST => self.count(Tally::Lost, Fields(raw.body).word_at(1)?, event, raw),
             LOST_SAMPLES if is_chosen => self.lost_samples = self.lost_samples.saturating_add(Fields(raw.body).u64()?),
-            THROTTLE if is_chosen => self.pipeline.profile().quality.throttled += 1,
+            THROTTLE if is_chosen => self.count(Tally::Throttled, 1, event, raw),
             BUILD_ID => self.header.add_build_id(raw)?,
             DEFERRED_CHAIN => {
                 self.warn("nperf does not read the user stacks that perf deferred; record without `defer`")
@@ -125,6 +126,11 @@ impl Import {
         Some(None)
     }
 
+    fn count(&mut self, tally: Tally, amount: u64, event: Option<usize>, raw: Raw<'_>) {
+        let time = self.header.events[event.unwrap_or(0)].time_in(raw).unwrap_or(0);
+        self.pipeline.profile().quality.count(tally, amount, time..time);
+    }
+
     fn handle(&mut self, batch: &[(u64, Raw<'_>)]) {
         let (event, walks) = (&self.header.events[self.chosen], !self.header.is_foreign());
         if self.start == 0 {
@@ -136,6 +142,7 @@ impl Import {
             let time = time.max(self.start);
             self.end = self.end.max(time);
             let change = if raw.kind == SAMPLE {
+                let event = &self.header.events[event_of(&self.header, raw).unwrap_or(self.chosen)];
                 event.sample(raw, time, walks).map(Change::Task)
             } else {
                 Change::parse(raw, time)
@@ -189,7 +196,11 @@ impl Import {
 
     /// The first event with samples, if the chosen one has none.
     pub fn better_event(&self) -> Option<usize> {
-        self.sample_counts.iter().position(|&samples| samples > 0).filter(|_| self.sample_counts[self.chosen] == 0)
+        self.sample_counts.iter().position(|&samples| samples > 0).filter(|_| !self.has_samples())
+    }
+
+    fn has_samples(&self) -> bool {
+        self.sample_counts.iter().zip(&self.is_wanted).any(|(&samples, &is_wanted)| is_wanted && samples > 0)
     }
 
     pub fn finish(mut self, name: &str) -> Profile {
@@ -197,7 +208,12 @@ impl Import {
         self.name_kernel_frames();
         self.warn_of_gaps(name);
         let mut profile = self.pipeline.take_profile();
-        profile.quality.lost_samples = self.lost_samples.max(self.lost_records);
+        let (quality, whole) = (&mut profile.quality, self.start..self.end.max(self.start + 1));
+        for count in &mut quality.counts {
+            let time = count.during.start.clamp(whole.start, whole.end - 1);
+            count.during = time..time + 1;
+        }
+        quality.count(Tally::Lost, self.lost_samples.saturating_sub(quality.total(Tally::Lost)), whole);
         profile.meta.start_unix = self.dates.exact(self.start).unwrap_or_else(|| {
             self.dates.at_latest(self.start).min(self.dates.written.saturating_sub(self.end - self.start))
         });
@@ -220,20 +236,28 @@ impl Import {
 
     fn warn_of_gaps(&mut self, name: &str) {
         let events = &self.header.events;
-        let others = self.sample_counts.iter().enumerate().filter(|&(at, &samples)| at != self.chosen && samples > 0);
+        let others = self.sample_counts.iter().enumerate().filter(|&(at, &samples)| !self.is_wanted[at] && samples > 0);
         let others: Vec<_> =
             others.map(|(at, &samples)| format!("{} ({})", events[at].name(), count(samples))).collect();
         let (event, copies_stacks) = (events[self.chosen].name(), events[self.chosen].copies_stacks());
         if !others.is_empty() {
             let others = others.join(", ");
             self.warn(format!("a profile has one event: this is {event}, and {name} also has samples of {others}"));
-        } else if self.sample_counts[self.chosen] == 0 {
+        } else if !self.has_samples() {
             self.warn(format!("{name} holds no samples"));
         }
         if self.header.is_foreign() && copies_stacks {
             let arch = self.header.arch.clone();
             self.warn(format!("{name} was recorded on {arch}, and only nperf for {arch} can unwind its stacks"));
         }
+    }
+}
+
+/// The place of the event that wrote a record.
+fn event_of(header: &Header, raw: Raw<'_>) -> Option<usize> {
+    match header.events[0].id_in(raw) {
+        Some(id) if header.events.len() > 1 => header.ids.get(&id).copied(),
+        _ => Some(0),
     }
 }
 

@@ -48,7 +48,11 @@ impl Kernel {
         let landmark = self.landmark.as_ref().filter(|(_, address)| *address != 0);
         let (symbol, recorded) = landmark.ok_or("perf could not see the kernel's addresses")?;
         match address_of(symbol) {
-            None | Some(0) => return Err("this user may not see the kernel's addresses; run as root"),
+            None | Some(0) => {
+                return Err(
+                    "this user may not see the kernel's addresses, which takes CAP_SYSLOG and kernel.kptr_restrict below 2",
+                );
+            }
             Some(address) if address != *recorded => return Err("the kernel has moved since, as it does at each boot"),
             Some(_) => {}
         }

@@ -43,9 +43,9 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
         }
     }
 
-    let lost = profile.quality.lost_samples;
+    let lost = profile.lost_samples();
     let lost = (lost > 0).then(|| format!("{lost} samples were lost"));
-    let comments = style.title.iter().chain(&lost).chain(&profile.quality.warnings);
+    let comments = style.title.iter().chain(&lost).map(String::as_str).chain(profile.warnings());
     let comment = comments.map(|comment| rows.text(comment)).collect();
     let last = pb::Profile {
         sample: batch.sample,

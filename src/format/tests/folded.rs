@@ -110,7 +110,7 @@ fn text_reads_the_same_however_it_was_saved() {
 fn fractions_keep_their_proportions_and_huge_weights_their_digits() {
     let profile = open("a 0.25\nb 2\n").unwrap();
     assert_eq!(text(&profile, Format::Folded), "a 250\nb 2000\n");
-    assert!(profile.quality.warnings[0].contains("1,000"));
+    assert!(profile.quality.texts()[0].contains("1,000"));
     assert_eq!(refolded("a 18446744073709551615\n"), "a 18446744073709551615\n");
     for too_much in ["a 18446744073709551615\nb 1\n", "a 1e400\n"] {
         assert!(open(too_much).unwrap_err().to_string().contains("64 bits"));

@@ -37,7 +37,8 @@ fn add(builder: &mut ProfileBuilder, (tid, name): (u32, &str), frames: &[&str], 
     let thread = builder.thread(Thread { pid: 10, tid, name: name.into(), process: "server".into() });
     let module =
         builder.module(Module { kind: ModuleKind::Elf, path: "/bin/server".into(), build_id: [0xab, 1].into() });
-    let mut trace = Trace { thread, span: SpanId::NONE, stack: StackId::EMPTY, state, cut: None, stitched: false };
+    let mut trace =
+        Trace { thread, span: SpanId::NONE, stack: StackId::EMPTY, state, cut: None, gap: None, stitched: false };
     for &frame in frames {
         if let Some(name) = frame.strip_prefix("span ") {
             trace.span = builder.span(trace.span, name);
@@ -105,6 +106,7 @@ fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<LocationId> {
             stack: if dice.bool() { caller } else { builder.stack(caller, location) },
             state: [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled][dice.usize(..5)],
             cut: dice.bool().then(|| Cut::from_number(dice.u64(1..15))),
+            gap: dice.bool().then(|| crate::profile::Gap::from_number(dice.u64(1..9))),
             stitched: dice.bool(),
         };
         let trace = builder.trace(trace);
@@ -114,7 +116,11 @@ fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<LocationId> {
         }
     }
     builder.profile.meta.duration += MS;
-    builder.profile.quality.lost_samples += dice.u64(..2);
+    builder.profile.quality.count(
+        crate::profile::Tally::Lost,
+        dice.u64(..2),
+        meta().start..meta().start + dice.u64(..MS),
+    );
     renamed
 }
 
@@ -193,7 +199,7 @@ fn large_profile() -> Profile {
                 stack = builder.stack(stack, LocationId(dice.u32(..8000)));
             }
             let (span, state) = (SpanId::NONE, State::Running);
-            traces.push(builder.trace(Trace { thread, span, stack, state, cut: None, stitched: false }));
+            traces.push(builder.trace(Trace { thread, span, stack, state, cut: None, gap: None, stitched: false }));
         }
         let is_new = builder.profile.totals[traces[traces.len() - 1]].entries == 0;
         let trace = traces[if is_new { traces.len() - 1 } else { skewed(&mut dice, traces.len()) }];

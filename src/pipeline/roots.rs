@@ -1,0 +1,36 @@
+//! Holds the root folders of processes, so that a container's debug files can be found after its threads have gone.
+
+use std::fs::{self, File, OpenOptions};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+
+/// A mount namespace, and the device and inode of a folder in it.
+type View = (u64, u64, u64);
+
+/// One descriptor for each view of the files, for as long as some object needs it.
+#[derive(Default)]
+pub(super) struct Roots(FxHashMap<View, Weak<File>>);
+
+impl Roots {
+    pub fn of(&mut self, tid: u32) -> Option<Arc<File>> {
+        let mut options = OpenOptions::new();
+        options.read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY);
+        let root = options.open(format!("/proc/{tid}/root")).ok()?;
+        let facts = root.metadata().ok()?;
+        let namespace = fs::metadata(format!("/proc/{tid}/ns/mnt")).map_or(0, |namespace| namespace.ino());
+        self.0.retain(|_, held| held.strong_count() > 0);
+        let held = self.0.entry((namespace, facts.dev(), facts.ino())).or_default();
+        let root = held.upgrade().unwrap_or_else(|| Arc::new(root));
+        *held = Arc::downgrade(&root);
+        Some(root)
+    }
+}
+
+/// A path that leads to `folder` for as long as that is open.
+pub(super) fn path_to(folder: &File) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", folder.as_raw_fd()).into()
+}
