@@ -354,3 +354,33 @@ fn another_process_is_sampled_until_it_exits() {
     assert!(profile.sample_count() > 20 && profile.sample_count() == snapshot.sample_count());
     assert!(profile.stacks().all(|stack| stack.pid() == child.id()));
 }
+
+#[test]
+fn a_slow_span_that_only_waited_says_so() {
+    let _turn = turn();
+    let (send, profiles) = channel();
+    let profiler = Profiler::builder().on_slow_span("block", ms(50), move |profile| send.send(profile).unwrap());
+    let profiler = profiler.start().unwrap();
+    for work in [|| thread::sleep(ms(100)), || alpha(100)] {
+        let _span = nperf::span("block");
+        work();
+    }
+    profiler.stop().unwrap();
+    let says_so = |profile: Profile| profile.warnings().any(|warning| warning.contains("off_cpu(true)"));
+    assert_eq!(profiles.try_iter().map(says_so).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn two_profilers_leave_each_others_threads_where_they_are() {
+    let _turn = turn();
+    let [first, second, ..] = sys::affinity(0).unwrap()[..] else { return };
+    let start = |cpu| Profiler::builder().own_cpus([cpu]).on_slow_span("none", ms(1), drop).start().unwrap();
+    let profilers = [start(first), start(second)];
+    profilers.iter().for_each(|profiler| drop(profiler.snapshot().unwrap()));
+    let pid = std::process::id();
+    let is_own = |&tid: &u32| procfs::stat(pid, tid).is_some_and(|stat| stat.name.starts_with(b"nperf:"));
+    let places: Vec<_> =
+        procfs::threads(pid).into_iter().filter(is_own).map(|tid| sys::affinity(tid).unwrap()).collect();
+    let on = |cpu| places.iter().filter(|cpus| **cpus == [cpu]).count();
+    assert_eq!((on(first), on(second)), (4, 4), "{places:?}");
+}

@@ -32,7 +32,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// Samples two busy threads at 4 kHz, into rings so small that they wrap all the time.
-fn with_sampler(test: impl FnOnce(&Sampler)) {
+fn with_sampler(test: impl FnOnce(&mut Sampler)) {
     let _turn = ONE_AT_A_TIME.lock();
     let done = AtomicBool::new(false);
     let (announce, tids) = std::sync::mpsc::channel();
@@ -58,13 +58,13 @@ fn with_sampler(test: impl FnOnce(&Sampler)) {
         let mut sampler =
             Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads }).unwrap();
         sampler.set_enabled(true);
-        test(&sampler);
+        test(&mut sampler);
         done.store(true, Relaxed);
     });
 }
 
 /// Takes that many samples, checking each, and returns how many records were reported lost.
-fn take_samples(sampler: &Sampler, wanted: usize) -> u64 {
+fn take_samples(sampler: &mut Sampler, wanted: usize) -> u64 {
     let (mut samples, mut lost, mut horizon) = (0, 0, 0);
     while samples < wanted {
         let batch = sampler.next_batch(u64::MAX).unwrap();

@@ -1,6 +1,7 @@
 //! `report --lines`: a function's weight by source line, beside the source.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::io::Read;
 use std::path::Path;
 
@@ -40,6 +41,29 @@ pub(super) fn render(profile: &Profile, wanted: &str, width: Option<usize>) -> R
         parts.push(format!("{} more functions match; give more of the name\n", functions.len() - shown.len()));
     }
     Ok(parts.join("\n"))
+}
+
+/// A warning for each source file of the function that is newer than the code that was sampled.
+pub(super) fn stale_sources(profile: &Profile, wanted: &str) -> BTreeSet<String> {
+    let functions: BTreeSet<_> = matching(profile, wanted).iter().take(MAX_FUNCTIONS).map(|row| row.function).collect();
+    let mut uses = BTreeSet::new();
+    for location in profile.tables.locations.rows() {
+        let frames = location.frames.iter().filter(|frame| functions.contains(&Some(frame.function)));
+        uses.extend(frames.map(|frame| (frame.file, location.module)));
+    }
+    let modified = |path: &str| fs::metadata(path).and_then(|facts| facts.modified()).ok();
+    let warning = |(file, module)| {
+        let (source, binary) = (&profile.tables.files[file], &profile.tables.modules[module].path);
+        // The binary may have been built again since, but what was sampled is no newer than the recording.
+        let built = [modified(binary), profile.started_at()].into_iter().flatten().min()?;
+        (modified(source)? > built).then(|| {
+            format!(
+                "{source} is newer than the {binary} that was sampled, so its lines may be the wrong ones\n  \
+                 restore that version of the source, or build and record again"
+            )
+        })
+    };
+    uses.into_iter().filter_map(warning).collect()
 }
 
 /// The function of that name, else those whose path ends in it, else those that contain it; heaviest first.

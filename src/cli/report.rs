@@ -105,6 +105,7 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
     if args.summary {
         print(&format!("{:#}\n", summary::json(&profile, unfiltered.as_ref())))?;
     } else if let Some(function) = &args.lines {
+        lines::stale_sources(&profile, function).iter().for_each(|warning| console.warn(warning));
         print(&lines::render(&profile, function, screen.map(|(width, _)| width))?)?;
     } else if outputs.is_empty() && (filter.is_empty() || profile.stacks().next().is_some()) {
         print(&hottest(&profile, unfiltered.as_ref(), &args, screen, console))?;

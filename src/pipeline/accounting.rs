@@ -2,9 +2,9 @@
 
 use nperf_sampler::{Record, Task, procfs};
 
-use super::Pipeline;
-use super::books::{Basis, Depth, Owner, Reading, Unsampled};
+use super::books::{Basis, Depth, Owner, READ_INTERVAL, Reading, Unsampled};
 use super::tasks::Selection;
+use super::{Pipeline, SECOND};
 use crate::profile::tables::Thread;
 use crate::profile::{Gap, Subject, Tally, Unit};
 
@@ -43,6 +43,12 @@ impl Pipeline {
         {
             self.books.add_thread(owner, time);
         }
+    }
+
+    /// The time between routine readings. What a thread used after its last is known only as part of a sum, so they
+    /// come sooner while threads come and go.
+    pub fn reading_interval(&self) -> u64 {
+        if self.horizon < self.clocks.last_change + SECOND { READ_INTERVAL / 5 } else { READ_INTERVAL }
     }
 
     /// Asks the kernel how much CPU time has been used. The books are settled once the records have caught up.

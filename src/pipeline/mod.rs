@@ -35,7 +35,7 @@ use crate::profile::log::Chunk;
 use crate::profile::tables::{LocationId, SpanId};
 use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State, Subject};
 use crate::span::SpanReader;
-pub(crate) use books::{Basis, Depth, READ_INTERVAL, STALENESS, Terms};
+pub(crate) use books::{Basis, Depth, STALENESS, Terms};
 use books::{Books, Reading};
 use journal::{Draft, Journal};
 use live_stack::LiveStack;

@@ -34,3 +34,17 @@ impl Roots {
 pub(super) fn path_to(folder: &File) -> PathBuf {
     format!("/proc/thread-self/fd/{}", folder.as_raw_fd()).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_root_outlasts_the_thread_that_it_was_found_through_and_is_held_once() {
+        let mut roots = Roots::default();
+        let through_a_thread = || roots.of(nperf_sampler::sys::thread_id());
+        let root = std::thread::scope(|scope| scope.spawn(through_a_thread).join()).unwrap().unwrap();
+        assert!(path_to(&root).join("proc/self/maps").exists());
+        assert!(Arc::ptr_eq(&root, &roots.of(nperf_sampler::sys::thread_id()).unwrap()));
+    }
+}

@@ -258,6 +258,7 @@ impl Profile {
         let hidden = self.tables.functions.map(|name| filter.hide.iter().any(|pattern| pattern.matches(name)));
         let mut meta = self.meta.clone();
         if let Some(window) = &window {
+            meta.is_stretch = true;
             let end = meta.start.saturating_add(meta.duration);
             let start = window.start.clamp(meta.start, end);
             if meta.start_unix != 0 {

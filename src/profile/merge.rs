@@ -117,6 +117,7 @@ fn joint_meta(parts: &[&Meta]) -> Meta {
         host: distinct(|meta| &meta.host),
         period: shared(|meta| meta.period),
         frequency: shared(|meta| meta.frequency),
+        is_stretch: parts.iter().all(|meta| meta.is_stretch),
         off_cpu: parts.iter().any(|meta| meta.off_cpu),
         duration: if parts.iter().all(|meta| meta.duration > 0) { ends.max().unwrap_or(0) } else { 0 },
         ..first

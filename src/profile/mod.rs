@@ -72,6 +72,8 @@ pub(crate) struct Meta {
     pub stack_bytes: u64,
     /// The recorder is known to have been root.
     pub as_root: bool,
+    /// It is a stretch of something that went on, and not a whole run, so its length says nothing of the work.
+    pub is_stretch: bool,
     /// In nanoseconds. 0 means that samples have no times, as in folded text.
     pub duration: u64,
 }

@@ -97,6 +97,8 @@ fn samples_of(span: &SlowSpan, parts: &Parts) -> Result<Profile> {
         let at = stretches.partition_point(|stretch| (stretch.tid, stretch.end) <= (thread.tid, time));
         stretches.get(at).filter(|stretch| stretch.tid == thread.tid).map(|stretch| stretch.start..stretch.end)
     })?;
+    // One instance of a span is a whole piece of work, whatever the recording around it.
+    profile.meta.is_stretch = false;
     let (summary, length) = (profile.summary(), span.end - span.start);
     let only_waited = profile.unit() == Unit::Nanoseconds && summary.weight < length / 10;
     if only_waited && profile.lost_samples() == 0 && length >= 2 * profile.meta.period {

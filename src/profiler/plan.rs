@@ -174,6 +174,7 @@ impl Plan {
             start_unix,
             stack_bytes: sampler.granted.stack_bytes as u64,
             as_root: sys::user_id() == 0,
+            is_stretch: self.is_stretch(),
             duration: 1,
         };
         let has_spans = !self.options.owns_process && self.targets.includes(std::process::id());
@@ -194,6 +195,12 @@ impl Plan {
         }
         self.warnings.drain(..).for_each(|warning| pipeline.profile().quality.warn(warning));
         Ok(pipeline)
+    }
+
+    /// A launched command is a whole run, and so is what a program does between starting and stopping its profiler.
+    fn is_stretch(&self) -> bool {
+        let Options { targets, duration, history, .. } = &self.options;
+        !targets.is_empty() || duration.is_some() || history.is_some()
     }
 
     fn adopt_tasks(&mut self, pipeline: &mut Pipeline) {

@@ -18,7 +18,7 @@ use super::scope_clock::ScopeClock;
 use super::store::{Store, Stream};
 use super::{Parts, Shared, lock};
 use crate::Result;
-use crate::pipeline::{Depth, MILLISECOND, Pipeline, READ_INTERVAL, Ticket, is_due};
+use crate::pipeline::{Depth, MILLISECOND, Pipeline, Ticket, is_due};
 
 pub(super) enum Request {
     Snapshot(Sender<Arc<Parts>>),
@@ -198,7 +198,7 @@ impl Session {
                 return true;
             }
             self.pipeline.tick();
-            if is_due(&mut self.clocks_read, READ_INTERVAL, self.horizon) {
+            if is_due(&mut self.clocks_read, self.pipeline.reading_interval(), self.horizon) {
                 self.read_clocks(Depth::Routine);
             }
             self.shared.samples.store(self.pipeline.sample_count(), Ordering::Relaxed);

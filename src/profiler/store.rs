@@ -137,9 +137,60 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+    use std::sync::{Arc, Mutex};
     use std::time::Duration;
 
-    use crate::Profiler;
+    use crate::{Builder, Profiler};
+
+    /// Samples a busy shell, which has no debug info, so that naming its frames calls `fetch`.
+    fn with_fetch(mut builder: Builder, fetch: impl Fn() + Send + Sync + 'static, test: impl FnOnce(Profiler)) {
+        builder.options.search.fetch = Some(Arc::new(move |_| {
+            fetch();
+            None
+        }));
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "i=0; while [ $i -lt 20000000 ]; do i=$((i+1)); done"]);
+        let (profiler, mut child) = builder.spawn(shell).unwrap();
+        test(profiler);
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+
+    #[test]
+    fn tables_start_afresh_even_if_naming_is_never_done() {
+        let server = Arc::new(Mutex::new(()));
+        let stall = server.lock().unwrap();
+        let stalled = server.clone();
+        let builder = Profiler::builder().history(Duration::from_millis(200));
+        with_fetch(
+            builder,
+            move || drop(stalled.lock()),
+            |profiler| {
+                let has_given_up = || {
+                    std::thread::sleep(Duration::from_millis(100));
+                    let warnings = crate::profiler::lock(&profiler.link().unwrap().shared.warnings);
+                    warnings.iter().any(|warning| warning.contains("could not keep up"))
+                };
+                let has_given_up = std::iter::repeat_with(has_given_up).take(100).any(|has| has);
+                drop(stall);
+                assert!(has_given_up && profiler.stop().unwrap().sample_count() > 0);
+            },
+        );
+    }
+
+    #[test]
+    fn a_panic_while_naming_is_reported() {
+        with_fetch(
+            Profiler::builder(),
+            || panic!("on purpose"),
+            |profiler| {
+                std::thread::sleep(Duration::from_millis(300));
+                let profile = profiler.stop().unwrap();
+                assert!(profile.warnings().any(|warning| warning.contains("panicked")), "{profile:?}");
+            },
+        );
+    }
 
     #[test]
     fn tables_start_afresh_and_the_history_has_no_seam() {

@@ -2,6 +2,8 @@
 
 #![cfg(feature = "cli")]
 
+mod advice;
+mod books;
 mod completions;
 mod faults;
 mod harness;

@@ -97,6 +97,17 @@ fn the_first_event_with_samples_is_taken_and_the_others_are_named() {
 }
 
 #[test]
+fn a_hybrid_cpu_keeps_the_samples_of_both_types_of_core() {
+    let lab = Lab::offline();
+    let samples =
+        [(1, 900), (2, 40), (3, 5), (2, 60)].map(|(event, period)| sample(event, period, period, &[BASE], false));
+    lab.write("perf.data", piped(&[10 << 32, 4 << 32, 2], &[&[thread("worker")], &samples[..]].concat()));
+    let summary = lab.summary("perf.data");
+    assert_eq!((&summary["event"], &summary["weight"]), (&"cycles".into(), &1000.into()));
+    assert!(summary["warnings"][0].as_str().unwrap().ends_with("also has samples of page-faults (1)"), "{summary}");
+}
+
+#[test]
 fn another_machines_kernel_and_registers_are_not_guessed_at() {
     let lab = Lab::offline();
     let records = [thread("worker"), sample(1, 1, 4, &[KERNEL_ADDRESS], false), sample(1, 2, 6, &[BASE], true)];

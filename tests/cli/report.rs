@@ -9,6 +9,7 @@ const TILES: &str =
 
 struct Folder(tempfile::TempDir);
 
+#[derive(Debug)]
 struct Outcome {
     code: Option<i32>,
     out: String,
@@ -170,6 +171,35 @@ fn diff_passes_noise_and_moved_unnamed_functions() {
     for pair in ["few.folded few2.folded", "timed.folded timed2.folded", "old.folded new.folded"] {
         assert!(folder.out(&format!("diff {pair} --fail-above 1")).contains("Passed"));
     }
+}
+
+#[test]
+fn the_diff_picture_agrees_with_the_table_and_names_its_inputs() {
+    let folder = Folder::with(&[
+        ("a.folded", "old;main;same 5000\nold;main;grew 2000\nold;main;shrank 2990\nold;main;noise 10\n"),
+        ("b.folded", "new;main;same 5000\nnew;main;grew 4000\nnew;main;shrank 985\nnew;main;noise 15\n"),
+    ]);
+    folder.out("diff a.folded b.folded -o d.svg");
+    let picture = folder.read("d.svg");
+    for text in ["same (5,000 samples, 50.00%; 0.00%)", "40.00%; +20.00%)", "9.85%; -20.05%)", "0.15%; 0.00%)"] {
+        assert!(picture.contains(text), "{text}");
+    }
+    assert!(picture.contains("a.folded → b.folded"));
+}
+
+#[test]
+fn folded_weights_that_are_no_counts_are_estimated_or_refused() {
+    let folder = Folder::with(&[
+        ("a.folded", "t;f 150000000\nt;g 150000000\nt;h 1000000\n"),
+        ("b.folded", "t;f 160000000\nt;g 140000000\nt;h 1000000\n"),
+        ("odd.folded", "t;f 160000001\nt;g 140000000\n"),
+        ("diff.folded", "t;f 10 30\nt;g 5 0\n"),
+    ]);
+    assert!(folder.out("diff a.folded b.folded --fail-above 2").contains("about 301 samples"));
+    let refused = folder.nperf("diff a.folded odd.folded --fail-above 2");
+    assert!(refused.code == Some(2) && refused.err.contains("--weight samples"), "{refused:?}");
+    let refused = folder.nperf("report -i diff.folded");
+    assert!(refused.code == Some(1) && refused.err.contains("two counts"), "{refused:?}");
 }
 
 #[test]

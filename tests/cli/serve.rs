@@ -59,6 +59,21 @@ fn lab() -> Lab {
 }
 
 #[test]
+fn a_request_may_come_in_any_number_of_packets() {
+    let lab = lab();
+    let (_server, address) = serve(&lab, "./shares 100000");
+    let mut stream = TcpStream::connect(&address).unwrap();
+    stream.set_nodelay(true).unwrap();
+    for packet in
+        format!("GET /debug/pprof/profile?seconds=1 HTTP/1.1\r\nHost: {address}\r\n\r\n").as_bytes().chunks(17)
+    {
+        stream.write_all(packet).unwrap();
+        sleep_ms(30);
+    }
+    assert_answers(stream, &PROFILE);
+}
+
+#[test]
 fn requests_overlap_while_other_clients_stall() {
     let lab = lab();
     let (server, address) = serve(&lab, "./shares 100000");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Folded, Lab, assert_near, is_root, wait_until};
+use crate::harness::{Cgroup, Folded, Lab, assert_near, is_root};
 
 const USERS: [fn() -> Lab; 2] = [Lab::new, || Lab::new().unprivileged()];
 
@@ -117,26 +117,15 @@ fn list_shows_what_opens_and_a_missing_counter_names_the_alternative() {
     assert!(if has_cycles { outcome.code == Some(0) } else { outcome.err.contains("task-clock") }, "{outcome:?}");
 }
 
-struct Cgroup(std::path::PathBuf);
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        wait_until("the cgroup is empty", || fs::remove_dir(&self.0).is_ok());
-    }
-}
-
 #[test]
 #[ignore = "needs root and a writable cgroup hierarchy"]
 fn a_cgroup_gives_its_processes_as_they_come_and_go_in_flat_memory() {
-    let (lab, name) = (Lab::new(), format!("nperf-test-{}", std::process::id()));
-    let cgroup = Cgroup(nperf_sampler::procfs::perf_cgroup_root().unwrap().join(&name));
-    fs::create_dir(&cgroup.0).unwrap();
+    let (lab, cgroup) = (Lab::new(), Cgroup::new());
     lab.build("shares.c", "");
     lab.build("workers.c", "");
     let _outsider = lab.start("./workers");
-    let recorder = lab.start(&format!("nperf record -G {name} -o out.folded")).until_sampling();
-    let run_inside =
-        |script: &str| lab.out(&format!("sh -c 'echo $$ > {}/cgroup.procs; {script}'", cgroup.0.display()));
+    let recorder = lab.start(&format!("nperf record -G {} -o out.folded", cgroup.name)).until_sampling();
+    let run_inside = |script: &str| lab.out(&cgroup.inside(script));
     let churn = "for i in $(seq 400); do ./shares 0; done";
     run_inside(&format!("./shares 300 & ./shares 300; wait; {churn}"));
     crate::harness::sleep_ms(1000);

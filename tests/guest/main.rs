@@ -2,6 +2,10 @@
 //!
 //! `.ci/guests` builds what these need and runs them. `$NPERF_CHECK` picks the checks with that in their name.
 
+mod accounts;
+#[allow(dead_code, reason = "shared with the command-line tests")]
+#[path = "../cli/harness/books.rs"]
+mod books;
 #[allow(dead_code, reason = "shared with the command-line tests")]
 #[path = "../cli/harness/folded.rs"]
 mod folded;
@@ -30,6 +34,8 @@ const CHECKS: &[Check] = checks![
     stacks::the_vdso_is_crossed,
     stacks::kernel_frames_sit_on_user_frames,
     stacks::waits_have_their_stacks,
+    accounts::random_workloads_balance,
+    accounts::a_spawner_is_sampled_or_the_cause_is_named,
     machine::all_cpus_show_kernel_threads_and_no_idle_time,
     machine::one_cpu_shows_only_what_ran_there,
     machine::a_cgroup_shows_only_its_members,
@@ -40,6 +46,7 @@ const CHECKS: &[Check] = checks![
     machine::a_stranger_with_a_targets_old_id_is_left_out,
     permissions::each_paranoid_level_gives_what_it_allows,
     permissions::capabilities_stand_in_for_root,
+    permissions::another_users_sleeper_takes_one_more_capability,
     permissions::a_plain_users_waits_have_their_stacks,
     permissions::under_yama_waits_keep_their_length,
     permissions::under_yama_deep_stacks_are_marked_as_cut,

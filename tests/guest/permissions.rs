@@ -4,8 +4,8 @@ use crate::qemu::Guest;
 use crate::stacks::blocked_stacks;
 use crate::{assert_share, heaviest};
 
-/// CAP_PERFMON, CAP_SYS_PTRACE, CAP_IPC_LOCK and CAP_SYSLOG, which nperf's messages tell users to grant.
-const CAPABILITIES: &str = "+38 +19 +14 +34";
+/// CAP_PERFMON, CAP_SYS_PTRACE, CAP_IPC_LOCK, CAP_SYSLOG and CAP_DAC_READ_SEARCH, which nperf tells users to grant.
+const CAPABILITIES: &str = "+38 +19 +14 +34 +2";
 const SYS_ADMIN: &str = "+21";
 
 #[track_caller]
@@ -49,6 +49,17 @@ pub fn capabilities_stand_in_for_root(guest: &mut Guest) {
     guest.set("perf_event_paranoid", 3);
     assert_refused(guest, &attach(CAPABILITIES), "cap_sys_admin");
     assert_share(&guest.record(&attach(&format!("{CAPABILITIES} {SYS_ADMIN}"))).0, &path, 75.0);
+}
+
+pub fn another_users_sleeper_takes_one_more_capability(guest: &mut Guest) {
+    let attach = |capabilities: &str| {
+        let record = "nperf record -o out.folded --off-cpu -d 0.5";
+        format!("sleep 60 & sleep 0.5; as-user {capabilities} {record} -p $!; s=$?; kill $!; exit $s")
+    };
+    let (stacks, outcome) = guest.record(&attach(CAPABILITIES.trim_end_matches("+2")));
+    assert!(stacks.whole().weight() == 0 && outcome.err.contains("cap_dac_read_search"), "{}", outcome.err);
+    let (stacks, outcome) = guest.record(&attach(CAPABILITIES));
+    assert!(stacks.0.iter().any(|row| row.0.len() > 3) && !outcome.err.contains("may not read"), "{}", outcome.err);
 }
 
 pub fn a_plain_users_waits_have_their_stacks(guest: &mut Guest) {

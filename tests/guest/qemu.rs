@@ -57,6 +57,7 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         r#"mkdir -p root/bin root/lib root/lib64 && cd root
         cc="{architecture}-linux-gnu-gcc -O2 -g -pthread -fomit-frame-pointer {compiler_flags}"
         $cc "$TESTS/guest/fixtures/shares.c" -o bin/shares
+        $cc "$TESTS/fixtures/lives.c" -o bin/lives
         $cc "$TESTS/guest/fixtures/as-user.c" -o bin/as-user
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes-fp -fno-omit-frame-pointer

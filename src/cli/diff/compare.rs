@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::folded_counts;
 use super::names::UNMATCHED;
 use crate::profile::stats::function_weights;
 use crate::profile::tables::{Table, TraceId};
@@ -27,6 +28,19 @@ pub(super) struct Change {
     /// The growth of its share in percentage points, or of its weight in percent of the first profile's.
     pub points: f64,
     pub is_beyond_noise: bool,
+    /// What is left of `points` if the stacks that only one side has cut all lacked this function. It is 0 if noise
+    /// explains that rest.
+    pub certain_points: f64,
+    /// The growth of its weight in percent of the first profile's, or of its rate where both are stretches of time.
+    /// It is 0 if noise explains it.
+    pub weight_points: f64,
+}
+
+impl Change {
+    /// A share also rises when other functions get faster, so the function's own weight must account for much of it.
+    fn exceeds(&self, threshold: f64) -> bool {
+        self.certain_points > threshold && self.weight_points > threshold / 2.0
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -39,13 +53,23 @@ pub(super) struct Row<'a> {
 impl Row<'_> {
     /// Whether it grew by more than `threshold` points, and by more than noise explains.
     pub fn exceeds(&self, threshold: f64) -> bool {
+        self.is_judged() && (self.own.exceeds(threshold) || self.total.exceeds(threshold))
+    }
+
+    /// Whether its share grew by that much, if only because others shrank.
+    pub fn share_exceeds(&self, threshold: f64) -> bool {
+        self.is_judged() && self.own.certain_points.max(self.total.certain_points) > threshold
+    }
+
+    fn is_judged(&self) -> bool {
         !self.name.ends_with(UNMATCHED)
-            && [self.own, self.total].iter().any(|change| change.points > threshold && change.is_beyond_noise)
     }
 }
 
 pub(super) struct Comparison<'a> {
     pub wholes: [Part; 2],
+    /// The share of each profile's weight whose stacks are cut, from 0 to 1.
+    pub cut_shares: [f64; 2],
     /// By change in own weight, then in total weight, the greatest first.
     pub rows: Vec<Row<'a>>,
 }
@@ -76,19 +100,52 @@ pub(super) fn compare(profiles: &[Profile; 2], absolute: bool) -> Result<Compari
         }
     }
     let tests = 2.0 * functions.len() as f64;
-    let change = |parts: [Part; 2]| {
-        let (growth, variance) = if absolute { in_weight(parts, wholes) } else { in_share(parts, wholes) };
-        let is_beyond_noise = growth != 0.0 && normal_tail(growth.abs() / variance.sqrt()) * tests < FALSE_ALARMS;
-        // Rounding keeps a growth of exactly five points from counting as more than five.
-        Change { parts, points: (growth * 1e11).round() / 1e9, is_beyond_noise }
+    let is_beyond_noise = |growth: f64, variance: f64| {
+        growth != 0.0 && normal_tail(growth.abs() / variance.sqrt()) * tests < FALSE_ALARMS
     };
-    let row = |(name, [own, total]): (_, [_; 2])| Row { name, own: change(own), total: change(total) };
+    let beyond_noise =
+        |growth: f64, variance: f64| if is_beyond_noise(growth, variance) { points(growth) } else { 0.0 };
+    let scale = wholes[1].weight as f64 / wholes[0].weight as f64;
+    let rate_scale = if absolute { scale } else { scale * length_ratio(profiles) };
+    // `made_whole` is the share that the second profile's stacks can have gained a caller in.
+    let change = |parts: [Part; 2], made_whole: f64| {
+        let (growth, variance) = if absolute { in_weight(parts, wholes, scale) } else { in_share(parts, wholes) };
+        let explained = made_whole.clamp(growth.min(0.0), growth.max(0.0));
+        let (weight_growth, weight_variance) = in_weight(parts, wholes, rate_scale);
+        Change {
+            parts,
+            points: points(growth),
+            is_beyond_noise: is_beyond_noise(growth, variance),
+            certain_points: beyond_noise(growth - explained, variance),
+            weight_points: beyond_noise(weight_growth, weight_variance),
+        }
+    };
+    let cut_shares = [0, 1].map(|side| cut_weight(&profiles[side]) as f64 / wholes[side].weight as f64);
+    let made_whole = cut_shares[0] - cut_shares[1];
+    let row = |(name, [own, total]): (_, [_; 2])| Row { name, own: change(own, 0.0), total: change(total, made_whole) };
     let mut rows: Vec<_> = functions.into_iter().map(row).collect();
     rows.sort_by(|a, b| {
         let by_size = |a: Change, b: Change| b.points.abs().total_cmp(&a.points.abs());
         by_size(a.own, b.own).then(b.own.points.total_cmp(&a.own.points)).then(by_size(a.total, b.total))
     });
-    Ok(Comparison { wholes, rows })
+    Ok(Comparison { wholes, cut_shares, rows })
+}
+
+/// Rounding keeps a growth of exactly five points from counting as more than five.
+fn points(growth: f64) -> f64 {
+    (growth * 1e11).round() / 1e9
+}
+
+/// What makes the second profile's weights comparable to the first's. Whole runs do the same work however long
+/// they take, but a longer stretch of a running program holds more.
+fn length_ratio([a, b]: &[Profile; 2]) -> f64 {
+    let are_stretches = [a, b].iter().all(|profile| profile.meta.is_stretch && profile.meta.duration > 0);
+    if are_stretches { a.meta.duration as f64 / b.meta.duration as f64 } else { 1.0 }
+}
+
+fn cut_weight(profile: &Profile) -> u64 {
+    let cut = profile.traces().filter(|(_, trace, _)| trace.cut.is_some());
+    cut.map(|(.., total)| total.weight).fold(0, u64::saturating_add)
 }
 
 /// The growth of a share and its variance.
@@ -105,9 +162,8 @@ fn in_share([a, b]: [Part; 2], [whole_a, whole_b]: [Part; 2]) -> (f64, f64) {
     (b.share - a.share, (alone(a, whole_a) + alone(b, whole_b)).max(share * (1.0 - share) * both))
 }
 
-/// As [`in_share`], for a weight as a fraction of the first profile's.
-fn in_weight([a, b]: [Part; 2], [whole_a, whole_b]: [Part; 2]) -> (f64, f64) {
-    let scale = whole_b.weight as f64 / whole_a.weight as f64;
+/// As [`in_share`], for a weight as a fraction of the first profile's. All of the second counts as `scale` of that.
+fn in_weight([a, b]: [Part; 2], [whole_a, whole_b]: [Part; 2], scale: f64) -> (f64, f64) {
     let (before, after) = (a.share, b.share * scale);
     let (sample_a, sample_b) = (whole_a.squares, whole_b.squares * scale);
     (after - before, (a.squares + b.squares * scale * scale).max(before * sample_b + after * sample_a))
@@ -123,7 +179,7 @@ fn squared_shares(profile: &Profile, whole: f64) -> Result<Table<TraceId, f64>> 
     let mut squares = profile.tables.traces.map(|_| 0.0);
     // A folded line stands for many samples, and a measured stretch for those that would have fallen in it.
     let is_folded = profile.meta.duration == 0;
-    let period = if is_folded { folded_period(profile) } else { profile.meta.period };
+    let period = if is_folded { folded_counts::period(profile).unwrap_or(u64::MAX) } else { profile.meta.period };
     let replayed = profile.log.replay(|entry| {
         let is_many = period > 0 && (is_folded || profile.tables.traces[entry.trace].state != State::Running);
         let sample = if is_many { entry.weight.min(period) } else { entry.weight };
@@ -131,20 +187,6 @@ fn squared_shares(profile: &Profile, whole: f64) -> Result<Table<TraceId, f64>> 
         Ok(())
     });
     replayed.map(|()| squares).map_err(|error| Error::io("read the samples", &error))
-}
-
-/// What one sample weighs in folded text: 1, unless all weights are multiples of a period such as 1,003,009 ns.
-/// A round divisor proves nothing, since weights may have been scaled or rounded.
-fn folded_period(profile: &Profile) -> u64 {
-    let running = profile.traces().filter(|(_, trace, _)| trace.state == State::Running);
-    let (divisor, heaviest) = running.fold((0, 0), |(mut divisor, heaviest), (.., total)| {
-        let mut rest = total.weight;
-        while rest != 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
-        (divisor, total.weight.max(heaviest))
-    });
-    if divisor > 10_000 && divisor < heaviest && !divisor.is_multiple_of(1000) { divisor } else { 1 }
 }
 
 #[cfg(test)]
@@ -193,6 +235,30 @@ mod tests {
             (0..samples).fold(sketch, |sketch, time| sketch.add(("main", 1), "work", time, 1)).finish()
         });
         assert_eq!([failing(&profiles, false, 5.0), failing(&profiles, true, 5.0)], [["work"]; 2]);
+    }
+
+    fn of_parts(parts: &[(&str, u64)]) -> Profile {
+        let samples = parts.iter().flat_map(|&(stack, samples)| (0..samples).map(move |_| stack));
+        samples.zip(0..).fold(Sketch::new(), |sketch, (stack, time)| sketch.add(("main", 1), stack, time, 1)).finish()
+    }
+
+    #[test]
+    fn a_share_that_rises_because_another_function_got_faster_does_not_fail() {
+        let mut profiles = [1000, 300].map(|parse| of_parts(&[("main;parse", parse), ("main;hash", 510)]));
+        assert_eq!(failing(&profiles, false, 2.0), [""; 0]);
+        // In a stretch half as long, the same samples are twice the load.
+        for (profile, seconds) in profiles.iter_mut().zip([2000, 1000]) {
+            profile.meta.is_stretch = true;
+            profile.meta.duration = seconds * MS;
+        }
+        assert_eq!(failing(&profiles, false, 2.0), ["hash"]);
+    }
+
+    #[test]
+    fn totals_that_grow_because_stacks_became_whole_do_not_fail() {
+        let cut = of_parts(&[("main;run;hash", 380), ("[truncated];hash", 620)]);
+        assert_eq!(failing(&[cut.clone(), of_parts(&[("main;run;hash", 1000)])], false, 2.0), [""; 0]);
+        assert_eq!(failing(&[cut, of_parts(&[("main;run;hash", 800), ("main;run;log", 200)])], false, 2.0), ["log"]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! `nperf diff`: what got slower or faster between two profiles, and a gate for CI.
 
 mod compare;
+mod folded_counts;
 mod graph;
 mod names;
 mod tables;
@@ -29,7 +30,7 @@ pub(super) struct DiffArgs {
     /// The profile from after
     #[arg(value_name = "B")]
     after: PathBuf,
-    /// Exit with 1 if a function's share grows by more than this many points, and by more than noise explains
+    /// Exit with 1 if a function's share grows by more than this many points, beyond noise, and its time grows too
     #[arg(long, value_name = "PERCENT", value_parser = threshold)]
     fail_above: Option<f64>,
     /// Compare weights, not shares; a point is then 1% of all of A
@@ -106,6 +107,7 @@ fn diff(args: &DiffArgs, console: Console) -> Result<bool> {
     names::unify(&mut profiles);
     let comparison = compare::compare(&profiles, args.absolute)?;
     if args.fail_above.is_some() {
+        profiles.iter().zip(&labels).try_for_each(|(profile, label)| check_count_is_known(profile, label))?;
         warn_of_unmatched(&comparison, console);
     }
 
@@ -115,7 +117,7 @@ fn diff(args: &DiffArgs, console: Console) -> Result<bool> {
     let write = |kind, width, out: &mut dyn Write| match kind {
         Kind::Table => out.write_all(report.plain(width).as_bytes()),
         Kind::Markdown => out.write_all(report.markdown().as_bytes()),
-        Kind::Svg => graph::write(&profiles, &style, args.absolute, out),
+        Kind::Svg => graph::write(&profiles, &comparison, &labels, &style, args.absolute, out),
     };
     table::stream(|out| write(on_stdout, table::terminal_size(&std::io::stdout()).map(|(width, _)| width), out))?;
     let outcomes = files.iter().map(|(path, kind)| {
@@ -171,6 +173,19 @@ fn check_comparable([a, b]: &[Profile; 2], [name_a, name_b]: &[String; 2], conso
         console.warn("only one of the profiles has off-CPU time\n  --state running compares CPU time alone");
     }
     Ok(())
+}
+
+/// Noise cannot be told from change without the number of samples.
+fn check_count_is_known(profile: &Profile, label: &str) -> Result<()> {
+    /// An estimate that comes to fewer samples is more likely wrong than right.
+    const FEWEST_ESTIMATED: u64 = 100;
+    let is_known = |period| period == 1 || profile.summary().weight / period >= FEWEST_ESTIMATED;
+    if profile.meta.duration > 0 || folded_counts::period(profile).is_some_and(is_known) {
+        return Ok(());
+    }
+    let message = format!("cannot judge {label}: its weights are no counts, and do not show how many samples it holds");
+    Err(Error::new(ErrorKind::InvalidData, message)
+        .with_cure("compare native files, or write the folded stacks with `--weight samples`"))
 }
 
 fn warn_of_unmatched(comparison: &Comparison, console: Console) {

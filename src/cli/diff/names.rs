@@ -10,7 +10,7 @@ use crate::Profile;
 pub(super) const UNMATCHED: &str = "+0x?";
 
 /// What differs from build to build, and what takes its place.
-const RULES: [(&str, &str); 8] = [
+const RULES: [(&str, &str); 10] = [
     // LLVM's and GCC's suffixes, as other demanglers leave them.
     (
         r"( \[clone [^\]]*\]| \(\.[a-z_]+[.0-9]*\)|\.(llvm|constprop|isra|part|lto_priv|__uniq)\.[0-9]+|\.cold(\.[0-9]+)?)+$",
@@ -22,7 +22,10 @@ const RULES: [(&str, &str); 8] = [
     // The numbers of closures, impl blocks and lambdas shift when one is added above.
     (r"#[0-9]+\}", "}"),
     (r"\$_[0-9]+", "$$_"),
-    (r"\$\$Lambda(\$[0-9]+)?[/.]0x[0-9a-f]+", "$$$$Lambda"),
+    // The JVM numbers the classes that it generates, and gives hidden ones an address or a hash.
+    (r"(\$\$Lambda|LambdaForm\$[A-Z]+)(\$[0-9]+)?([/.+_](0x[0-9a-f]+|[0-9]+))?", "$1"),
+    (r"(\$Proxy|jdk[./]proxy|Generated[A-Za-z]*Accessor|lambda\$[^$ ]*\$)[0-9]+", "$1"),
+    (r"(\$\$[A-Za-z]*CGLIB\$\$)[0-9a-f]+", "$1"),
     // V8 marks the tier that compiled a function.
     (r"^(JS|LazyCompile|Function):[~*^+]", "$1:"),
     (r"0x[0-9a-f]{8,}", "0x?"),
@@ -92,6 +95,10 @@ mod tests {
             ["parse.constprop.0.isra.1", "parse [clone .cold]"],
             ["main::{lambda(int)#1}::operator()", "main::{lambda(int)#3}::operator()"],
             ["Main$$Lambda$14/0x0000000800c01234.run", "Main$$Lambda/0x00007f12.run"],
+            ["Main$$Lambda$15/1534030866.run", "Main$$Lambda$9/303563356.run"],
+            ["jdk.proxy1.$Proxy14.call", "jdk.proxy2.$Proxy7.call"],
+            ["void Main.lambda$start$0()", "void Main.lambda$start$2()"],
+            ["sun.reflect.GeneratedMethodAccessor12.invoke", "sun.reflect.GeneratedMethodAccessor3.invoke"],
             ["JS:~hash app.js:1:1", "JS:*hash app.js:1:1"],
         ] {
             let [a, b] = unified(names, [1, 2]);

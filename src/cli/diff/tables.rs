@@ -1,21 +1,22 @@
 //! Lays a comparison out, for a terminal and as Markdown.
 
-use super::DiffArgs;
-use super::compare::{Change, Comparison, Part, Row};
+use super::compare::{Change, Comparison, Row};
+use super::{DiffArgs, folded_counts};
 use crate::cli::summary::counted;
 use crate::cli::table::{self, amount, shorten};
-use crate::text::printable;
+use crate::text::{count, printable};
 use crate::{Profile, Unit};
 
 const HEADINGS: [&str; 6] = ["self A", "self B", "change", "total A", "total B", "change"];
 const NOISE: &str = "~ marks a change that sampling noise could explain.";
+const CUT_DOUBT: &str = "? marks one that the difference in whole stacks could explain; it is not judged.";
 const MARKDOWN_NAME_WIDTH: usize = 100;
 
 pub(super) struct Report<'a> {
     args: &'a DiffArgs,
     labels: &'a [String; 2],
     profiles: &'a [Profile; 2],
-    wholes: [Part; 2],
+    comparison: &'a Comparison<'a>,
     /// Those that fail the gate come first, and there are `failures` of them.
     rows: Vec<&'a Row<'a>>,
     pub failures: usize,
@@ -33,7 +34,7 @@ impl<'a> Report<'a> {
             changed.partition(|row| args.fail_above.is_some_and(|threshold| row.exceeds(threshold)));
         let failures = rows.len();
         rows.extend(passing);
-        Self { args, labels, profiles, wholes: comparison.wholes, rows, failures }
+        Self { args, labels, profiles, comparison, rows, failures }
     }
 
     pub fn plain(&self, width: Option<usize>) -> String {
@@ -73,20 +74,31 @@ impl<'a> Report<'a> {
     }
 
     fn size(&self, side: usize) -> String {
-        let (profile, weight) = (&self.profiles[side], self.wholes[side].weight);
+        let (profile, weight) = (&self.profiles[side], self.comparison.wholes[side].weight);
         let samples = counted(profile.sample_count(), "sample");
-        let size = match self.unit() {
+        let mut size = match self.unit() {
             Unit::Nanoseconds => format!("{samples}, {}", amount(weight, Unit::Nanoseconds)),
             Unit::Events => format!("{samples}, {}", counted(weight, "event")),
-            Unit::Samples => samples,
+            Unit::Samples => match folded_counts::period(profile) {
+                Some(1) => samples,
+                Some(period) => format!("about {}, weighing {}", counted(weight / period, "sample"), count(weight)),
+                None => format!("weighing {}", count(weight)),
+            },
         };
-        let growth = 100.0 * (weight as f64 / self.wholes[0].weight as f64 - 1.0);
-        if side == 0 { size } else { format!("{size} ({growth:+.1}%)") }
+        let growth = 100.0 * (weight as f64 / self.comparison.wholes[0].weight as f64 - 1.0);
+        if side == 1 {
+            size += &format!(" ({growth:+.1}%)");
+        }
+        let cut_shares = self.comparison.cut_shares;
+        if cut_shares.iter().any(|&share| share >= 0.001) {
+            size += &format!(", {:.1}% of stacks whole", 100.0 * (1.0 - cut_shares[side]));
+        }
+        size
     }
 
     fn figures(&self, row: &Row) -> Vec<String> {
-        let figures = |Change { parts: [a, b], points, is_beyond_noise }| {
-            let doubt = if is_beyond_noise || points == 0.0 { "" } else { "~" };
+        let figures = |change: Change| {
+            let (Change { parts: [a, b], points, .. }, doubt) = (change, doubt(&change));
             if self.args.absolute {
                 let sign = if b.weight < a.weight { '-' } else { '+' };
                 let [a, b, change] =
@@ -110,10 +122,32 @@ impl<'a> Report<'a> {
             let growth = if self.args.absolute { format!("{threshold}% of A") } else { format!("{threshold} points") };
             match self.failures {
                 0 => format!("Passed: no function grew by more than {growth} and beyond noise."),
-                count => format!("Failed: {} ({flag}) grew by more than {growth}.", counted(count as u64, "function")),
+                failures => {
+                    format!("Failed: {} ({flag}) grew by more than {growth}.", counted(failures as u64, "function"))
+                }
             }
         });
-        [key].into_iter().chain(verdict)
+        let has_cut_doubt = self.shown().any(|(row, _)| doubt(&row.total) == "?");
+        let cut_key = has_cut_doubt.then(|| CUT_DOUBT.to_owned());
+        [key].into_iter().chain(cut_key).chain(self.note_on_shares()).chain(verdict)
+    }
+
+    fn note_on_shares(&self) -> Option<String> {
+        let threshold = self.args.fail_above?;
+        let spared = self.rows[self.failures..].iter().filter(|row| row.share_exceeds(threshold)).count();
+        (spared > 0).then(|| {
+            format!("Not judged: {} whose share rose only as others shrank.", counted(spared as u64, "function"))
+        })
+    }
+}
+
+/// The mark for a change that may be none.
+fn doubt(change: &Change) -> &'static str {
+    match change {
+        Change { points: 0.0, .. } => "",
+        Change { is_beyond_noise: false, .. } => "~",
+        Change { certain_points: 0.0, .. } => "?",
+        _ => "",
     }
 }
 

@@ -48,6 +48,10 @@ pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
     if reader.stacks.is_empty() {
         return Err(refuse("it is empty, or holds no stacks".into()).with_cure("check the command that wrote it"));
     }
+    if !reader.has_single_counts {
+        return Err(refuse("every line has two counts, as in a diff from difffolded.pl or inferno-diff-folded".into())
+            .with_cure("give the two files that it was made from to `nperf diff A B`"));
+    }
     if has_stray_bytes {
         reader
             .builder
@@ -67,6 +71,11 @@ fn weight(word: &str) -> Option<u128> {
         Ok(whole) => Some(whole.saturating_mul(WHOLE)),
         Err(_) => word.parse::<f64>().ok().map(|number| (number * WHOLE as f64).round() as u128),
     }
+}
+
+fn split_weight(line: &str) -> Option<(&str, u128)> {
+    let (stack, word) = line.rsplit_once([' ', '\t'])?;
+    Some((stack, weight(word)?))
 }
 
 fn span_name(frame: &str) -> Option<&str> {
@@ -94,6 +103,8 @@ struct Reader {
     weights: Vec<u128>,
     /// The first frames that a span or `[truncated]` has followed, as it follows only a thread.
     threads: FxHashSet<usize>,
+    /// Some line has no second number before its weight.
+    has_single_counts: bool,
 }
 
 impl Reader {
@@ -108,6 +119,7 @@ impl Reader {
             stacks: Interner::default(),
             weights: Vec::new(),
             threads: FxHashSet::default(),
+            has_single_counts: false,
         }
     }
 
@@ -117,13 +129,14 @@ impl Reader {
 
     /// The error completes "line N …".
     fn line(&mut self, line: &str) -> Result<(), &'static str> {
-        let parsed = line.rsplit_once([' ', '\t']).and_then(|(stack, word)| Some((stack, weight(word)?)));
+        let parsed = split_weight(line);
         let is_comment = line.starts_with('#') && (parsed.is_none() || line.starts_with("# ") && !line.contains(';'));
         if line.is_empty() || is_comment {
             return Ok(());
         }
         let (stack, weight) = parsed.ok_or("does not end in a space and a weight")?;
         let stack = stack.trim_ascii();
+        self.has_single_counts = self.has_single_counts || split_weight(stack).is_none();
         let frames: Vec<_> = stack.split(';').take(MAX_DEPTH + 1).collect();
         if frames.len() > MAX_DEPTH {
             return Err("has more frames than the limit of 32,768");
@@ -160,7 +173,7 @@ impl Reader {
 
     /// `None` if the weights are too large.
     fn finish(self) -> Option<Profile> {
-        let Self { mut builder, names, nodes, stacks, weights, threads } = self;
+        let Self { mut builder, names, nodes, stacks, weights, threads, .. } = self;
         let weights = whole_weights(&weights, &mut builder.profile.quality)?;
         let module =
             builder.module(Module { kind: ModuleKind::Unknown, path: "[unknown]".into(), build_id: [].into() });

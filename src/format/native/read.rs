@@ -269,6 +269,7 @@ impl Reader {
         if !columns.bytes.is_empty() {
             meta.stack_bytes = take(&mut columns.bytes)?;
             meta.as_root = take(&mut columns.bytes)? != 0;
+            meta.is_stretch = take(&mut columns.bytes)? != 0;
         }
         self.has_info = true;
         Ok(())

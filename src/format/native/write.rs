@@ -177,7 +177,7 @@ fn info(meta: &Meta) -> Vec<u8> {
     texts(&mut out, [&meta.target, &meta.host, &meta.event].into_iter().map(String::as_bytes));
     let unit = place(&UNITS, meta.unit);
     column(&mut out, [unit, meta.period, meta.frequency, meta.off_cpu.into(), meta.start, meta.start_unix]);
-    column(&mut out, [meta.stack_bytes, meta.as_root.into()]);
+    column(&mut out, [meta.stack_bytes, meta.as_root.into(), meta.is_stretch.into()]);
     out
 }
 

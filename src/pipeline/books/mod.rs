@@ -27,8 +27,8 @@ pub(super) use reading::Reading;
 pub(crate) use reading::{Depth, STALENESS};
 use reading::{FamilyReading, ProcessReading, Usage};
 
-/// The time between routine readings.
-pub(crate) const READ_INTERVAL: u64 = 250 * MILLISECOND;
+/// The longest time between routine readings.
+pub(super) const READ_INTERVAL: u64 = 250 * MILLISECOND;
 
 /// What the samples are compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

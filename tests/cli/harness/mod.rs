@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "which helpers are used depends on the features and the architecture")]
 
+mod books;
 mod folded;
 mod process;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use books::Books;
 pub use folded::{Folded, assert_at_least, assert_near};
 pub use process::{Outcome, Running, wait_until};
 
@@ -34,6 +36,32 @@ pub fn sleep_ms(milliseconds: u64) {
 
 pub fn fixture(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(file)
+}
+
+/// A cgroup of a test's own. Making one takes root.
+pub struct Cgroup {
+    pub name: String,
+    pub folder: PathBuf,
+}
+
+impl Cgroup {
+    pub fn new() -> Self {
+        let name = format!("nperf-test-{}", std::process::id());
+        let folder = nperf_sampler::procfs::perf_cgroup_root().unwrap().join(&name);
+        fs::create_dir(&folder).unwrap();
+        Self { name, folder }
+    }
+
+    /// The line that runs a shell script inside it.
+    pub fn inside(&self, script: &str) -> String {
+        format!("sh -c 'echo $$ > {}/cgroup.procs; {script}'", self.folder.display())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        wait_until("the cgroup is empty", || fs::remove_dir(&self.folder).is_ok());
+    }
 }
 
 /// One test's folder. Commands are given as one line, split at spaces except within single quotes, and run there.

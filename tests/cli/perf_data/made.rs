@@ -65,10 +65,10 @@ pub fn compressed(records: &[Vec<u8>], kind: u64) -> Vec<Vec<u8>> {
     out
 }
 
-/// Software events by number: 1 is task-clock, 2 is page-faults.
+/// Software events by number: 1 is task-clock, 2 is page-faults. With a PMU above its low 32 bits, 0 is cycles.
 fn attr(config: u64) -> Vec<u8> {
     let registers = if cfg!(target_arch = "aarch64") { 0b11 << 31 } else { 0b11 << 7 };
-    bytes(&[96 << 32 | 1, config, 1000, SAMPLE_TYPE, 0, 1 << 18, 0, 0, 0, 0, registers, 0])
+    bytes(&[96 << 32 | u64::from(config >> 32 == 0), config, 1000, SAMPLE_TYPE, 0, 1 << 18, 0, 0, 0, 0, registers, 0])
 }
 
 pub fn piped(events: &[u64], records: &[Vec<u8>]) -> Vec<u8> {

@@ -1,0 +1,36 @@
+//! The books balance on kernels whose guards are not inherited.
+
+use crate::books::Books;
+use crate::folded::assert_at_least;
+use crate::qemu::Guest;
+
+fn books(guest: &mut Guest, user: &str, scene: &str) -> Books {
+    let printed = guest.out(&format!("rm -f out.*; {user} nperf record -q -F 199 -o out.data lives {scene}"));
+    Books::new(&printed, serde_json::from_str(&guest.out("nperf report -i out.data --summary")).unwrap())
+}
+
+fn assert_sampled_or_named(books: &Books, what: &str) {
+    let (sampled, named) = (books.least_sampled(what), books.unsampled("timer_swapped"));
+    println!("{what}: {sampled:.1}% sampled, {}", books.summary["unsampled_by_cause"]);
+    if named == 0.0 {
+        assert_at_least(sampled, 95.0);
+    }
+}
+
+pub fn random_workloads_balance(guest: &mut Guest) {
+    for (user, seed) in [("", 1), ("as-user", 2)] {
+        let books = books(guest, user, &format!("random {seed}"));
+        books.assert_balanced(5.0);
+        books.assert_each_process_balanced(5.0);
+        assert_sampled_or_named(&books, "steady");
+    }
+}
+
+pub fn a_spawner_is_sampled_or_the_cause_is_named(guest: &mut Guest) {
+    for scene in ["forks", "threads", "later"] {
+        let books = books(guest, "", scene);
+        books.assert_balanced(8.0);
+        assert_at_least(books.least_sampled("spawner"), 60.0);
+        assert_sampled_or_named(&books, "spawner");
+    }
+}
