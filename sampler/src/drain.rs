@@ -20,6 +20,8 @@ use crate::{Layout, Record, spawn_thread, sys};
 
 /// Only the part that has been used takes up memory.
 const BATCH_BYTES: usize = 1 << 20;
+/// With this many waiting, the consumer is behind.
+const FEW_BATCHES: usize = 2;
 
 /// Records from all rings, in time order.
 #[derive(Clone)]
@@ -97,6 +99,7 @@ impl Drain {
             layout,
             shared: shared.clone(),
             spare: (0..pool).map(|_| Batch { bytes: Vec::with_capacity(BATCH_BYTES), layout, horizon: 0 }).collect(),
+            unsent: None,
             full: send_full,
             free: take_free,
             consumer: thread::current(),
@@ -168,6 +171,8 @@ struct Drainer {
     next: BinaryHeap<Reverse<(u64, usize, usize)>>,
     /// A stack, so that the batches in use are few and stay in the cache.
     spare: Vec<Batch>,
+    /// The batch that the next pass adds to.
+    unsent: Option<Batch>,
     full: Sender<Batch>,
     free: Receiver<Batch>,
     consumer: Thread,
@@ -186,11 +191,13 @@ impl Drainer {
             let horizon = sys::now();
             let Some(mut batch) = self.pass(horizon) else { break };
             let is_due = horizon.saturating_sub(last_sent) >= self.shared.tick.load(Ordering::Relaxed);
-            if woken || is_due || !batch.bytes.is_empty() {
+            // A consumer that is behind could not look at it sooner, and the pool lasts longer in full batches.
+            let is_wanted = (is_due || !batch.bytes.is_empty()) && self.full.len() < FEW_BATCHES;
+            if woken || is_wanted {
                 (batch.horizon, last_sent) = (horizon, horizon);
                 self.send(batch);
             } else {
-                self.spare.push(batch);
+                self.unsent = Some(batch);
             }
         }
     }
@@ -206,7 +213,7 @@ impl Drainer {
             }
             self.queue_first_record(ring, horizon);
         }
-        let mut batch = self.free_batch()?;
+        let mut batch = self.unsent.take().or_else(|| self.free_batch())?;
         while let Some(Reverse((time, len, ring))) = self.next.pop() {
             if batch.bytes.len() + len > BATCH_BYTES {
                 batch.horizon = time.saturating_sub(1);

@@ -37,6 +37,11 @@ pub fn process_cpu_time(pid: u32) -> Option<u64> {
     read_clock((!(pid as i32) << 3) | 2)
 }
 
+/// The calling thread's CPU time, in nanoseconds.
+pub fn thread_cpu_time() -> u64 {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
+}
+
 /// The calling thread's id.
 pub fn thread_id() -> u32 {
     // SAFETY: the call takes no arguments and cannot fail.
@@ -122,6 +127,33 @@ pub fn become_background_thread() {
             libc::sigdelset(&mut signals, fault);
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, &signals, std::ptr::null_mut());
+    }
+}
+
+/// Has a thread of this process get a CPU soon after it wakes, even among hundreds of busy ones, as far as this user
+/// and kernel allow. It is for a thread that does little at a time.
+pub fn wake_promptly(tid: u32) {
+    /// The shortest time slice that the kernel grants. Since Linux 6.12, a thread with a shorter one runs sooner.
+    const SLICE: u64 = 100_000;
+    const HIGHEST_PRIORITY: libc::c_int = -20;
+    // SAFETY: the call takes no pointer.
+    let present_priority = unsafe { libc::getpriority(libc::PRIO_PROCESS, tid) };
+    // A plain user gets only the slice.
+    for nice in [HIGHEST_PRIORITY, present_priority] {
+        let attributes = libc::sched_attr {
+            size: size_of::<libc::sched_attr>() as u32,
+            sched_policy: libc::SCHED_OTHER as u32,
+            sched_flags: 0,
+            sched_nice: nice,
+            sched_priority: 0,
+            sched_runtime: SLICE,
+            sched_deadline: 0,
+            sched_period: 0,
+        };
+        // SAFETY: the kernel only reads a live struct of the size that it states.
+        if unsafe { libc::syscall(libc::SYS_sched_setattr, tid, &attributes, 0) } == 0 {
+            return;
+        }
     }
 }
 

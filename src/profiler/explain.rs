@@ -43,7 +43,7 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
                 "sampling these threads takes at least {needed} descriptors, one for each thread and CPU, and the hard limit is {limit}"
             ),
             format!(
-                "raise it with `prlimit --nofile={}`, which takes CAP_SYS_RESOURCE, or sample whole CPUs (-a, -G)",
+                "raise it with `ulimit -n {}`, which takes CAP_SYS_RESOURCE, or sample whole CPUs (-a, -G)",
                 (needed + 1024).next_power_of_two()
             ),
         ),
@@ -57,7 +57,7 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
     Error::new(kind, message).with_cure(cure)
 }
 
-fn has_seccomp_filter() -> bool {
+pub(super) fn has_seccomp_filter() -> bool {
     let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
     String::from_utf8_lossy(&status).lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"]))
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use nperf_sampler::{Scope, THREAD_PREFIX, Task, procfs, sys};
 
 use super::builder::Options;
+use super::explain::has_seccomp_filter;
 use super::targets::Resolved;
 use crate::pipeline::{SECOND, is_due};
 use crate::{Error, ErrorKind, Result};
@@ -97,6 +98,15 @@ impl Placement {
         if chosen != self.chosen {
             self.chosen = chosen;
             self.apply();
+        }
+    }
+
+    /// The rings hold a tenth of a second, and a thread of ordinary standing may wait longer than that for a CPU.
+    pub fn add_drain(&mut self, tid: u32) {
+        self.add(tid);
+        // A host's filter may kill it for a call that it does not expect.
+        if self.owns_process || !has_seccomp_filter() {
+            sys::wake_promptly(tid);
         }
     }
 

@@ -76,10 +76,11 @@ struct Session {
 pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
     sys::become_background_thread();
     let Ends { inbox, report, shared, on_end, stream } = ends;
-    let (plan, mut sampler, placement) = match Plan::open(options, gate) {
+    let (plan, mut sampler, mut placement) = match Plan::open(options, gate) {
         Ok(opened) => opened,
         Err(error) => return drop(report.send(Err(error))),
     };
+    placement.add_drain(sampler.drain_thread());
     let (waker, mut stops) = (sampler.waker(), Vec::new());
     let mut report = Some(report);
     if !plan.options.delay.is_zero() {
@@ -138,7 +139,6 @@ impl Session {
         stream: Option<Receiver<Stream>>,
     ) -> Result<Self> {
         let mut pipeline = plan.begin(&sampler)?;
-        placement.add(sampler.drain_thread());
         placement.add(pipeline.naming_thread());
         let start = pipeline.profile().meta.start;
         shared.start.store(start, Ordering::Relaxed);

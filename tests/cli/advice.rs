@@ -35,11 +35,11 @@ fn a_program_that_gains_privileges_is_not_called_idle_and_can_be_attached_to() {
 #[test]
 fn a_thread_name_longer_than_the_kernel_keeps_matches() {
     let lab = Lab::new();
-    lab.build("shares.c", "-o tokio-runtime-worker");
-    let stacks = lab.record("--thread tokio-runtime-worker ./tokio-runtime-worker 200");
+    lab.build("lives.c", "-o tokio-runtime-worker");
+    let stacks = lab.record("--thread tokio-runtime-worker ./tokio-runtime-worker threads");
     assert_at_least(stacks.under(&["tokio-runtime-w", "main"]).seconds(), 0.15);
     assert_at_least(lab.summary("out.data --thread tokio-runtime-worker")["samples"].as_f64().unwrap(), 150.0);
-    let said = lab.run("nperf record -o out.data --thread other ./tokio-runtime-worker 200").succeeded().err;
+    let said = lab.run("nperf record -o out.data --thread other ./tokio-runtime-worker threads").succeeded().err;
     assert!(said.contains("only other threads") && !said.contains("idle"), "{said}");
 }
 

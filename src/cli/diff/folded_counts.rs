@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn weights_are_told_from_counts() {
         assert_eq!(period_of([500, 1000, 20_000]), Some(1));
-        assert_eq!(period_of((1..100).map(|line| line * line * 41 + 1)), Some(1));
+        assert_eq!(period_of((1..1000).map(|line| 1 + 20_000_000 / (line * line))), Some(1));
         assert_eq!(period_of([3 * 1_003_009, 2 * 1_003_009]), Some(1_003_009));
         assert_eq!(period_of([150_000_000, 150_000_000, 1_000_000]), Some(1_000_000));
         assert_eq!(period_of((1..30).map(|samples| samples * 250)), Some(250));

@@ -177,9 +177,9 @@ fn check_comparable([a, b]: &[Profile; 2], [name_a, name_b]: &[String; 2], conso
 
 /// Noise cannot be told from change without the number of samples.
 fn check_count_is_known(profile: &Profile, label: &str) -> Result<()> {
-    /// An estimate that comes to fewer samples is more likely wrong than right.
+    /// A round divisor that leaves fewer samples than this is more likely chance than the period.
     const FEWEST_ESTIMATED: u64 = 100;
-    let is_known = |period| period == 1 || profile.summary().weight / period >= FEWEST_ESTIMATED;
+    let is_known = |period: u64| !period.is_multiple_of(1000) || profile.summary().weight / period >= FEWEST_ESTIMATED;
     if profile.meta.duration > 0 || folded_counts::period(profile).is_some_and(is_known) {
         return Ok(());
     }

@@ -278,8 +278,11 @@ impl Reader {
     fn progress(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         self.builder.profile.meta.duration = take(&mut bytes)?;
         self.totals.clear();
-        for tally in [Tally::Lost, Tally::Throttled, Tally::Skipped] {
+        for tally in [Tally::Lost, Tally::Throttled] {
             self.totals.push((tally, take(&mut bytes)?));
+        }
+        if !bytes.is_empty() {
+            self.totals.push((Tally::Skipped, take(&mut bytes)?));
         }
         Ok(())
     }

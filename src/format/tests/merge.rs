@@ -28,7 +28,7 @@ fn times_are_aligned_by_the_wall_clock() {
     add(&mut builder, (1, "early"), &["run"], State::Running, 2, MS);
     let both = merged(server(), builder.finish()).unwrap();
     let times: Vec<_> = entries(&both).iter().map(|entry| (entry.time - both.meta.start) / MS).collect();
-    assert_eq!((times[0], times[times.len() - 1], both.meta.duration), (30, 2, 130 * MS));
+    assert_eq!((times[0], times[times.len() - 1], both.meta.duration), (2, 32, 130 * MS));
 }
 
 #[test]

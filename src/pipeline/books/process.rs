@@ -148,10 +148,11 @@ impl ProcessBook {
             return;
         }
         self.known_lead = lead;
+        let spent_before = sys::thread_cpu_time();
         into.family = into.family.or_else(|| FamilyReading::of(pid));
         let tids = if self.is_followed { procfs::threads(pid) } else { self.threads.keys().copied().collect() };
         into.threads = Some(read_threads(pid, tids));
-        self.next_routine_visit = began + READING_BUDGET * (sys::now() - began);
+        self.next_routine_visit = began + READING_BUDGET * (sys::thread_cpu_time() - spent_before);
     }
 
     pub fn has_ended(&self) -> bool {
