@@ -34,6 +34,12 @@ pub(crate) fn count(number: u64) -> String {
     grouped
 }
 
+/// `1 sample`, `2,000 samples`.
+#[cfg(feature = "html")]
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 /// `part` as a percentage of `whole`, or 0 of nothing.
 pub(crate) fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }

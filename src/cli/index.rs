@@ -12,12 +12,11 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::console::Console;
-use super::summary::counted;
 use super::{inputs, time_range};
 use crate::format::Style;
 use crate::format::file::{Destination, folder_of};
 use crate::format::html::{self, escape};
-use crate::text::{duration, percent};
+use crate::text::{counted, duration, percent};
 use crate::{Error, ErrorKind, Profile, Result, Unit};
 
 /// The first line of every file that this command writes, and so may replace.

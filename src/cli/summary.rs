@@ -9,7 +9,7 @@ use super::console::Console;
 use super::table;
 use crate::profile::stats::{Summary, add};
 use crate::profile::{Gap, Tally};
-use crate::text::{count, duration, percent};
+use crate::text::{count, counted, duration, percent};
 use crate::{Profile, Unit};
 
 const HOTTEST: usize = 5;
@@ -47,11 +47,6 @@ pub(super) fn warn_of_loss(profile: &Profile, summary: &Summary, console: Consol
 pub(super) fn warn_of_all(profile: &Profile, prefix: &str, console: Console) {
     profile.warnings().for_each(|warning| console.warn(format_args!("{prefix}{warning}")));
     profile.lacks(&profile.summary()).iter().for_each(|lack| console.warn(format_args!("{prefix}{lack}")));
-}
-
-/// `1 sample`, `2,000 samples`.
-pub(super) fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 /// A few lines on how much was sampled, and on what is wrong with the stacks. `whole` is the summary of the profile

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::stats::Summary;
 use super::{Gap, Profile, Tally};
-use crate::text::{count, duration, percent};
+use crate::text::{counted, duration, percent};
 
 /// A few words on what is missing, and then why and what to do, a line each.
 pub(crate) struct Lack {
@@ -64,10 +64,8 @@ impl Profile {
         let lost = self.quality.total(Tally::Lost);
         if lost > 0 {
             let share = share(lost, lost.saturating_add(summary.samples));
-            lacks.push(Lack {
-                headline: format!("{share} of samples were lost, {} in all", count(lost)),
-                lines: why(Gap::Lost),
-            });
+            let headline = format!("{} lost ({share})", counted(lost, "sample"));
+            lacks.push(Lack { headline, lines: why(Gap::Lost) });
         }
         if self.quality.total(Tally::Throttled) > 0 && !explained.contains(&Gap::Throttled) {
             lacks.push(Lack { headline: "some time is missing".into(), lines: why(Gap::Throttled) });

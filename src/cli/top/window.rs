@@ -4,12 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::Profile;
-use crate::cli::summary::counted;
 use crate::profile::Tally;
 use crate::profile::stats::{Summary, function_weights};
 use crate::profile::tables::{StackId, Trace};
 use crate::profile::{TRUNCATED, Unit};
-use crate::text::{count, percent};
+use crate::text::{count, counted, percent};
 
 pub(super) struct Window {
     pub profile: Profile,
