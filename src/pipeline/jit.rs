@@ -35,8 +35,9 @@ pub(super) struct Jit {
     dumps: Vec<u64>,
     /// The device and inode of the perf map that was last followed or refused.
     perf_map: Option<(u64, u64)>,
-    /// Some walk has ended in its generated code.
-    pub has_cut_stacks: bool,
+    /// How many of the process's stacks were walked, and how many of those ended in generated code.
+    pub walks: u64,
+    pub cut_walks: u64,
     /// It was still running when it was looked at for the last time.
     goes_on: bool,
     /// The process's own `/tmp`, held because a perf map may be written there as it exits.
@@ -97,7 +98,9 @@ impl Jit {
     /// Says what the runtime would have to do for its code to have names and callers.
     pub fn advise(&self, pid: u32, runtime: Option<Runtime>, stacks: &mut Stacks) {
         let subject = Subject::Process(pid);
-        if let Some(recipe) = runtime.and_then(Runtime::frame_pointer_recipe).filter(|_| self.has_cut_stacks) {
+        // A runtime that keeps frame pointers still has a few stubs without them.
+        let lacks_frame_pointers = self.cut_walks > self.walks / 20;
+        if lacks_frame_pointers && let Some(recipe) = runtime.and_then(Runtime::frame_pointer_recipe) {
             stacks.warn_about(subject.clone(), format!("some stacks are cut in generated code\n  {recipe}"));
         }
         if self.spots.values().all(|spot| spot.named_after != [None; 2]) {

@@ -109,8 +109,9 @@ impl Walkers {
     }
 }
 
-/// Why a walk that ended like this did not reach the root.
+/// Why a walk that ended like this did not reach the root. The process keeps count, for its advice.
 pub(super) fn cut_of(end: &End, method: Method, frames: &[Frame], process: &mut Process) -> Option<Cut> {
+    process.jit.walks += 1;
     let is_generated = |frame: &Frame| process.space.find(frame.address).is_some_and(Mapping::is_generated);
     Some(match end {
         End::Root => return None,
@@ -118,7 +119,7 @@ pub(super) fn cut_of(end: &End, method: Method, frames: &[Frame], process: &mut 
         End::Cut(Reason::TooDeep) => Cut::TooDeep,
         End::Cut(Reason::UnreadableFile) => Cut::UnreadableFile,
         End::Cut(_) if frames.last().is_some_and(is_generated) => {
-            process.jit.has_cut_stacks = true;
+            process.jit.cut_walks += 1;
             Cut::GeneratedCode
         }
         End::Cut(_) if matches!(method, Method::FramePointers) => Cut::FramePointerChain,

@@ -103,7 +103,7 @@ impl Cut {
             Self::WaitNotSampled => "record for longer; with cap_perfmon, nperf samples at the switch itself",
             Self::FramePointerChain => "record with --call-graph auto, or build everything with frame pointers",
             Self::NotRecorded => "record with nperf, or give perf -g",
-            Self::GeneratedCode => "have its runtime keep frame pointers",
+            Self::GeneratedCode => "only its runtime can keep them, and a few stubs never do",
         }
         .into()
     }

@@ -56,7 +56,7 @@ test("the banner says what is lost, cut and unnamed, and only then", async ({ pa
   await open(page, "server.data");
   await page.locator("#banner summary").click();
   await expect(page.locator("#banner li")).toHaveText([
-    /^20.0% of samples were lost/,
+    /^250 samples lost \(20.0%\).*fell behind/,
     /^10.0% of stacks are cut.*neither unwind tables nor frame pointers.*-fasynchronous-unwind-tables/,
     /^10.0% of samples have no function name.*libz.so/,
     "thread 7 is gone: check the list",
