@@ -34,7 +34,7 @@ pub fn a_cgroup_shows_only_its_members(guest: &mut Guest) {
         echo $! >/sys/fs/cgroup/work/cgroup.procs; sleep 0.3; RECORD -G work -d 4 && kill $! $outsider",
     );
     assert_known_shares(&stacks);
-    assert_eq!(stacks.threads(), ["shares"]);
+    assert_eq!(stacks.sampled().threads(), ["shares"]);
 }
 
 pub fn a_process_is_followed_across_a_cpu_going_offline(guest: &mut Guest) {

@@ -108,7 +108,8 @@ pub(super) struct ProcessBook {
     pub sampled: u64,
     /// Its clock at the last reading.
     pub clock: u64,
-    /// How far its clock was ahead of its samples when its threads were last read.
+    /// How far its clock was ahead of its samples at the last reading, and when its threads were last read.
+    lead: i64,
     known_lead: i64,
     next_routine_visit: u64,
 }
@@ -131,7 +132,8 @@ impl ProcessBook {
         let family = FamilyReading::of(pid).unwrap_or_default();
         book.parent = family.parent;
         book.clock = sys::process_cpu_time(pid).unwrap_or(0);
-        book.known_lead = book.clock as i64;
+        book.lead = book.clock as i64;
+        book.known_lead = book.lead;
         book.ended.account.baseline = Usage { total: book.clock, system: family.system }.minus(live);
         book.children.account.baseline = family.children;
         book
@@ -141,13 +143,10 @@ impl ProcessBook {
     pub fn read(&mut self, pid: u32, depth: Depth, into: &mut ProcessReading) {
         let began = sys::now();
         into.clock = sys::process_cpu_time(pid);
-        let Some(clock) = into.clock else { return };
-        let lead = clock.wrapping_sub(self.sampled) as i64;
-        let is_worth_it = lead.wrapping_sub(self.known_lead) > WORTH_READING && began >= self.next_routine_visit;
-        if depth == Depth::Routine && !is_worth_it {
+        let is_worth_it = self.lead.wrapping_sub(self.known_lead) > WORTH_READING && began >= self.next_routine_visit;
+        if into.clock.is_none() || (depth == Depth::Routine && !is_worth_it) {
             return;
         }
-        self.known_lead = lead;
         let spent_before = sys::thread_cpu_time();
         into.family = into.family.or_else(|| FamilyReading::of(pid));
         let tids = if self.is_followed { procfs::threads(pid) } else { self.threads.keys().copied().collect() };
@@ -175,6 +174,10 @@ impl ProcessBook {
     }
 
     pub fn settle(&mut self, pid: u32, own: &ProcessReading, reading: &Reading, terms: &Terms) -> Vec<Shortfall> {
+        self.lead = self.clock.wrapping_sub(self.sampled) as i64;
+        if own.threads.is_some() {
+            self.known_lead = self.lead;
+        }
         // A main thread can be read for as long as its process.
         let is_gone = |tid: u32, thread: &ThreadBook| match &own.threads {
             Some(listed) => !listed.contains_key(&tid) && thread.was_due(reading),

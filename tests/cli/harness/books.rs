@@ -52,6 +52,12 @@ impl Books {
         self.counted(what).into_iter().map(share).fold(f64::MAX, f64::min)
     }
 
+    /// The most milliseconds by which any such thread's samples fall short of 95% of its time.
+    pub fn most_missing(&self, what: &str) -> f64 {
+        let missing = |(tid, counted): (u64, f64)| 0.95 * counted - self.sum("tid", tid, "samples") * self.period();
+        self.counted(what).into_iter().map(missing).fold(0.0, f64::max)
+    }
+
     /// Sampled and unsampled time add up to the kernel's figure for everything, within that percentage.
     #[track_caller]
     pub fn assert_balanced(&self, margin: f64) {
