@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use nperf::{Profile, Profiler};
 
@@ -68,8 +68,10 @@ fn explain_slow_block(profile: Profile) {
     for (function, nanoseconds) in times {
         println!("  {:>6.0?} in {function}", Duration::from_nanos(nanoseconds));
     }
-    match profile.save("slow-block.folded") {
-        Ok(()) => println!("its stacks are in slow-block.folded"),
+    let began = profile.started_at().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let name = format!("slow-block-{}.folded", began.unwrap_or_default().as_nanos());
+    match profile.save(&name) {
+        Ok(()) => println!("its stacks are in {name}"),
         Err(error) => eprintln!("{error}"),
     }
 }

@@ -4,7 +4,7 @@
 //! It needs no frame pointers and prints nothing.
 //!
 //! ```
-//! use std::time::Duration;
+//! use std::time::{Duration, UNIX_EPOCH};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! # std::env::set_current_dir(&folder)?;
@@ -13,7 +13,11 @@
 //!     .off_cpu(true)
 //!     .history(Duration::from_secs(60))
 //!     .on_slow_span("produce_block", Duration::from_millis(150), |profile| {
-//!         let _ = profile.save("slow-block.data");
+//!         let began = profile.started_at().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+//!         let name = format!("slow-block-{}.data", began.unwrap_or_default().as_nanos());
+//!         if let Err(error) = profile.save(name) {
+//!             eprintln!("{error}");
+//!         }
 //!     })
 //!     .start()?;
 //!

@@ -220,6 +220,28 @@ pub fn command_line(pid: u32) -> Vec<String> {
     String::from_utf8_lossy(text).split_terminator('\0').map(str::to_owned).collect()
 }
 
+/// A process's command line as one text, or the title that it has put there.
+pub fn title(pid: u32) -> Option<String> {
+    let title = command_line(pid).join(" ").trim_end().to_owned();
+    (!title.is_empty()).then_some(title)
+}
+
+/// This process's environment as the kernel gave it, with a NUL after each variable.
+pub fn first_environment() -> Vec<u8> {
+    // A process with capabilities may not open its own `environ`, but `stat` says where that is.
+    let read = || {
+        let text = fs::read("/proc/self/stat").ok()?;
+        let text = String::from_utf8_lossy(&text);
+        // These are the fields 50 and 51 of proc(5).
+        let mut fields = text.rsplit_once(')')?.1.split_whitespace().skip(47).map(str::parse::<u64>);
+        let (start, end) = (fields.next()?.ok()?, fields.next()?.ok()?);
+        let mut bytes = vec![0; end.checked_sub(start)? as usize];
+        sys::read_memory(std::process::id(), start, &mut bytes).ok()?;
+        Some(bytes)
+    };
+    read().unwrap_or_default()
+}
+
 /// The `maps` file of a thread's process. The main thread's is empty once that has exited.
 pub fn maps(tid: u32) -> io::Result<Vec<u8>> {
     fs::read(format!("/proc/{tid}/maps"))

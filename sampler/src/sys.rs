@@ -69,13 +69,32 @@ pub fn clock_tick() -> u64 {
     1_000_000_000 / configured(libc::_SC_CLK_TCK)
 }
 
+/// The soft limit on descriptors before nperf raised it, and after; 0 until then.
+static FIRST_DESCRIPTOR_LIMIT: AtomicU64 = AtomicU64::new(0);
+static RAISED_DESCRIPTOR_LIMIT: AtomicU64 = AtomicU64::new(0);
+
+/// Undoes [`reserve_descriptors`], unless the limit has been set since. It may be called between `fork` and `exec`.
+pub fn restore_descriptor_limit() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a pointer to a live `rlimit`.
+    unsafe {
+        let raised = RAISED_DESCRIPTOR_LIMIT.load(Ordering::Relaxed);
+        if raised != 0 && libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 && limit.rlim_cur == raised {
+            limit.rlim_cur = FIRST_DESCRIPTOR_LIMIT.load(Ordering::Relaxed);
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
 /// Makes room for that many descriptors if the hard limit allows. Otherwise returns that limit.
 pub fn reserve_descriptors(needed: u64) -> Result<(), u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls get a pointer to a live `rlimit`.
     unsafe {
         if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 && limit.rlim_cur < needed {
+            let _ = FIRST_DESCRIPTOR_LIMIT.compare_exchange(0, limit.rlim_cur, Ordering::Relaxed, Ordering::Relaxed);
             limit.rlim_cur = needed.min(limit.rlim_max);
+            RAISED_DESCRIPTOR_LIMIT.store(limit.rlim_cur, Ordering::Relaxed);
             libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
         }
     }

@@ -1,31 +1,65 @@
 //! Downloads debug files for the commands, and tells the user how that goes.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use nperf_sampler::spawn_thread;
 use nperf_symbolize::{Debuginfod, Fetch};
 
-use super::Console;
+use super::{Console, termination};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// `None` unless `DEBUGINFOD_URLS` names a server. Only the thread that names frames calls it, so no sample waits.
 pub(super) fn fetcher(console: Console) -> Option<Fetch> {
-    let client = Debuginfod::from_env()?;
+    let client = Arc::new(Debuginfod::from_env()?);
+    let has_warned = Once::new();
     Some(Arc::new(move |build_id| {
-        let id: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let last_said = Cell::new(None::<Instant>);
-        let progress = |done: u64, total: Option<u64>| {
-            if last_said.get().is_none_or(|time| time.elapsed() >= PROGRESS_INTERVAL) {
-                last_said.set(Some(Instant::now()));
-                let of = total.map(|total| format!(" of {:.1}", total as f64 / 1e6)).unwrap_or_default();
-                console.say(format_args!("downloading debug info for build {id}: {:.1}{of} MB", done as f64 / 1e6));
-            }
-        };
-        client.fetch(build_id, &progress).unwrap_or_else(|cause| {
-            console.warn(format_args!("no debug info for build {id}: {cause}"));
-            None
-        })
+        let found = fetch_until_terminated(client.clone(), build_id.to_vec(), console);
+        if found.is_none() && !client.unused_servers().is_empty() {
+            has_warned.call_once(|| {
+                console.warn(format_args!(
+                    "{} is not asked for debug info, as its policy needs IMA signatures checked and nperf cannot\n  \
+                     `debuginfod-find debuginfo FILE` checks them, and leaves the file where nperf finds it",
+                    client.unused_servers().join(", ")
+                ));
+            });
+        }
+        found
     }))
+}
+
+/// A download can take minutes, which is longer than SIGTERM allows.
+fn fetch_until_terminated(client: Arc<Debuginfod>, build_id: Vec<u8>, console: Console) -> Option<PathBuf> {
+    let (send, answer) = channel();
+    spawn_thread("fetch", move || _ = send.send(fetch(&client, &build_id, console))).ok()?;
+    loop {
+        match answer.recv_timeout(Duration::from_millis(200)) {
+            Err(RecvTimeoutError::Timeout) if termination::has_come() => {
+                console.warn("SIGTERM has cut a download of debug info short, so some frames may have no names");
+                return None;
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            found => return found.ok()?,
+        }
+    }
+}
+
+fn fetch(client: &Debuginfod, build_id: &[u8], console: Console) -> Option<PathBuf> {
+    let id: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let last_said = Cell::new(None::<Instant>);
+    let progress = |done: u64, total: Option<u64>| {
+        if last_said.get().is_none_or(|time| time.elapsed() >= PROGRESS_INTERVAL) {
+            last_said.set(Some(Instant::now()));
+            let of = total.map(|total| format!(" of {:.1}", total as f64 / 1e6)).unwrap_or_default();
+            console.say(format_args!("downloading debug info for build {id}: {:.1}{of} MB", done as f64 / 1e6));
+        }
+    };
+    client.fetch(build_id, &progress).unwrap_or_else(|cause| {
+        console.warn(format_args!("no debug info for build {id}: {cause}"));
+        None
+    })
 }

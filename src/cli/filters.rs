@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use clap::{Args, ValueEnum};
+use jiff::tz::TimeZone;
 use rustc_hash::FxHashSet;
 
 use super::console::Console;
@@ -60,7 +61,7 @@ pub(super) struct FilterArgs {
     /// Keep the samples inside this span
     #[arg(long, value_name = "NAME")]
     span: Vec<String>,
-    /// Keep this stretch: 0.5s..1.5s from the start, or UTC times as in 12:30:01..12:30:02; an end may be left out
+    /// Keep this stretch: 0.5s..1.5s from the start, or local times as in 12:30:01..12:30:02; an end may be left out
     #[arg(long, value_name = "FROM..TO", value_parser = time_range::parse)]
     time: Option<TimeRange>,
     /// Keep this kind of time
@@ -87,8 +88,30 @@ impl StateName {
     }
 }
 
+/// A filter whose clock times get their meaning from the profile that it is applied to.
+pub(super) struct Filters {
+    filter: Filter,
+    time: Option<TimeRange>,
+}
+
+impl Filters {
+    pub fn is_empty(&self) -> bool {
+        self.filter.is_empty() && self.time.is_none()
+    }
+
+    /// As [`apply`], and says what a clock time came to.
+    pub fn apply<'a>(&self, profile: &'a Profile, console: Console) -> Result<Cow<'a, Profile>> {
+        let Some(range) = self.time else { return apply(profile, &self.filter, console) };
+        let zone = TimeZone::system();
+        if let Some(description) = range.describe(&profile.meta, &zone) {
+            console.say(description);
+        }
+        apply(profile, &Filter { time: Some(range.moments(&profile.meta, &zone)), ..self.filter.clone() }, console)
+    }
+}
+
 impl FilterArgs {
-    pub fn build(&self) -> Result<Filter> {
+    pub fn build(&self) -> Result<Filters> {
         let ids = |lists: &[Ids]| lists.iter().flat_map(|list| list.0.iter().copied()).collect();
         let filter = Filter {
             tids: ids(&self.tid),
@@ -96,10 +119,10 @@ impl FilterArgs {
             cpus: ids(&self.cpu),
             spans: self.span.clone(),
             states: STATES.into_iter().filter(|&state| self.state.contains(&StateName::of(state))).collect(),
-            time: self.time.map(|TimeRange(from, to)| (from, to)),
             ..self.frames.build()?
         };
-        self.thread.iter().try_fold(filter, |filter, glob| filter.thread(glob))
+        let filter = self.thread.iter().try_fold(filter, |filter, glob| filter.thread(glob))?;
+        Ok(Filters { filter, time: self.time })
     }
 }
 
@@ -180,7 +203,8 @@ fn inventory(profile: &Profile, filter: &Filter) -> Vec<String> {
         let mut line = format!("time: 0s..{:.3}s", meta.duration as f64 / 1e9);
         if meta.start_unix != 0 {
             let end = meta.start_unix.saturating_add(meta.duration);
-            line += &format!(", or {}..{}", time_range::utc(meta.start_unix), time_range::utc(end));
+            let [from, to] = [meta.start_unix, end].map(|time| time_range::local(time.into(), &TimeZone::system()));
+            line += &format!(", or {from}..{to}");
         }
         lines.push(line);
     }

@@ -14,7 +14,7 @@ use clap::Args;
 use super::console::Console;
 use super::{inputs, time_range};
 use crate::format::Style;
-use crate::format::file::{Destination, folder_of};
+use crate::format::file::{Destination, Earlier, folder_of};
 use crate::format::html::{self, escape};
 use crate::text::{counted, duration, percent};
 use crate::{Error, ErrorKind, Profile, Result, Unit};
@@ -149,7 +149,8 @@ fn page_name(profile: &Path, site: &Path, taken: &mut HashSet<PathBuf>, console:
 fn write_marked(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     fs::create_dir_all(folder_of(path))
         .and_then(|()| Destination::of(path))
-        .and_then(|file| file.replace(false, |out| out.write_all(MARK.as_bytes()).and_then(|()| fill(out))))
+        .and_then(|file| file.replace(Earlier::Discard, |out| out.write_all(MARK.as_bytes()).and_then(|()| fill(out))))
+        .map(drop)
         .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))
 }
 

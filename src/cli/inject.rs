@@ -30,7 +30,7 @@ pub(super) fn run(args: InjectArgs, console: Console) -> Result<ExitCode> {
     outputs.format = (args.output == *"-").then_some(Format::Native);
     outputs.output.push(args.output);
     let outputs = outputs.plan(&[])?;
-    let profile = args.inputs.load(console)?;
+    let profile = args.inputs.load(&outputs, console)?;
     summary::warn_of_all(&profile, "", console);
     Ok(report::write(&outputs, &profile, Console { quiet: true, ..console }))
 }

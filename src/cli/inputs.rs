@@ -1,15 +1,16 @@
 //! The `-i` flag of the commands that read stored profiles.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use clap::Args;
 use nperf_symbolize::Search;
 
+use super::outputs::Outputs;
 use super::{Console, called_as_perf};
 use crate::format::Origin;
 use crate::{Error, ErrorKind, Profile, Result};
@@ -30,30 +31,45 @@ pub(super) struct InputArgs {
 }
 
 impl InputArgs {
-    /// Reads the inputs as one profile.
-    pub fn load(&self, console: Console) -> Result<Profile> {
+    /// Reads the inputs as one profile, unless one of `outputs` would replace one of them.
+    pub fn load(&self, outputs: &Outputs, console: Console) -> Result<Profile> {
+        let paths = if self.input.is_empty() { vec![implied_input(console)?.into()] } else { self.input.clone() };
+        for output in outputs.displaced_files() {
+            refuse_to_replace(&paths, &output)?;
+        }
         let search = super::debug_search(&self.debug_dirs, console);
-        let open = |path| open_with(path, &search);
-        let profile = match &self.input[..] {
-            [] => {
-                // perf reads a pipe on stdin. But one may stay silent for ever, as under ssh, so a file comes first.
-                let is_piped = called_as_perf()
-                    && stdin().is_ok_and(|stdin| stdin.metadata().is_ok_and(|facts| facts.file_type().is_fifo()));
-                let path = default_input().or_else(|error| if is_piped { Ok(Path::new("-")) } else { Err(error) })?;
-                match is_piped && path != "-" {
-                    true => console.say("reading perf.data; give `-i -` to read the pipe on stdin"),
-                    false => console.detail(format_args!("reading {}", path.display())),
-                }
-                open(path)?
-            }
-            [path] => open(path)?,
-            paths => {
-                let parts = paths.iter().map(|path| Ok((path.display().to_string(), open(path)?)));
-                Profile::merge(parts.collect::<Result<_>>()?)?
-            }
-        };
-        Ok(profile)
+        if let [path] = &paths[..] {
+            return open_with(path, &search);
+        }
+        let parts = paths.iter().map(|path| Ok((path.display().to_string(), open_with(path, &search)?)));
+        Profile::merge(parts.collect::<Result<_>>()?)
     }
+}
+
+fn implied_input(console: Console) -> Result<&'static Path> {
+    // perf reads a pipe on stdin. But one may stay silent for ever, as under ssh, so a file comes first.
+    let is_piped =
+        called_as_perf() && stdin().is_ok_and(|stdin| stdin.metadata().is_ok_and(|facts| facts.file_type().is_fifo()));
+    let path = default_input().or_else(|error| if is_piped { Ok(Path::new("-")) } else { Err(error) })?;
+    if is_piped && path != "-" {
+        console.say("reading perf.data; give `-i -` to read the pipe on stdin");
+    } else {
+        console.detail(format_args!("reading {}", path.display()));
+    }
+    Ok(path)
+}
+
+/// Fails if `output` is one of the inputs, under any name.
+pub(super) fn refuse_to_replace(inputs: &[PathBuf], output: &Path) -> Result<()> {
+    let identity = |facts: Metadata| facts.is_file().then(|| (facts.dev(), facts.ino()));
+    let of_input =
+        |path: &PathBuf| identity(if *path == *"-" { stdin().ok()?.metadata() } else { path.metadata() }.ok()?);
+    let Some(displaced) = output.metadata().ok().and_then(identity) else { return Ok(()) };
+    if inputs.iter().filter_map(of_input).all(|input| input != displaced) {
+        return Ok(());
+    }
+    let message = format!("will not replace {}, which is an input", output.display());
+    Err(Error::new(ErrorKind::InvalidInput, message).with_cure("give the output another name"))
 }
 
 /// Opens a file, or stdin for `-`.

@@ -1,5 +1,6 @@
 //! The command line: one file a command. This is no part of the library's API.
 
+mod browser;
 mod completions;
 mod console;
 #[cfg(feature = "debuginfod")]
@@ -8,6 +9,7 @@ mod diff;
 mod doctor;
 mod filters;
 mod index;
+mod inherited;
 mod inject;
 mod inputs;
 mod lines;
@@ -25,6 +27,7 @@ mod serve;
 mod signals;
 mod summary;
 mod table;
+mod termination;
 mod time_range;
 mod top;
 mod values;
@@ -35,7 +38,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 use console::Console;
 
 /// A sampling profiler for Linux: whole, rightly named stacks from binaries nobody prepared
@@ -95,6 +98,9 @@ fn debug_search(folders: &[std::path::PathBuf], console: Console) -> nperf_symbo
 }
 
 fn run(command: Command, console: Console) -> Result<ExitCode> {
+    if !matches!(command, Command::Record(_) | Command::Top(_) | Command::Serve(_) | Command::Doctor(_)) {
+        inherited::read_only_as_the_user().map_err(|cause| Error::io("give up a capability", &cause))?;
+    }
     match command {
         Command::Record(args) => record::run(*args, console),
         Command::Top(args) => top::run(*args, console),

@@ -1,11 +1,15 @@
 //! Fills in the time and the process id in the names of outputs.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use jiff::Timestamp;
+
 use crate::Format;
+use crate::format::file::move_file;
 
 /// Expands `%t`, `%p` and `%%`. With `stamp`, a name without `%t` gets the time before its ending.
 /// A name with the time in it is never that of an existing file.
@@ -35,10 +39,26 @@ pub(super) fn expand(pattern: &Path, time: SystemTime, pid: u32, stamp: bool) ->
     if stamp && !has_time && !is_device {
         (path, has_time) = (before_ending(&path, &format!("-{}", utc(time))), true);
     }
-    let (mut free, mut count) = (path.clone(), 1);
-    while has_time && free.is_file() {
+    if has_time { free_name(&path) } else { path }
+}
+
+/// Whether a name has `%t` or `%p`, as `letter` says.
+pub(super) fn has_placeholder(pattern: &Path, letter: char) -> bool {
+    pattern.to_string_lossy().replace("%%", "").contains(&format!("%{letter}"))
+}
+
+/// Moves `file` to a name like `model` that has the time of its last change, and returns that name.
+pub(super) fn set_aside(file: &Path, model: &Path) -> io::Result<PathBuf> {
+    let name = free_name(&before_ending(model, &format!("-{}", utc(file.metadata()?.modified()?))));
+    move_file(file, &name).map(|()| name)
+}
+
+fn free_name(path: &Path) -> PathBuf {
+    let mut free = path.to_owned();
+    let mut count = 1;
+    while free.is_file() {
         count += 1;
-        free = before_ending(&path, &format!("-{count}"));
+        free = before_ending(path, &format!("-{count}"));
     }
     free
 }
@@ -53,15 +73,7 @@ fn before_ending(path: &Path, insert: &str) -> PathBuf {
 
 /// As in `20240131T235959Z`, which sorts by time and has no colon to trouble `scp`.
 fn utc(time: SystemTime) -> String {
-    let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as _;
-    // SAFETY: all zeros is a valid `tm`, and both pointers outlive the call.
-    let date = unsafe {
-        let mut date: libc::tm = std::mem::zeroed();
-        libc::gmtime_r(&seconds, &mut date);
-        date
-    };
-    let (year, month) = (date.tm_year + 1900, date.tm_mon + 1);
-    format!("{year:04}{month:02}{:02}T{:02}{:02}{:02}Z", date.tm_mday, date.tm_hour, date.tm_min, date.tm_sec)
+    Timestamp::try_from(time).unwrap_or_default().strftime("%Y%m%dT%H%M%SZ").to_string()
 }
 
 #[cfg(test)]

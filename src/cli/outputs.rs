@@ -4,16 +4,18 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
-use super::Console;
-use super::output_names::expand;
-use crate::format::file::{Destination, buffered, folder_of};
+use super::browser::open_in_browser;
+use super::output_names::{expand, has_placeholder, set_aside};
+use super::{Console, called_as_perf};
+use crate::format::claim::Claim;
+use crate::format::file::{Destination, Earlier, buffered, folder_of, has_contents, old_name};
 use crate::format::{FORMATS, GroupBy, Style, SvgStyle};
+use crate::profiler::Stream;
 use crate::{Error, ErrorKind, Format, Profile, Result};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -107,14 +109,16 @@ impl OutputArgs {
             ([], Some(_)) => vec!["-".into()],
             (named, _) => named.to_vec(),
         };
-        let outputs = Outputs {
+        let mut outputs = Outputs {
             list: patterns.into_iter().map(|pattern| self.output_for(pattern)).collect::<Result<_>>()?,
             style: self.style(),
             no_inline: self.no_inline,
             open: self.open,
             planned: SystemTime::now(),
             pid: std::process::id(),
-            streams_to_stdout: false,
+            are_defaults: self.output.is_empty(),
+            has_history: false,
+            claims: Vec::new(),
         };
         if let Some(format) = self.format.filter(|&format| outputs.list.iter().all(|output| output.format != format)) {
             let message = format!("--format {} contradicts the ending of every output", format.name());
@@ -124,6 +128,7 @@ impl OutputArgs {
             return Err(misuse("--open has no picture to show", "add `-o NAME.html` or `-o NAME.svg`"));
         }
         outputs.check()?;
+        outputs.claim(|pattern| !has_placeholder(pattern, 'p'))?;
         Ok(outputs)
     }
 
@@ -131,7 +136,7 @@ impl OutputArgs {
         let is_stdout = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| pattern == **name);
         let format = match Format::of_ending(&pattern).map(|(format, _)| format).or(self.format) {
             Some(format) => format,
-            None if pattern == *"-" && super::called_as_perf() => Format::Native,
+            None if pattern == *"-" && called_as_perf() => Format::Native,
             None if pattern == *"-" => {
                 let names = FORMATS.map(|row| row.1).join(", ");
                 return Err(misuse("`-o -` needs a format", format!("add --format, with one of {names}")));
@@ -142,7 +147,7 @@ impl OutputArgs {
             let message = format!("the {} format is binary, and stdout is a terminal", format.name());
             return Err(misuse(message, "redirect stdout, or name a file with -o"));
         }
-        Ok(Output { pattern: (!is_stdout).then_some(pattern), format })
+        Ok(Output { pattern: (!is_stdout).then_some(pattern), format, is_streamed: false })
     }
 }
 
@@ -150,6 +155,8 @@ struct Output {
     /// `None` stands for stdout.
     pattern: Option<PathBuf>,
     format: Format,
+    /// The recording writes it as it goes.
+    is_streamed: bool,
 }
 
 impl Output {
@@ -166,7 +173,9 @@ pub(super) struct Outputs {
     open: bool,
     planned: SystemTime,
     pid: u32,
-    streams_to_stdout: bool,
+    are_defaults: bool,
+    has_history: bool,
+    claims: Vec<Claim>,
 }
 
 #[derive(Debug, Default)]
@@ -188,6 +197,10 @@ fn cannot_write(path: Option<&Path>, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("write {}", path.display()), cause);
     match cause.kind() {
         io::ErrorKind::NotFound => error.with_cure(format!("create the folder {}", folder_of(path).display())),
+        io::ErrorKind::AlreadyExists => error.with_cure("give the output another name, or remove that file"),
+        io::ErrorKind::ResourceBusy => {
+            error.with_cure("give -o another name; %t and %p in it become the time and an id")
+        }
         io::ErrorKind::IsADirectory => error.with_cure("name a file in that folder"),
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
             error.with_cure("name a file in a folder that you may write to, with -o")
@@ -202,12 +215,40 @@ impl Outputs {
     }
 
     pub fn uses_stdout(&self) -> bool {
-        self.streams_to_stdout || self.list.iter().any(|output| output.pattern.is_none())
+        self.list.iter().any(|output| output.pattern.is_none())
     }
 
     /// Sets what `%p` becomes, which is nperf's own process id until then.
-    pub fn set_pid(&mut self, pid: u32) {
+    pub fn set_pid(&mut self, pid: u32) -> Result<()> {
         self.pid = pid;
+        self.claim(|pattern| has_placeholder(pattern, 'p'))
+    }
+
+    /// Keeps other recorders from the outputs that `pick` picks. A name with the time in it finds a free one instead.
+    fn claim(&mut self, pick: impl Fn(&Path) -> bool) -> Result<()> {
+        for output in &self.list {
+            let is_picked = output.pattern.as_ref().is_some_and(|name| pick(name) && !has_placeholder(name, 't'));
+            if is_picked && let Some(path) = self.path(output, None) {
+                let refuse = |cause| cannot_write(Some(&path), &cause);
+                if let Destination::File(file) = Destination::of(&path).map_err(refuse)? {
+                    self.claims.push(Claim::of(&file).map_err(refuse)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that writing would replace.
+    pub fn displaced_files(&self) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for output in &self.list {
+            let Some(path) = self.path(output, None) else { continue };
+            if output.format == Format::Native && has_contents(&path) {
+                files.extend(path.canonicalize().map(|path| old_name(&path)));
+            }
+            files.push(path);
+        }
+        files
     }
 
     fn path(&self, output: &Output, dump_time: Option<SystemTime>) -> Option<PathBuf> {
@@ -217,9 +258,10 @@ impl Outputs {
     fn check(&self) -> Result<()> {
         let mut taken = Vec::new();
         for output in &self.list {
-            output.format.writer()?;
+            output.format.writer().map(drop)?;
             let path = self.path(output, None);
-            let checked = path.as_deref().map(|path| Destination::of(path).and_then(|to| to.check().map(|()| to)));
+            let check = |to: Destination| to.check(Earlier::for_format(output.format)).map(|()| to);
+            let checked = path.as_deref().map(|path| Destination::of(path).and_then(check));
             let destination = checked.transpose().map_err(|cause| cannot_write(path.as_deref(), &cause))?;
             if taken.contains(&destination) {
                 let name = path.as_deref().unwrap_or(Path::new("stdout")).display();
@@ -230,24 +272,43 @@ impl Outputs {
         Ok(())
     }
 
-    /// Opens the first native output, to be written as the recording goes, and leaves it out of [`Self::write`].
-    pub fn take_native_stream(&mut self) -> Result<Option<(String, Box<dyn Write + Send>)>> {
+    /// Opens the first native output, to be written as the recording goes. A history needs a file that it can write
+    /// afresh, so to a pipe it goes only at the end.
+    pub fn open_stream(&mut self, has_history: bool, console: Console) -> Result<Option<Stream>> {
+        self.has_history = has_history;
         let Some(at) = self.list.iter().position(|output| output.format == Format::Native) else { return Ok(None) };
-        let output = self.list.remove(at);
-        let path = self.path(&output, None);
-        self.streams_to_stdout |= path.is_none();
-        let file = path.as_deref().map_or_else(stdout, |path| Destination::of(path)?.open_growing());
-        let file = file.map_err(|cause| cannot_write(path.as_deref(), &cause))?;
-        Ok(Some((path.map_or("stdout".into(), |path| path.display().to_string()), Box::new(file))))
+        let path = self.path(&self.list[at], None);
+        let refuse = |cause| cannot_write(path.as_deref(), &cause);
+        let destination = path.as_deref().map(Destination::of).transpose().map_err(refuse)?;
+        let regular = match &destination {
+            Some(Destination::File(file)) => Some(file.clone()),
+            _ if has_history => return Ok(None),
+            _ => None,
+        };
+        if self.are_defaults
+            && let Some(file) = &regular
+        {
+            keep_earlier_recording(file, console).map_err(refuse)?;
+        }
+        let file =
+            destination.map_or_else(stdout, |to| to.replace(Earlier::KeepProfile, |_| Ok(()))).map_err(refuse)?;
+        self.list[at].is_streamed = true;
+        Ok(Some(Stream { name: path.map_or("stdout".into(), |path| path.display().to_string()), file, path: regular }))
     }
 
     /// Writes `whole` to the native outputs and `filtered` to the others. With `stamp`, every name gets the time.
+    /// A streamed output is left to the recording, though a history's gets its stamped copy.
     pub fn write(&self, whole: &Profile, filtered: &Profile, stamp: bool, console: Console) -> Written {
         let drops_inlined = self.no_inline && self.list.iter().any(|output| output.format != Format::Native);
         let without_inlined = drops_inlined.then(|| filtered.without_inlined_frames());
         let dump_time = stamp.then(SystemTime::now);
         let (mut written, mut picture) = (Written::default(), None);
-        for output in &self.list {
+        let mut due: Vec<_> =
+            self.list.iter().filter(|output| !output.is_streamed || (stamp && self.has_history)).collect();
+        // A reader that has stopped must not hold up the files.
+        let is_file = |path: PathBuf| matches!(Destination::of(&path), Ok(Destination::File(_)));
+        due.sort_by_key(|output| !self.path(output, dump_time).is_some_and(is_file));
+        for output in due {
             let path = self.path(output, dump_time);
             let profile = match output.format {
                 Format::Native => Ok(whole),
@@ -282,7 +343,7 @@ impl Outputs {
         let write = format.writer()?;
         let fill = |out: &mut dyn Write| write(profile, &self.style, out);
         let outcome = match path {
-            Some(path) => Destination::of(path).and_then(|to| to.replace(format == Format::Native, fill)),
+            Some(path) => Destination::of(path).and_then(|to| to.replace(Earlier::for_format(format), fill)).map(drop),
             None => stdout().and_then(|out| buffered(out, fill)),
         };
         match outcome {
@@ -293,29 +354,18 @@ impl Outputs {
     }
 }
 
-/// Starts the browser, and does not wait for it.
-pub(super) fn open_in_browser(page: &Path) -> Result<(), String> {
-    let page = std::path::absolute(page).map_err(|cause| cause.to_string())?;
-    let setting = |name| std::env::var(name).ok().filter(|value: &String| !value.trim().is_empty());
-    let browsers = match setting("BROWSER") {
-        Some(browsers) => browsers,
-        None if setting("DISPLAY").or(setting("WAYLAND_DISPLAY")).is_some() => "xdg-open".into(),
-        None => return Err("there is no display".into()),
-    };
-    let mut failure = String::new();
-    // By custom, BROWSER is a list of commands to try, in which %s may stand for the page.
-    for browser in browsers.split(':') {
-        let words = if Path::new(browser).is_file() { vec![browser] } else { browser.split_whitespace().collect() };
-        let Some((program, arguments)) = words.split_first() else { continue };
-        let mut command = Command::new(program);
-        command.args(arguments.iter().map(|word| word.replace("%s", &page.to_string_lossy())));
-        command.args((!browser.contains("%s")).then_some(&page));
-        match command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
-            Ok(_) => return Ok(()),
-            Err(cause) => failure = format!("{program} does not start: {cause}"),
-        }
+/// An incident cannot be recorded again, so no recording under the default name is ever lost to a later one.
+fn keep_earlier_recording(file: &Path, console: Console) -> io::Result<()> {
+    if !has_contents(file) {
+        return Ok(());
     }
-    Err(failure)
+    // perf's scripts look for the last one in `perf.data.old`, so there it is the one before that needs a name.
+    let earlier = if called_as_perf() { old_name(file) } else { file.to_owned() };
+    if has_contents(&earlier) {
+        let kept = set_aside(&earlier, file)?;
+        console.say(format_args!("kept an earlier recording as {}", kept.file_name().unwrap_or_default().display()));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -362,7 +412,7 @@ mod tests {
         let mut outputs =
             plan(folder.path(), "-o @/a.data -o @/gone/a.svg -o @/b.txt -o @/c.data --format folded").unwrap();
         std::fs::remove_dir(folder.path().join("gone")).unwrap();
-        assert!(outputs.take_native_stream().unwrap().unwrap().0.ends_with("a.data"));
+        assert!(outputs.open_stream(false, Console::default()).unwrap().unwrap().name.ends_with("a.data"));
         let written = outputs.write(&profile("a 1\nb 2\n"), &profile("a 1\n"), false, Console::default());
         assert!(written.failed);
         assert_eq!(written.files.len(), 2);

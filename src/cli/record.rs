@@ -44,14 +44,23 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
             command.stdout(io::stderr());
         }
     })?;
-    if let Some(pid) = recording.child_id().filter(|_| !args.sampling.attaches()).or(args.sampling.first_pid()) {
-        outputs.set_pid(pid);
+    let pid = recording.child_id().filter(|_| !args.sampling.attaches()).or(args.sampling.first_pid());
+    if let Some(Err(error)) = pid.map(|pid| outputs.set_pid(pid)) {
+        console.error(error);
+        drop(send_stream);
+        recording.end();
+        return Ok(recording.exit_code(true, console));
     }
-    // A history is known only at the end. Anything else is stored as it comes, so that it survives a crash.
-    let stream = if args.history.is_some() { Ok(None) } else { outputs.take_native_stream() };
-    let mut failed = stream.as_ref().inspect_err(|error| console.error(error)).is_err();
-    let mut files: Vec<_> = stream.iter().flatten().map(|stream| stream.0.clone()).collect();
-    stream.into_iter().flatten().for_each(move |stream| _ = send_stream.send(stream));
+    // It is stored as it comes, so that it survives a crash. If it cannot be opened now, the end tries again.
+    let stream = outputs.open_stream(args.history.is_some(), console).unwrap_or_else(|error| {
+        console.warn(error);
+        None
+    });
+    let mut files = Vec::from_iter(stream.as_ref().map(|stream| stream.name.clone()));
+    if let Some(stream) = stream {
+        let _ = send_stream.send(stream);
+    }
+    drop(send_stream);
 
     let status = StatusLine { is_shown: !console.quiet && io::stderr().is_terminal() };
     loop {
@@ -62,8 +71,7 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
             break;
         }
         if let Some(failure) = lock(&recording.shared.stream_failure).take() {
-            console.error(failure);
-            (failed, files) = (true, Vec::new());
+            console.warn(failure);
         }
         if recording.signals.take_dump() {
             let dumped =
@@ -82,9 +90,11 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
 
     let profile = recording.stop();
     recording.new_warnings().iter().for_each(|warning| console.warn(warning));
-    if let Some(failure) = lock(&recording.shared.stream_failure).take() {
+    let mut failed = false;
+    if let Some(failure) = lock(&recording.shared.last_stream_failure).take() {
         console.error(failure);
-        (failed, files) = (true, Vec::new());
+        failed = true;
+        files.clear();
     }
     let written = profile.and_then(|profile| {
         let written = write(&profile, &filter, &outputs, false, console)?;

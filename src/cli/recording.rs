@@ -4,11 +4,14 @@ use std::collections::HashSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::Console;
+use nperf_sampler::procfs;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+
 use super::sampling::SamplingArgs;
 use super::signals::Signals;
+use super::{Console, inherited, termination};
 use crate::profiler::{Shared, Tap, lock};
 use crate::{Builder, Profile, Profiler, Result};
 
@@ -37,7 +40,8 @@ impl Recording {
         let (profiler, child) = match args.command.split_first() {
             Some((program, arguments)) => {
                 let mut command = Command::new(program);
-                prepare(command.args(arguments));
+                inherited::pass_on(command.args(arguments));
+                prepare(&mut command);
                 builder.spawn(command).map(|(profiler, child)| (profiler, Some(child)))?
             }
             None => (builder.start()?, None),
@@ -59,14 +63,10 @@ impl Recording {
 
     /// The child is left a zombie, so that its CPU time can still be read and its id is not reused.
     pub fn child_has_exited(&self) -> bool {
-        self.child_id().is_some_and(|pid| {
-            // SAFETY: all zeros is a valid `siginfo_t`, which the call fills in if the child has exited.
-            unsafe {
-                let mut info: libc::siginfo_t = std::mem::zeroed();
-                libc::waitid(libc::P_PID, pid, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT) != 0
-                    || info.si_pid() != 0
-            }
-        })
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        self.child
+            .as_ref()
+            .is_some_and(|child| !matches!(waitid(WaitId::Pid(Pid::from_child(child)), options), Ok(None)))
     }
 
     /// Whether SIGINT, SIGTERM or SIGHUP has come.
@@ -104,10 +104,34 @@ impl Recording {
 
     fn dismiss_child(&mut self, is_child_running: bool) {
         self.was_signalled();
-        if let Some(pid) = self.child_id().filter(|_| is_child_running) {
+        if is_child_running && let Some(child) = &self.child {
             self.was_told_to_stop = true;
-            // SAFETY: the call takes no pointer, and the id is still our child's, since we have not reaped it.
-            unsafe { libc::kill(pid as libc::pid_t, libc::SIGTERM) };
+            // The id is still our child's, since we have not reaped it. A stopped one acts only once it goes on.
+            for signal in [Signal::TERM, Signal::CONT] {
+                let _ = kill_process(Pid::from_child(child), signal);
+            }
+        }
+    }
+
+    /// Returns when the command has exited, or there is a reason not to wait for that.
+    fn wait_for_child(&self, pid: u32, console: Console) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let began = Instant::now();
+        let mut has_said_so = false;
+        while !self.child_has_exited() {
+            if self.signals.take_stop() && !termination::has_come() {
+                return;
+            }
+            if began.elapsed() >= PATIENCE {
+                let is_stopped = procfs::stat(pid, pid).is_some_and(|stat| stat.state == b'T');
+                if termination::has_come() || is_stopped {
+                    return console.warn(format_args!("process {pid} was sent SIGTERM, and has yet to exit"));
+                }
+                if !std::mem::replace(&mut has_said_so, true) {
+                    console.say(format_args!("waiting for process {pid} to exit; Ctrl-C leaves it running"));
+                }
+            }
+            self.signals.wait(Duration::from_millis(250));
         }
     }
 
@@ -115,12 +139,8 @@ impl Recording {
     /// the command, this process dies of the same.
     pub fn exit_code(mut self, failed: bool, console: Console) -> ExitCode {
         self.signals.take_stop();
-        let began = std::time::Instant::now();
-        let mut notice =
-            self.child_id().map(|pid| format!("waiting for process {pid} to exit; Ctrl-C leaves it running"));
-        while self.child.is_some() && !self.child_has_exited() && !self.signals.take_stop() {
-            self.signals.wait(Duration::from_millis(500));
-            notice.take_if(|_| began.elapsed().as_secs() >= 2).into_iter().for_each(|notice| console.say(notice));
+        if let Some(pid) = self.child_id() {
+            self.wait_for_child(pid, console);
         }
         let status = self.child.as_mut().and_then(|child| child.try_wait().ok()?).filter(|_| !self.was_told_to_stop);
         // Exiting frees what the profiler holds faster than dropping it does.

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
 
-use super::filters::{self, FilterArgs};
+use super::filters::FilterArgs;
 use super::inputs::InputArgs;
 use super::outputs::{OutputArgs, Outputs, percentage};
 use super::table::{self, print};
@@ -88,12 +88,12 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
             .with_cure("name a file with -o"));
     }
     args.inputs.debug_dirs.clone_from(&args.debug_dir);
-    let mut whole = args.inputs.load(console)?;
+    let mut whole = args.inputs.load(&outputs, console)?;
     let search = super::debug_search(&args.debug_dir, console);
     if !search.debug_dirs.is_empty() || search.fetch.is_some() {
         whole = renamed(whole, &search, console)?;
     }
-    let mut profile = filters::apply(&whole, &filter, console)?;
+    let mut profile = filter.apply(&whole, console)?;
     let unfiltered = (!filter.is_empty()).then(|| whole.summary());
     summary::warn_of_all(&profile, "", console);
     if no_inline {

@@ -68,6 +68,9 @@ pub(super) struct SamplingArgs {
     /// Add the time that threads spend blocked or waiting for a CPU
     #[arg(long, help_heading = "Sampling")]
     off_cpu: bool,
+    /// Also store command lines and the titles that processes give themselves; they can hold secrets
+    #[arg(long, help_heading = "Sampling")]
+    args: bool,
     /// Stop after this long, as in 30, 1.5s, 500ms or 2m
     #[arg(short, long, value_name = "TIME", value_parser = values::seconds, help_heading = "Sampling")]
     duration: Option<Duration>,
@@ -167,6 +170,7 @@ impl SamplingArgs {
         (targets.pids, targets.tids, targets.names) = (ids(&self.pid), ids(&self.tid), self.name.clone());
         (targets.cpus, targets.cgroup) = (self.cpu.clone().map(|cpus| cpus.0), self.cgroup.clone());
         targets.with_children = self.with_children;
+        targets.stores_args = self.args;
         // perf lets -p and -t override -a, and samples everything when it is given nothing.
         targets.everything = targets.is_empty() && (self.all_cpus || (called_as_perf() && self.command.is_empty()));
         if targets.is_empty() && self.command.is_empty() {

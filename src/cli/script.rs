@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use super::filters::{self, FilterArgs};
+use super::filters::FilterArgs;
 use super::inputs::InputArgs;
 use super::outputs::OutputArgs;
 use super::{Console, report, summary, table};
@@ -60,8 +60,8 @@ pub(super) fn run(args: ScriptArgs, console: Console) -> Result<ExitCode> {
     outputs.format = outputs.output.iter().any(|path| path == "-").then_some(crate::Format::Html);
     let outputs = outputs.plan(if draws { &["flamegraph.html"] } else { &[] })?;
 
-    let whole = args.inputs.load(console)?;
-    let mut profile = filters::apply(&whole, &filter, console)?;
+    let whole = args.inputs.load(&outputs, console)?;
+    let mut profile = filter.apply(&whole, console)?;
     summary::warn_of_all(&profile, "", console);
     if args.no_inline {
         profile = Cow::Owned(profile.without_inlined_frames()?);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::{flag, low_level};
 
+use super::termination;
 use crate::{Error, Result};
 
 /// The handlers stay for the life of the process, so that a repeated signal cannot cut the outputs short.
@@ -50,6 +51,14 @@ impl Signals {
         // With SIGXFSZ caught, an output that passes `ulimit -f` fails by itself.
         for signal in [SIGUSR1, SIGCHLD, SIGXFSZ] {
             low_level::pipe::register(signal, signals.bell.try_clone()?)?;
+        }
+        termination::watch()?;
+        // Whoever started nperf may have left some of these blocked.
+        // SAFETY: all zeros is a valid `sigset_t`, and the calls get pointers to it, or null where that is allowed.
+        unsafe {
+            let mut none = std::mem::zeroed();
+            libc::sigemptyset(&mut none);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
         }
         Ok(signals)
     }

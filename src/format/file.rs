@@ -1,11 +1,13 @@
 //! Puts output files in place: whole or not at all, through symbolic links, and never over a device.
 
-use std::ffi::CString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::open::is_recording;
+use crate::Format;
 
 /// What a path leads to.
 #[derive(Debug, PartialEq)]
@@ -42,42 +44,51 @@ impl Destination {
     }
 
     /// Finds out whether writing can begin, and changes nothing.
-    pub fn check(&self) -> io::Result<()> {
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub fn check(&self, earlier: Earlier) -> io::Result<()> {
         match self {
-            Self::File(path) => may_replace(path).and_then(|()| Temporary::beside(path).map(drop)),
+            Self::File(path) => may_replace(path, earlier).and_then(|()| Temporary::beside(path).map(drop)),
             Self::Stream(path) => may_write(path),
         }
     }
 
-    /// Opens it to be written bit by bit, and keeps an earlier file as `NAME.old`.
-    pub fn open_growing(&self) -> io::Result<File> {
-        match self {
-            Self::File(path) => {
-                may_replace(path)?;
-                let (temporary, file) = Temporary::beside(path)?;
-                keep_old(path)?;
-                match fs::rename(&temporary.0, path) {
-                    Err(error) if is_mount_point(&error) => File::create(path),
-                    renamed => renamed.map(|()| file),
-                }
+    /// Replaces it with what `fill` writes, once all of that is written. More can be added to what is returned.
+    pub fn replace(&self, earlier: Earlier, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<File> {
+        let path = match self {
+            Self::File(path) => path,
+            Self::Stream(path) => {
+                let stream = OpenOptions::new().append(true).open(path)?;
+                return buffered(&stream, fill).map(|()| stream);
             }
-            Self::Stream(path) => OpenOptions::new().append(true).open(path),
-        }
-    }
-
-    /// Replaces it with what `fill` writes, once all of that is written.
-    pub fn replace(&self, keeps_old: bool, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let Self::File(path) = self else { return buffered(self.open_growing()?, fill) };
-        may_replace(path)?;
+        };
+        may_replace(path, earlier)?;
         let (temporary, file) = Temporary::beside(path)?;
-        buffered(file, fill)?;
-        if keeps_old {
-            keep_old(path)?;
+        buffered(&file, fill)?;
+        if earlier == Earlier::KeepProfile && has_contents(path) {
+            move_file(path, &old_name(path))?;
         }
         match fs::rename(&temporary.0, path) {
-            Err(error) if is_mount_point(&error) => fs::copy(&temporary.0, path).map(drop),
-            renamed => renamed,
+            Err(error) if is_mount_point(&error) => {
+                let mut in_place = File::create(path)?;
+                io::copy(&mut File::open(&temporary.0)?, &mut in_place).map(|_| in_place)
+            }
+            renamed => renamed.map(|()| file),
         }
+    }
+}
+
+/// What becomes of a file that is there already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Earlier {
+    Discard,
+    /// A profile is kept as `NAME.old`, and any other file stays where it is. Any name without a known ending means
+    /// the native format, so a slip would otherwise cost a source file.
+    KeepProfile,
+}
+
+impl Earlier {
+    pub fn for_format(format: Format) -> Self {
+        if format == Format::Native { Self::KeepProfile } else { Self::Discard }
     }
 }
 
@@ -96,28 +107,43 @@ fn is_mount_point(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::ResourceBusy
 }
 
-fn keep_old(path: &Path) -> io::Result<()> {
-    if !fs::metadata(path).is_ok_and(|found| found.len() > 0) {
-        return Ok(());
-    }
-    let old = path.with_added_extension("old");
-    match fs::rename(path, &old) {
-        Err(error) if is_mount_point(&error) => fs::copy(path, &old).map(drop),
+pub(crate) fn has_contents(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.len() > 0)
+}
+
+pub(crate) fn old_name(path: &Path) -> PathBuf {
+    path.with_added_extension("old")
+}
+
+pub(crate) fn move_file(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if is_mount_point(&error) => fs::copy(from, to).map(drop),
         renamed => renamed,
     }
 }
 
-/// A rename would replace even a file that its owner has made read-only.
-fn may_replace(path: &Path) -> io::Result<()> {
-    may_write(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+fn may_replace(path: &Path, earlier: Earlier) -> io::Result<()> {
+    // A rename would replace even a file that its owner has made read-only.
+    match may_write(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        asked => asked?,
+    }
+    if earlier == Earlier::KeepProfile && has_contents(path) {
+        let old = old_name(path);
+        let refuse = |why: String| Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
+        if !is_recording(path) {
+            return refuse("it holds something other than a recording".into());
+        }
+        if has_contents(&old) && !is_recording(&old) {
+            return refuse(format!("it would be kept as {}, which holds something else", old.display()));
+        }
+    }
+    Ok(())
 }
 
 /// Asks without opening, since opening a pipe waits for its reader.
 fn may_write(path: &Path) -> io::Result<()> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: `path` ends in a NUL and outlives the call.
-    let status = unsafe { libc::access(path.as_ptr(), libc::W_OK) };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
 }
 
 /// The name of a file that is removed, unless it has been renamed.

@@ -103,6 +103,11 @@ impl<'a> Labels<'a> {
         out.reverse();
     }
 
+    #[cfg(feature = "svg")]
+    pub fn marker(&mut self, text: &'static str) -> Label {
+        self.intern(text.into())
+    }
+
     /// The marker that ends a trace's stack.
     pub fn leaf(&mut self, trace: &Trace) -> Option<Label> {
         trace.state.marker().map(|marker| self.intern(marker.into()))

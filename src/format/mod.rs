@@ -1,10 +1,14 @@
 //! The file formats, one file each. A writer reads a [`Profile`](crate::Profile) and knows nothing of sampling.
 
+#[cfg(feature = "cli")]
+pub(crate) mod claim;
+pub(crate) mod expansion;
 pub(crate) mod file;
 #[cfg(feature = "firefox")]
 mod firefox;
 mod folded;
 pub(crate) mod frames;
+mod gunzip;
 #[cfg(feature = "html")]
 pub(crate) mod html;
 pub(crate) mod native;

@@ -1,7 +1,7 @@
 //! Opens a profile, in whichever format its first bytes show it to be.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Chain, Cursor, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::SystemTime;
@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use flate2::bufread::MultiGzDecoder;
 use nperf_symbolize::Search;
 
+use super::gunzip::Gunzip;
 use super::{folded, native};
 use crate::{Error, ErrorKind, Profile, Result};
 
@@ -44,12 +45,23 @@ impl Profile {
     }
 }
 
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const PERF_MAGIC: &[u8] = b"PERFILE2";
 const FOLD_IT: &str = "fold it with `perf script | stackcollapse-perf.pl`, and open that";
 
 fn is_perf_data(file: &File) -> bool {
     let mut head = [0; 8];
     file.read_exact_at(&mut head, 0).is_ok() && head == PERF_MAGIC
+}
+
+/// Whether a file begins as nperf's or perf's own do, gzipped or not.
+pub(super) fn is_recording(path: &Path) -> bool {
+    let head = || {
+        let (head, input) = peek(nperf_symbolize::open_regular(path, None)?)?;
+        io::Result::Ok(if head.starts_with(GZIP_MAGIC) { peek(MultiGzDecoder::new(input))?.0 } else { head })
+    };
+    head()
+        .is_ok_and(|head| [native::MAGIC, PERF_MAGIC].iter().any(|magic| !head.is_empty() && magic.starts_with(&head)))
 }
 
 /// Where a profile comes from.
@@ -78,8 +90,10 @@ impl Origin<'_> {
     pub fn read(self, input: impl Read) -> Result<Profile> {
         let failed = |cause| Error::io(format_args!("read {}", self.name), &cause);
         let (head, input) = peek(input).map_err(failed)?;
-        if head.starts_with(&[0x1f, 0x8b]) {
-            let (head, mut input) = peek(MultiGzDecoder::new(input)).map_err(failed)?;
+        if head.starts_with(GZIP_MAGIC) {
+            let (head, mut input) = peek(Gunzip::new(input)).map_err(failed)?;
+            // The stacks that perf copies are mostly zeros, and are read about as fast as they are unpacked.
+            input.get_mut().get_mut().1.is_limited = head != PERF_MAGIC;
             read_unpacked(&head, &mut input, self)
         } else {
             read_unpacked(&head, &mut { input }, self)
@@ -93,8 +107,10 @@ pub(crate) fn read(input: impl Read, name: &str) -> Result<Profile> {
     Origin { name, written: SystemTime::now(), search: &Search::default() }.read(input)
 }
 
+type Peeked<R> = BufReader<Chain<Cursor<Vec<u8>>, R>>;
+
 /// The first eight bytes, and the whole stream.
-fn peek(mut input: impl Read) -> io::Result<(Vec<u8>, impl BufRead)> {
+fn peek<R: Read>(mut input: R) -> io::Result<(Vec<u8>, Peeked<R>)> {
     let mut head = Vec::new();
     input.by_ref().take(8).read_to_end(&mut head)?;
     Ok((head.clone(), BufReader::with_capacity(64 << 10, Cursor::new(head).chain(input))))

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::Style;
-use super::file::{Destination, buffered};
+use super::expansion::check_spelled_out;
+use super::file::{Destination, Earlier, buffered};
 use crate::{Error, ErrorKind, Profile, Result};
 
 /// A format that a [`Profile`] can be written in.
@@ -73,7 +74,18 @@ impl Format {
         Err(Error::new(ErrorKind::InvalidInput, message).with_cure(format!("end the name in {}", list.join(", "))))
     }
 
-    pub(crate) fn writer(self) -> Result<Writer> {
+    /// Fails if this build lacks the format.
+    pub(crate) fn writer(self) -> Result<impl Fn(&Profile, &Style, &mut dyn Write) -> io::Result<()>> {
+        let write = self.unchecked_writer()?;
+        Ok(move |profile: &Profile, style: &Style, out: &mut dyn Write| {
+            if !matches!(self, Self::Native | Self::Html) {
+                check_spelled_out(profile)?;
+            }
+            write(profile, style, out)
+        })
+    }
+
+    fn unchecked_writer(self) -> Result<Writer> {
         match self {
             Self::Native => Ok(super::native::write),
             Self::Folded => Ok(super::folded::write),
@@ -101,7 +113,8 @@ impl Profile {
     /// Saves the profile in the [`Format`] that the path's ending picks. One that would mislead, such as `.json` or
     /// `.png`, is refused.
     ///
-    /// The file appears whole or not at all. An earlier native file is kept as `NAME.old`.
+    /// The file appears whole or not at all. The native format keeps an earlier recording as `NAME.old`, and refuses
+    /// to displace any other file.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;
@@ -117,7 +130,8 @@ impl Profile {
         let format = Format::of_path(path)?;
         let write = format.writer()?;
         Destination::of(path)
-            .and_then(|file| file.replace(format == Format::Native, |out| write(self, &Style::default(), out)))
+            .and_then(|file| file.replace(Earlier::for_format(format), |out| write(self, &Style::default(), out)))
+            .map(drop)
             .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))
     }
 

@@ -9,7 +9,7 @@ use inferno::flamegraph::{self, Direction, Options};
 
 use super::Style;
 use super::frames::{event_name, foldable};
-use super::tree::Tree;
+use super::tree::{LEAST_HEIGHT, LEFT_OUT, Tree};
 use crate::profile::TRUNCATED;
 use crate::profile::tables::ModuleKind;
 use crate::text::printable;
@@ -17,9 +17,15 @@ use crate::{Profile, State, Unit};
 
 /// In percent, as inferno has it.
 const DEFAULT_MIN_WIDTH: f64 = 0.01;
+/// A picture that is too large loses the middle of its deepest stacks sooner than a frame of this width.
+pub(crate) const WORTH_SEEING: f64 = 1.0;
+/// The most frames that are drawn on top of each other.
+pub(crate) const MAX_HEIGHT: usize = 1024;
 /// Unless a minimum width is given, it rises until the picture is within these: a larger one is slow to make and open.
 const USUAL: Size = Size { frames: 4000, text: 4 << 20 };
 const LARGEST: Size = Size { frames: 1_000_000, text: 512 << 20 };
+/// The most bytes of a name that are shown.
+const MAX_NAME: usize = 4096;
 
 const KERNEL: Color = Color { r: 90, g: 190, b: 130 };
 const GREY: Color = Color { r: 190, g: 190, b: 190 };
@@ -40,7 +46,7 @@ struct Size {
 
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let title = printable(style.title.as_deref().unwrap_or("Flame Graph"));
-    let tree = Tree::new(profile, style);
+    let mut tree = Tree::new(profile, style);
     let total = tree.nodes[0].total;
     if total == 0 {
         return write_empty(&title, style.svg.width.unwrap_or(1200), out);
@@ -49,8 +55,19 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
     let asked = style.svg.min_width.unwrap_or(DEFAULT_MIN_WIDTH);
     let weight_at = |percent: f64| ((total as f64 * percent / 100.0).ceil() as u64).clamp(1, total);
     let mut min_width = asked;
+    let mut height = tree.height();
+    let is_shortened = |tree: &Tree| tree.labels.texts().iter().any(|text| text == LEFT_OUT);
+    if height > MAX_HEIGHT {
+        height = MAX_HEIGHT;
+        tree.shorten(height);
+    }
     while min_width < 100.0 && !fits(&tree, weight_at(min_width), &limit) {
-        min_width = (min_width * 1.5).clamp(0.001, 100.0);
+        if min_width >= WORTH_SEEING && height / 2 >= LEAST_HEIGHT {
+            height /= 2;
+            tree.shorten(height);
+        } else {
+            min_width = (min_width * 1.5).clamp(0.001, 100.0);
+        }
     }
     let least = weight_at(min_width);
     let drawn = || (1..tree.nodes.len()).filter(|&node| tree.nodes[node].total >= least);
@@ -59,6 +76,9 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
     let mut notes = color_frames(profile, &tree, drawn(), &mut colors);
     if min_width > asked {
         notes.push(format!("frames under {min_width:.3}% are not drawn"));
+    }
+    if is_shortened(&tree) {
+        notes.push(format!("stacks of over {height} frames are shortened"));
     }
     // inferno shows whole numbers, so take the largest unit in which no frame rounds to nothing.
     let narrowest = drawn().map(|node| tree.nodes[node].total).min().unwrap_or(total);
@@ -97,7 +117,7 @@ fn fits(tree: &Tree, least: u64, limit: &Size) -> bool {
         let mut rest = tree.nodes[node].total;
         for child in tree.children(node).filter(|&child| tree.nodes[child].total >= least) {
             rest = rest.saturating_sub(tree.nodes[child].total);
-            pending.push((child, length + tree.text(child).len() + 1));
+            pending.push((child, length + tree.text(child).len().min(MAX_NAME) + 1));
         }
         size.frames += 1;
         size.text += if rest > 0 { length } else { 0 };
@@ -133,7 +153,7 @@ fn lines(tree: &Tree, least: u64) -> (String, Vec<usize>) {
 
 /// inferno trims lines, takes `# ` for a comment, and takes a number at the end of a name for a second weight.
 pub(crate) fn shown(name: &str) -> Cow<'_, str> {
-    let name = name.trim();
+    let name = name[..name.floor_char_boundary(MAX_NAME)].trim();
     let ends_in_number = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(' ');
     match name {
         "" => "[unnamed]".into(),
@@ -162,7 +182,7 @@ fn color_frames(
         if let Some(at) = STATES.iter().position(|row| row.0.marker() == marker) {
             is_drawn[at] = true;
             colors.insert(shown(name), STATES[at].1);
-        } else if name == TRUNCATED {
+        } else if name == TRUNCATED || name == LEFT_OUT {
             colors.insert(name, GREY);
         } else if name.starts_with("[span:") {
             colors.insert(shown(name), SPAN);

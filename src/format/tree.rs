@@ -6,6 +6,15 @@ use super::Style;
 use super::frames::{Label, Labels, Scale, foldable};
 use crate::Profile;
 
+/// Stands for the middle of a stack that is too deep to draw.
+#[cfg(feature = "svg")]
+pub(crate) const LEFT_OUT: &str = "[frames left out]";
+/// How many of such a stack's innermost frames are kept.
+#[cfg(feature = "svg")]
+const INNER_FRAMES: usize = 16;
+#[cfg(feature = "svg")]
+pub(crate) const LEAST_HEIGHT: usize = 4 * INNER_FRAMES;
+
 /// A frame under one chain of callers.
 #[derive(Default)]
 pub(crate) struct Node {
@@ -55,16 +64,50 @@ impl<'a> Tree<'a> {
             if let Some(marker) = labels.leaf(trace) {
                 node = growth.child(node, marker);
             }
-            let node = &mut growth.nodes[node as usize];
-            node.total = node.total.saturating_add(scale.weigh(trace.state, total));
-            node.own = Some(node.total);
+            growth.add(node, scale.weigh(trace.state, total));
         }
-        let mut nodes = growth.nodes;
-        for at in (1..nodes.len()).rev() {
-            let Node { parent, total, .. } = nodes[at];
-            nodes[parent as usize].total = nodes[parent as usize].total.saturating_add(total);
+        Self { nodes: growth.finish(), labels, scale }
+    }
+
+    /// For each node, how many frames it is from the root.
+    #[cfg(feature = "svg")]
+    fn depths(&self) -> Vec<usize> {
+        let mut depths = vec![0; self.nodes.len()];
+        for at in 1..self.nodes.len() {
+            depths[at] = depths[self.nodes[at].parent as usize] + 1;
         }
-        Self { nodes, labels, scale }
+        depths
+    }
+
+    #[cfg(feature = "svg")]
+    pub fn height(&self) -> usize {
+        self.depths().into_iter().max().unwrap_or(0)
+    }
+
+    /// Takes the middle out of each stack that has more than `height` frames, and marks the place. `height` is at
+    /// least [`LEAST_HEIGHT`].
+    #[cfg(feature = "svg")]
+    pub fn shorten(&mut self, height: usize) {
+        let marker = self.labels.marker(LEFT_OUT);
+        let depths = self.depths();
+        let outer_frames = height - INNER_FRAMES - 1;
+        let mut growth = Growth { nodes: vec![Node::default()], later_children: FxHashMap::default() };
+        // For each node, the copy of its caller at the last of the outer frames, or else its own copy.
+        let mut copies = vec![0; self.nodes.len()];
+        let mut inner = Vec::new();
+        for (at, node) in self.nodes.iter().enumerate().skip(1) {
+            let caller = copies[node.parent as usize];
+            copies[at] = if depths[at] <= outer_frames { growth.child(caller, node.label) } else { caller };
+            let Some(own) = node.own else { continue };
+            let is_too_deep = depths[at] > height;
+            let kept = if is_too_deep { INNER_FRAMES } else { depths[at].saturating_sub(outer_frames) };
+            let path = std::iter::successors(Some(node), |node| Some(&self.nodes[node.parent as usize]));
+            inner.extend(path.take(kept).map(|node| node.label));
+            inner.extend(is_too_deep.then_some(marker));
+            let leaf = inner.drain(..).rfold(copies[at], |caller, label| growth.child(caller, label));
+            growth.add(leaf, own);
+        }
+        self.nodes = growth.finish();
     }
 
     pub fn children(&self, node: usize) -> impl Iterator<Item = usize> {
@@ -84,6 +127,22 @@ struct Growth {
 }
 
 impl Growth {
+    /// Adds the weight of a stack that ends at `node`.
+    fn add(&mut self, node: u32, weight: u64) {
+        let node = &mut self.nodes[node as usize];
+        node.total = node.total.saturating_add(weight);
+        node.own = Some(node.total);
+    }
+
+    fn finish(self) -> Vec<Node> {
+        let mut nodes = self.nodes;
+        for at in (1..nodes.len()).rev() {
+            let Node { parent, total, .. } = nodes[at];
+            nodes[parent as usize].total = nodes[parent as usize].total.saturating_add(total);
+        }
+        nodes
+    }
+
     fn child(&mut self, parent: u32, label: Label) -> u32 {
         let (first, new) = (self.nodes[parent as usize].first_child, self.nodes.len() as u32);
         let mut next_sibling = 0;

@@ -65,6 +65,8 @@ pub(crate) struct Settings {
     pub follows_threads: bool,
     /// The events see threads that are outside this PID namespace.
     pub sees_outsiders: bool,
+    /// Processes go by their command lines.
+    pub reads_titles: bool,
     /// What the samples are compared with.
     pub terms: Terms,
     pub selection: Selection,
@@ -314,6 +316,8 @@ impl Pipeline {
         self.stack_tops.extend(self.settings.is_live.then_some((task.tid, None)));
         process.space.clear();
         process.is_between_programs = true;
+        process.title = None;
+        process.title_due = 0;
         process.jit = Default::default();
         if process.threads > 1 {
             let others =
@@ -331,6 +335,9 @@ impl Pipeline {
         if !self.drafts.is_empty()
             && let Some((thread, process)) = self.tasks.get(tid).filter(|found| found.0.is_wanted)
         {
+            if self.settings.reads_titles {
+                process.refresh_title(self.horizon);
+            }
             let row = thread.row(tid, process, &mut self.stacks);
             self.drafts.iter().for_each(|&draft| self.journal.add(row, draft, &mut self.stacks));
         }

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nperf_sampler::spawn_thread;
-use nperf_symbolize::{ElfAddress, Frame, KernelSymbols};
+use nperf_symbolize::{ElfAddress, Frame, KernelSymbol, KernelSymbols};
 
 use super::objects::Object;
 use crate::profile::Subject;
@@ -34,6 +34,8 @@ pub(super) struct Answers {
     /// Each location, where its function starts, and its part of `frames`.
     pub names: Vec<(LocationId, u64, Range<usize>)>,
     pub frames: Vec<Frame>,
+    /// How far into the kernel or its module each location there is.
+    pub kernel_offsets: Vec<(LocationId, u64)>,
     pub warnings: Vec<Warning>,
 }
 
@@ -178,15 +180,16 @@ impl Worker {
             };
             if let Some(symbol) = symbol {
                 let at = answers.frames.len();
-                answers.frames.push(Frame {
-                    function: symbol.name.into(),
-                    file: symbol.module.map(Into::into),
-                    line: 0,
-                });
-                answers.names.push((question.location, symbol.start, at..at + 1));
+                answers.frames.push(kernel_frame(&symbol));
+                answers.names.push((question.location, symbol.start - symbol.base, at..at + 1));
+                answers.kernel_offsets.push((question.location, question.address - symbol.base));
             }
         }
     }
+}
+
+pub(super) fn kernel_frame(symbol: &KernelSymbol<'_>) -> Frame {
+    Frame { function: symbol.name.into(), file: symbol.module.map(Into::into), line: 0 }
 }
 
 fn name_in_file(object: &Object, questions: &[Question], answers: &mut Answers) {

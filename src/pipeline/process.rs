@@ -6,6 +6,7 @@ use nperf_sampler::{FileIdentity, Mmap, procfs, sys};
 use nperf_symbolize::FileOffset;
 use nperf_unwind::{AddressSpace, Code};
 
+use super::SECOND;
 use super::jit::Jit;
 use super::objects::{Found, Objects, Owner, path_of};
 use super::space::{Backing, Mapping, Space, Unreadable};
@@ -15,6 +16,9 @@ use crate::profile::tables::{Module, ModuleKind};
 pub(super) struct Process {
     pub pid: u32,
     pub name: Arc<str>,
+    /// Its command line, if that is asked for, and when that is next to be read.
+    pub title: Option<Arc<str>>,
+    pub title_due: u64,
     /// What /proc said of it, if it is on this machine and was there to ask.
     pub status: Option<procfs::Status>,
     pub is_kernel_thread: bool,
@@ -38,6 +42,20 @@ fn is_anonymous(path: &[u8]) -> bool {
 }
 
 impl Process {
+    /// What a profile calls it.
+    pub fn label(&self) -> &Arc<str> {
+        self.title.as_ref().unwrap_or(&self.name)
+    }
+
+    /// Servers keep changing their titles to say what they are doing.
+    pub fn refresh_title(&mut self, now: u64) {
+        if now >= self.title_due {
+            self.title_due = now + SECOND;
+            let changed = procfs::title(self.pid).filter(|title| self.title.as_deref() != Some(title));
+            self.title = changed.map(Arc::from).or(self.title.take());
+        }
+    }
+
     pub fn owner(&self, tid: u32) -> Owner {
         Owner { pid: self.pid, tid, uid: self.status.map(|status| status.uid), mapped_at: None }
     }

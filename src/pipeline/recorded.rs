@@ -2,20 +2,19 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nperf_sampler::{Sample, Task};
-use nperf_symbolize::{ElfAddress, KernelSymbols, Search};
+use nperf_symbolize::{ElfAddress, KernelSymbol, Search};
 use nperf_unwind::{End, Frame, Method, Registers, StackCopy};
 
 use super::jit::Jit;
+use super::naming::kernel_frame;
 use super::objects::Object;
 use super::process::CodeAt;
 use super::space::Backing;
 use super::stacks::Stack;
 use super::{Pipeline, Selection, Settings};
-use crate::profile::tables::ModuleKind;
 use crate::profile::{Cut, Meta};
 
 impl Pipeline {
@@ -28,6 +27,7 @@ impl Pipeline {
             stitch: false,
             follows_threads: false,
             sees_outsiders: false,
+            reads_titles: false,
             terms: super::Terms::NONE,
             selection: Selection::default(),
             search,
@@ -58,14 +58,18 @@ impl Pipeline {
         }
     }
 
-    /// Names the kernel's frames that lie in these ranges.
-    pub fn name_kernel_frames(&mut self, symbols: &KernelSymbols, ranges: &[Range<u64>]) {
-        let tables = &self.stacks.builder.profile.tables;
-        let in_kernel = tables.locations.iter().filter(|(_, at)| tables.modules[at.module].kind == ModuleKind::Kernel);
-        for (location, address) in in_kernel.map(|(id, at)| (id, at.address)).collect::<Vec<_>>() {
-            if let Some(symbol) = symbols.lookup(address).filter(|_| ranges.iter().any(|at| at.contains(&address))) {
-                let (function, file) = (symbol.name.into(), symbol.module.map(Into::into));
-                self.stacks.name(location, symbol.start, &[nperf_symbolize::Frame { function, file, line: 0 }]);
+    /// Gives the kernel's frames their names, or else only their offsets.
+    pub fn place_kernel_frames<'a>(
+        &mut self,
+        symbol_at: impl Fn(u64) -> Option<KernelSymbol<'a>>,
+        offset_of: impl Fn(u64) -> u64,
+    ) {
+        for (address, location) in self.stacks.kernel_locations() {
+            let symbol = symbol_at(address);
+            let offset = symbol.map_or_else(|| offset_of(address), |symbol| address - symbol.base);
+            self.profile().tables.locations[location].address = offset;
+            if let Some(symbol) = symbol {
+                self.stacks.name(location, symbol.start - symbol.base, &[kernel_frame(&symbol)]);
             }
         }
     }

@@ -70,6 +70,7 @@ fn replay(task: Task, batches: &[Batch], workers: usize, rounds: usize) -> (Prof
         stitch: false,
         follows_threads: false,
         sees_outsiders: false,
+        reads_titles: false,
         terms: super::Terms::NONE,
         selection: Selection::default(),
         search: Default::default(),

@@ -1,5 +1,7 @@
 //! The executable mappings of one process.
 
+use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use super::objects::Object;
@@ -39,10 +41,11 @@ impl Mapping {
     }
 }
 
-/// Sorted, and without overlaps. The kernel does not report `munmap`, so a mapping lasts until another covers it.
+/// Without overlaps. The kernel does not report `munmap`, so a mapping lasts until another covers it.
 #[derive(Clone, Default)]
 pub(super) struct Space {
-    mappings: Vec<Mapping>,
+    /// By their ends.
+    mappings: BTreeMap<u64, Mapping>,
     /// The main program's code. Nothing else ever takes its place, so anonymous memory there is a copy of it,
     /// as made by programs that move themselves to huge pages.
     program: Vec<Mapping>,
@@ -52,8 +55,11 @@ pub(super) struct Space {
 
 impl Space {
     pub fn find(&self, address: u64) -> Option<&Mapping> {
-        let at = self.mappings.partition_point(|mapping| mapping.end <= address);
-        self.mappings.get(at).filter(|mapping| mapping.start <= address)
+        self.first_ending_after(address).filter(|mapping| mapping.start <= address)
+    }
+
+    fn first_ending_after(&self, address: u64) -> Option<&Mapping> {
+        self.mappings.range((Bound::Excluded(address), Bound::Unbounded)).next().map(|(_, mapping)| mapping)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,12 +67,12 @@ impl Space {
     }
 
     pub fn has_generated_code(&self) -> bool {
-        self.mappings.iter().any(Mapping::is_generated)
+        self.mappings.values().any(Mapping::is_generated)
     }
 
     /// The runtime that the mapped files give away.
     pub fn runtime(&self) -> Option<Runtime> {
-        self.mappings.iter().find_map(|mapping| match &mapping.backing {
+        self.mappings.values().find_map(|mapping| match &mapping.backing {
             Backing::Object { object, .. } => Runtime::of_file(&object.module.path),
             Backing::Unreadable { file, .. } => Runtime::of_file(&file.module.path),
             Backing::Generated => None,
@@ -95,14 +101,16 @@ impl Space {
         if mapping.start >= mapping.end {
             return;
         }
-        let first = self.mappings.partition_point(|old| old.end <= mapping.start);
-        let past = self.mappings.partition_point(|old| old.start < mapping.end);
-        let covered = &self.mappings[first..past];
-        let before = covered.first().filter(|old| old.start < mapping.start);
-        let before = before.map(|old| Mapping { end: mapping.start, ..old.clone() });
-        let after = covered.last().filter(|old| old.end > mapping.end);
-        let after = after.map(|old| Mapping { start: mapping.end, ..old.clone() });
-        self.mappings.splice(first..past, before.into_iter().chain([mapping]).chain(after));
+        while let Some(old) = self.first_ending_after(mapping.start).filter(|old| old.start < mapping.end).cloned() {
+            self.mappings.remove(&old.end);
+            if old.start < mapping.start {
+                self.mappings.insert(mapping.start, Mapping { end: mapping.start, ..old.clone() });
+            }
+            if old.end > mapping.end {
+                self.mappings.insert(old.end, Mapping { start: mapping.end, ..old });
+            }
+        }
+        self.mappings.insert(mapping.end, mapping);
         self.version += 1;
     }
 }

@@ -114,7 +114,8 @@ impl Stacks {
         }
         for address in chain.drain(..).rev() {
             let location = self.known_or(KERNEL, address, |stacks| {
-                let location = stacks.new_location(&plain_module(ModuleKind::Kernel, KERNEL_MODULE), address, 0);
+                // Where the kernel is must stay out of the profile, so the offset comes with the name.
+                let location = stacks.new_location(&plain_module(ModuleKind::Kernel, KERNEL_MODULE), 0, 0);
                 stacks.namer.ask(Question { location, object: None, address, start: None });
                 location
             });
@@ -122,6 +123,12 @@ impl Stacks {
         }
         self.kernel_chain = chain;
         stack
+    }
+
+    /// Each location in the kernel, with its real address.
+    #[cfg(feature = "perf-data")]
+    pub fn kernel_locations(&self) -> Vec<(u64, LocationId)> {
+        self.locations.iter().filter(|((key, _), _)| *key == KERNEL).map(|(&(_, address), &id)| (address, id)).collect()
     }
 
     /// `None` for generated code.
@@ -214,6 +221,9 @@ impl Stacks {
     /// Takes in the names that are ready, and waits up to `patience` for each lot that has been sent.
     pub fn collect_names(&mut self, patience: Duration) {
         while let Some(answers) = self.namer.receive(patience) {
+            for (location, offset) in answers.kernel_offsets {
+                self.builder.profile.tables.locations[location].address = offset;
+            }
             for (location, start, frames) in answers.names {
                 self.name(location, start, &answers.frames[frames]);
             }

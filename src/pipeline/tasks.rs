@@ -36,8 +36,14 @@ pub(super) struct ThreadState {
 
 impl ThreadState {
     pub fn row(&mut self, tid: u32, process: &Process, stacks: &mut Stacks) -> ThreadId {
-        let thread = || Thread { pid: self.pid, tid, name: self.name.clone(), process: process.name.clone() };
-        *self.row.get_or_insert_with(|| stacks.builder.thread(thread()))
+        let label = process.label();
+        match self.row {
+            Some(row) if process.title.is_none() || stacks.builder.profile.tables.threads[row].process == *label => row,
+            _ => {
+                let thread = Thread { pid: self.pid, tid, name: self.name.clone(), process: label.clone() };
+                *self.row.insert(stacks.builder.thread(thread))
+            }
+        }
     }
 }
 
@@ -90,7 +96,7 @@ impl Tasks {
     /// Under which row the thread's time belongs for now.
     pub fn owner(&self, tid: u32) -> Option<Owner> {
         let thread = self.threads.get(&tid)?;
-        let process = self.processes.get(&thread.pid)?.name.clone();
+        let process = self.processes.get(&thread.pid)?.label().clone();
         let row = Thread { pid: thread.pid, tid, name: thread.name.clone(), process };
         Some(Owner { row, is_wanted: thread.is_wanted })
     }

@@ -1,6 +1,6 @@
 //! What the pipeline does as time passes: probes, settles accounts, forgets the dead, and hands over the profile.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use nperf_sampler::{Pace, Task, procfs, sys};
@@ -26,6 +26,8 @@ pub(super) struct Clocks {
     /// When a thread or a mapping last came.
     pub last_change: u64,
     samples_seen: u64,
+    /// The processes that were not in the cgroup when it was last listed.
+    absent: BTreeSet<u32>,
 }
 
 /// How far a flush reached.
@@ -196,6 +198,18 @@ impl Pipeline {
             if process.jit.may_exist {
                 process.jit.advise(pid, process.space.runtime(), &mut self.stacks);
             }
+        }
+    }
+
+    /// No record tells when a sleeping thread leaves the cgroup, or when it wakes elsewhere. `members` is ahead of the
+    /// records, so a process has to be missing from it twice.
+    pub fn end_waits_outside(&mut self, members: &BTreeMap<u32, bool>) {
+        let absent: BTreeSet<_> =
+            self.tasks.processes.keys().copied().filter(|pid| !members.contains_key(pid)).collect();
+        let were_absent = std::mem::replace(&mut self.clocks.absent, absent);
+        let has_left = |pid| were_absent.contains(&pid) && self.clocks.absent.contains(&pid);
+        for tid in self.tids(|thread| has_left(thread.pid)) {
+            self.retire(tid);
         }
     }
 

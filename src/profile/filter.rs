@@ -47,8 +47,6 @@ pub struct Filter {
 pub(crate) enum Moment {
     SinceStart(Duration),
     SinceEpoch(Duration),
-    /// Since midnight UTC, on the day that puts it nearest to the recording.
-    TimeOfDay(Duration),
 }
 
 impl Filter {
@@ -222,7 +220,6 @@ fn identity(thread: &Thread) -> (u32, u32, &str) {
 
 impl Moment {
     fn on_clock(self, meta: &Meta) -> Result<u64> {
-        const DAY: i128 = 86_400_000_000_000;
         let since_start = match self {
             Self::SinceStart(time) => time.as_nanos() as i128,
             _ if meta.start_unix == 0 => {
@@ -230,10 +227,6 @@ impl Moment {
                     .with_cure("count from its start instead, as in 0.5s..1.5s"));
             }
             Self::SinceEpoch(time) => time.as_nanos() as i128 - i128::from(meta.start_unix),
-            Self::TimeOfDay(time) => {
-                let earliest = (i128::from(meta.duration) - DAY).min(0) / 2;
-                earliest + (time.as_nanos() as i128 - i128::from(meta.start_unix) - earliest).rem_euclid(DAY)
-            }
         };
         Ok((i128::from(meta.start) + since_start).clamp(0, u64::MAX.into()) as u64)
     }

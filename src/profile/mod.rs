@@ -78,6 +78,22 @@ pub(crate) struct Meta {
     pub duration: u64,
 }
 
+impl Meta {
+    /// That of the part from `time` on.
+    pub fn since(&self, time: u64) -> Self {
+        let skipped = time.saturating_sub(self.start);
+        if skipped == 0 {
+            return self.clone();
+        }
+        Self {
+            start: time,
+            start_unix: if self.start_unix == 0 { 0 } else { self.start_unix.saturating_add(skipped) },
+            duration: self.duration.saturating_sub(skipped).max(1),
+            ..self.clone()
+        }
+    }
+}
+
 /// The sum of one trace's entries in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Total {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use super::filter::Moment;
 use super::log::Entry;
 use super::sketch::{MS, START_UNIX, Sketch};
 use super::{Cut, Filter, Profile, State};
@@ -63,12 +62,6 @@ fn a_time_range_clips_waits_and_moves_the_start() {
     let part = validator().filter(&Filter::new().wall_time(start + at(4000)..)).unwrap();
     assert_eq!((part.started_at(), part.duration()), (Some(start + at(4000)), Some(at(6000))));
     assert_eq!(part.summary().weight, (8 + 16) * MS);
-}
-
-#[test]
-fn times_of_day_may_cross_midnight() {
-    let at = |seconds| Some(Moment::TimeOfDay(Duration::from_secs(seconds)));
-    assert_eq!(kept(Filter { time: Some((at(86_390), at(1))), ..Filter::new() }), 1 + 2);
 }
 
 #[test]

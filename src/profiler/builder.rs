@@ -10,9 +10,8 @@ use nperf_sampler::Rate;
 use nperf_symbolize::Search;
 
 use super::callbacks::Rule;
-use super::store::Stream;
 use super::targets::Targets;
-use super::{Profiler, launch};
+use super::{Profiler, Stream, launch};
 use crate::{Profile, Result};
 
 /// Everything that a recording is told. The command line sets a few of these that [`Builder`] does not offer.
@@ -161,6 +160,13 @@ impl Builder {
     /// Samples every process in a cgroup, given by its folder or by its path within the hierarchy.
     pub fn cgroup(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.targets.cgroup = Some(path.into());
+        self
+    }
+
+    /// Also stores command lines, and the titles that processes give themselves. They can hold secrets, so by
+    /// default a profile has only the names of programs.
+    pub fn args(mut self, enabled: bool) -> Self {
+        self.options.targets.stores_args = enabled;
         self
     }
 

@@ -43,20 +43,24 @@ pub(super) fn launch(mut builder: Builder, mut command: Command) -> Result<(Prof
         }
         _ => Error::io(format_args!("run `{program}`"), &cause).with_cure("check that it is a program, and executable"),
     };
-    if !builder.options.targets.is_empty() {
-        // Starting may move this thread to other CPUs, and the command should not inherit that.
-        let own_cpus = sys::affinity(0).unwrap_or_default();
-        let profiler = builder.start()?;
-        let child = command.spawn().map_err(cannot_run)?;
-        let _ = sys::set_affinity(child.id(), &own_cpus);
-        return Ok((profiler, child));
-    }
-    let arguments = command.get_args().map(|word| word.to_string_lossy().into_owned());
-    builder.options.targets.command = [program.clone()].into_iter().chain(arguments).collect::<Vec<_>>().join(" ");
-    let (ours, theirs) = UnixStream::pair().map_err(cannot_run)?;
-    let (our_copy, own_cpus) = (ours.as_raw_fd(), sys::affinity(0).unwrap_or_default());
-    let wait_at_gate = move || {
+    // Starting may move this thread to other CPUs and raise a limit, and the command should inherit neither.
+    let own_cpus = sys::affinity(0).unwrap_or_default();
+    let undo_changes = move || {
         let _ = sys::set_affinity(0, &own_cpus);
+        sys::restore_descriptor_limit();
+        Ok(())
+    };
+    // SAFETY: the closure only makes system calls. It takes no lock and does not allocate.
+    unsafe { command.pre_exec(undo_changes) };
+    if !builder.options.targets.is_empty() {
+        let profiler = builder.start()?;
+        return Ok((profiler, command.spawn().map_err(cannot_run)?));
+    }
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    builder.options.targets.command = words.map(|word| word.to_string_lossy().into_owned()).collect();
+    let (ours, theirs) = UnixStream::pair().map_err(cannot_run)?;
+    let our_copy = ours.as_raw_fd();
+    let wait_at_gate = move || {
         // SAFETY: in the child, nothing else uses this copy of the parent's end. Closing it lets the read
         // below end if the parent is killed.
         unsafe { libc::close(our_copy) };

@@ -13,6 +13,7 @@ mod repeats;
 mod scope_clock;
 mod session;
 mod store;
+mod stream;
 pub(crate) mod targets;
 
 use std::fmt;
@@ -29,6 +30,7 @@ use callbacks::{Callbacks, Rule};
 use launch::Gate;
 pub(crate) use parts::Parts;
 use session::Request;
+pub(crate) use stream::Stream;
 
 /// Samples until it is stopped or dropped, or its targets have exited.
 ///
@@ -72,8 +74,9 @@ pub(crate) struct Shared {
     /// When sampling began, or 0 during a delay.
     pub start: AtomicU64,
     pub warnings: Mutex<Vec<String>>,
-    /// Why the profile could not be streamed to its file.
+    /// Why the profile could not be streamed to its file, and why that is not whole in the end.
     pub stream_failure: Mutex<Option<Error>>,
+    pub last_stream_failure: Mutex<Option<Error>>,
     /// There from when the recording has ended.
     last_parts: Mutex<Option<Arc<Parts>>>,
 }

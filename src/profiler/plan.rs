@@ -152,6 +152,7 @@ impl Plan {
             stitch: self.options.stitch,
             follows_threads,
             sees_outsiders: !follows_threads && procfs::is_in_pid_namespace(),
+            reads_titles: self.options.targets.stores_args,
             terms,
             selection: self.selection.clone(),
             search: self.options.search.clone(),

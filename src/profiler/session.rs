@@ -15,8 +15,8 @@ use super::placement::Placement;
 use super::plan::Plan;
 use super::repeats::Repeats;
 use super::scope_clock::ScopeClock;
-use super::store::{Store, Stream};
-use super::{Parts, Shared, lock};
+use super::store::Store;
+use super::{Parts, Shared, Stream, lock};
 use crate::Result;
 use crate::pipeline::{Depth, MILLISECOND, Pipeline, Ticket, is_due};
 
@@ -261,6 +261,9 @@ impl Session {
     fn do_chores(&mut self) {
         self.check_cpus();
         self.count_losses();
+        if self.plan.options.off_cpu && self.plan.targets.cgroup.is_some() {
+            self.pipeline.end_waits_outside(&self.plan.targets.processes());
+        }
         self.store.update(self.horizon, &mut self.pipeline);
         self.publish();
         if self.placement.is_due(self.horizon, self.pipeline.sample_count()) {
@@ -313,8 +316,8 @@ impl Session {
         self.check_cpus();
         self.pipeline.conclude(end);
         self.publish();
-        let parts = self.store.close(end, &mut self.pipeline);
-        self.publish();
+        let (parts, written) = self.store.close(end, &mut self.pipeline);
+        *lock(&self.shared.last_stream_failure) = written.err();
         *lock(&self.shared.last_parts) = Some(Arc::new(parts));
     }
 }

@@ -1,18 +1,13 @@
 //! Where a recording goes as it grows: to its file, to a temporary one, or out of a bounded history.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError};
 
 use super::Parts;
-use crate::format::native::Writer;
+use super::stream::{Contents, Stream, Streamer};
 use crate::pipeline::{Pipeline, SECOND};
-use crate::profile::log::Chunk;
-use crate::profile::tables::LocationId;
-use crate::{Error, Profile};
-
-/// A file's name, and the way to write to it.
-pub(crate) type Stream = (String, Box<dyn Write + Send>);
+use crate::{Error, Profile, Result};
 
 /// Starting the tables afresh means naming everything again, so it waits until they have this many rows
 /// and this age, however short the history.
@@ -28,10 +23,11 @@ pub(super) struct Store {
     fresh_since: u64,
     waiting_for_names_since: Option<u64>,
     awaited_stream: Option<Receiver<Stream>>,
-    stream: Option<(String, Writer<Box<dyn Write + Send>>)>,
-    /// What the stream lacks.
-    renamed: Vec<LocationId>,
-    chunks: Vec<Chunk>,
+    /// It has come, and nothing is written yet.
+    new_stream: Option<Stream>,
+    streamer: Option<Streamer>,
+    /// When the file was last written afresh.
+    renewed: u64,
     pub failure: Option<Error>,
 }
 
@@ -43,81 +39,85 @@ impl Store {
             fresh_since: start,
             waiting_for_names_since: None,
             awaited_stream: stream,
-            stream: None,
-            renamed: Vec::new(),
-            chunks: Vec::new(),
+            new_stream: None,
+            streamer: None,
+            renewed: start,
             failure: None,
         }
     }
 
     /// Brings the file up to date and frees what need not stay in memory.
     pub fn update(&mut self, now: u64, pipeline: &mut Pipeline) {
-        self.write(pipeline, false);
-        let Some(history) = self.history else {
-            if let Err(cause) = pipeline.profile().log.spill() {
-                pipeline.profile().quality.warn(format!(
-                    "samples pile up in memory, as no temporary file can be written ({cause}); set TMPDIR"
-                ));
-            }
-            return;
-        };
+        let has_new_tables = self.history.is_some_and(|history| self.forget_old(history, now, pipeline));
+        if let Err(cause) = self.write(now, has_new_tables, pipeline) {
+            self.failure = self.streamer.as_ref().map(|streamer| streamer.error(&cause));
+        }
+        if self.history.is_none()
+            && let Err(cause) = pipeline.profile().log.spill()
+        {
+            let warning =
+                format!("samples pile up in memory, as no temporary file can be written ({cause}); set TMPDIR");
+            pipeline.profile().quality.warn(warning);
+        }
+    }
+
+    /// Returns whether the tables have started afresh.
+    fn forget_old(&mut self, history: u64, now: u64, pipeline: &mut Pipeline) -> bool {
         // A snapshot looks a little further back than its window, for stretches that reach into it.
         let oldest = now.saturating_sub(history.saturating_add(2 * SECOND));
         pipeline.profile().log.forget_before(oldest);
-        pipeline.profile().quality.forget_before(oldest);
+        // A file's writer goes by the number of counts that it has seen, so those go when it is replaced.
+        if self.streamer.as_ref().is_none_or(Streamer::has_failed) {
+            pipeline.profile().quality.forget_before(oldest);
+        }
         self.earlier.take_if(|_| self.fresh_since < now.saturating_sub(history));
         let tables = &pipeline.profile().tables;
         let rows = tables.stacks.len() + tables.traces.len() + tables.locations.len();
         let age = now.saturating_sub(self.fresh_since);
         if rows < ROWS_WORTH_DROPPING || age < history.max(AGE_WORTH_DROPPING) || self.earlier.is_some() {
-            return;
+            return false;
         }
         if !pipeline.finish_naming() {
             if now < *self.waiting_for_names_since.get_or_insert(now) + PATIENCE_FOR_NAMES {
-                return;
+                return false;
             }
             pipeline.give_up_naming(self.fresh_since);
         }
         self.earlier = Some(Arc::new(pipeline.take_profile()));
         self.fresh_since = now;
         self.waiting_for_names_since = None;
+        true
     }
 
     /// Takes up the stream if it has come. Returns whether it may still come.
     pub fn awaits_stream(&mut self) -> bool {
         match self.awaited_stream.as_ref().map(Receiver::try_recv) {
             Some(Err(TryRecvError::Empty)) => return true,
-            Some(Ok((name, out))) => {
-                self.stream =
-                    Writer::new(out).map_err(|cause| self.fail(&name, &cause)).ok().map(|writer| (name, writer));
-            }
+            Some(Ok(stream)) => self.new_stream = Some(stream),
             Some(Err(TryRecvError::Disconnected)) | None => {}
         }
         self.awaited_stream = None;
         false
     }
 
-    fn write(&mut self, pipeline: &mut Pipeline, last: bool) {
+    fn write(&mut self, now: u64, has_new_tables: bool, pipeline: &mut Pipeline) -> io::Result<()> {
         let (renamed, chunks) = pipeline.take_news();
-        if !self.awaits_stream() && self.stream.is_none() {
-            return;
+        self.awaits_stream();
+        let since = self.history.map_or(0, |history| now.saturating_sub(history));
+        let profile = pipeline.profile();
+        if let Some(stream) = self.new_stream.take() {
+            let contents = Contents { earlier: self.earlier.as_deref(), current: profile, since };
+            return self.streamer.insert(Streamer::new(stream)).begin(&contents);
         }
-        self.renamed.extend(renamed);
-        self.chunks.extend(chunks);
-        let Some((name, mut writer)) = self.stream.take() else { return };
-        let written =
-            writer.append(pipeline.profile(), &std::mem::take(&mut self.renamed), &std::mem::take(&mut self.chunks));
-        match written {
-            Ok(()) if last => writer.finish(pipeline.profile()).unwrap_or_else(|cause| self.fail(&name, &cause)),
-            Ok(()) => self.stream = Some((name, writer)),
-            Err(cause) => self.fail(&name, &cause),
+        let Some(streamer) = self.streamer.as_mut().filter(|streamer| !streamer.has_failed()) else { return Ok(()) };
+        // So the file holds between one history and two.
+        let has_outgrown = self.history.is_some_and(|history| now - self.renewed >= (history / 4 * 3).max(SECOND));
+        if !(has_new_tables || has_outgrown || streamer.was_disturbed()) {
+            return streamer.append(profile, &renamed, &chunks);
         }
-    }
-
-    fn fail(&mut self, name: &str, cause: &io::Error) {
-        let error = Error::io(format_args!("write {name}"), cause);
-        self.failure =
-            Some(error.with_cure("what was written before that still opens, and the other outputs are not affected"));
+        self.renewed = now;
+        profile.quality.forget_before(since);
+        streamer.renew(&Contents { earlier: self.earlier.as_deref(), current: profile, since })
     }
 
     fn parts(&self, current: Profile, is_finished: bool, end: u64) -> Parts {
@@ -128,11 +128,26 @@ impl Store {
         self.parts(pipeline.profile().clone(), false, end)
     }
 
-    /// The pipeline has concluded.
-    pub fn close(&mut self, end: u64, pipeline: &mut Pipeline) -> Parts {
-        self.write(pipeline, true);
-        self.parts(pipeline.take_profile(), true, end + 1)
+    /// The pipeline has concluded. Also returns whether the file is whole, if there is one.
+    pub fn close(&mut self, end: u64, pipeline: &mut Pipeline) -> (Parts, Result<()>) {
+        let appended = if self.history.is_none() { self.write(end, false, pipeline) } else { Ok(()) };
+        let parts = self.parts(pipeline.take_profile(), true, end + 1);
+        let Some(mut streamer) = self.streamer.take().or(self.new_stream.take().map(Streamer::new)) else {
+            return (parts, Ok(()));
+        };
+        let written = match appended {
+            Err(cause) if !streamer.is_regular_file() => Err(cause),
+            _ if self.history.is_none() && !streamer.has_failed() => streamer.finish(&parts.current),
+            _ if self.history.is_none() => write_afresh(&mut streamer, &parts.current),
+            _ => parts.whole().map_err(io::Error::other).and_then(|whole| write_afresh(&mut streamer, &whole)),
+        };
+        (parts, written.map_err(|cause| streamer.error(&cause)))
     }
+}
+
+fn write_afresh(streamer: &mut Streamer, profile: &Profile) -> io::Result<()> {
+    streamer.renew(&Contents { earlier: None, current: profile, since: 0 })?;
+    streamer.finish(profile)
 }
 
 #[cfg(test)]

@@ -20,7 +20,9 @@ pub(crate) struct Targets {
     pub cpus: Option<Vec<u32>>,
     pub cgroup: Option<PathBuf>,
     /// The words of a launched command, for the description.
-    pub command: String,
+    pub command: Vec<String>,
+    /// Command lines may be stored, though they can hold secrets.
+    pub stores_args: bool,
 }
 
 pub(super) struct Resolved {
@@ -82,6 +84,14 @@ impl Targets {
         !self.has_tasks() && !self.has_cpus()
     }
 
+    /// A command as a profile may show it.
+    fn describe(&self, words: &[String]) -> String {
+        match words {
+            [program, ..] if !self.stores_args => program.rsplit('/').next().unwrap_or_default().into(),
+            _ => words.join(" "),
+        }
+    }
+
     pub(super) fn resolve(
         &self,
         launched: Option<u32>,
@@ -102,13 +112,14 @@ impl Targets {
             }
             _ if self.has_cpus() => self.resolve_cpus()?,
             _ if self.has_tasks() => self.resolve_tasks(warnings)?,
-            Some(pid) => Resolved::new(Scope::Launched { pid, from_exec }, self.command.clone()),
+            Some(pid) => Resolved::new(Scope::Launched { pid, from_exec }, self.describe(&self.command)),
             None => {
                 let pid = std::process::id();
                 let scope = Scope::Tasks { processes: vec![pid], children: false, threads: Vec::new() };
-                // A host's arguments may hold secrets, and its profiles travel.
-                let program = procfs::command_line(pid).into_iter().next().unwrap_or_default();
-                Resolved { is_own_process: true, ..Resolved::new(scope, program) }
+                // Even the first word of a command line is whatever title the process has given itself.
+                let program = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
+                let words = if self.stores_args { procfs::command_line(pid) } else { vec![program] };
+                Resolved { is_own_process: true, ..Resolved::new(scope, self.describe(&words)) }
             }
         };
         let main_thread = |&pid| (Task { pid, tid: pid }, true);
@@ -161,8 +172,11 @@ impl Targets {
         let (processes, threads) = (Vec::from_iter(processes), Vec::from_iter(threads));
 
         let pids: BTreeSet<_> = processes.iter().copied().chain(threads.iter().map(|task| task.pid)).collect();
-        let names: BTreeSet<_> = pids.iter().filter_map(|&pid| procfs::stat(pid, pid)).map(|stat| stat.name).collect();
-        let names: Vec<_> = names.iter().take(8).map(|name| String::from_utf8_lossy(name)).collect();
+        let name_of = |&pid: &u32| {
+            let name = String::from_utf8_lossy(&procfs::stat(pid, pid)?.name).into_owned();
+            Some(if self.stores_args { procfs::title(pid).unwrap_or(name) } else { name })
+        };
+        let names: Vec<_> = pids.iter().filter_map(name_of).collect::<BTreeSet<_>>().into_iter().take(8).collect();
         let ids = [("pid", &given), ("tid", &self.tids)].into_iter().filter(|(_, ids)| !ids.is_empty());
         let ids: Vec<_> = ids.map(|(kind, ids)| format!("{kind} {}", list(ids))).collect();
         let children = if processes.len() > given.len() { ", with children" } else { "" };

@@ -13,13 +13,17 @@ use crate::{Access, Elf, Error, open_regular};
 const DEFAULT_TIMEOUT_SECS: u64 = 90;
 const DEFAULT_MAX_TIME_SECS: u64 = 600;
 const DEFAULT_MAX_SIZE: u64 = 4 << 30;
-/// An empty file in the cache says that no server had that build. It is believed for this long.
+/// That no server had a build is believed for this long.
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
 
 /// A client of the servers in `DEBUGINFOD_URLS`.
 pub struct Debuginfod {
     servers: Vec<Server>,
+    /// Those whose files may be used only with their signatures checked.
+    unused_servers: Vec<String>,
     cache: PathBuf,
+    /// Misses are noted apart from the shared cache, where older clients take an empty file for debug info.
+    misses: Option<PathBuf>,
     max_size: u64,
 }
 
@@ -45,17 +49,24 @@ impl Debuginfod {
         let seconds = |name: &str, default| Duration::from_secs(number(name, default).min(u32::MAX.into()));
         let timeout = seconds("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_SECS);
         let max_time = seconds("DEBUGINFOD_MAXTIME", DEFAULT_MAX_TIME_SECS);
-        // The list may also hold directives such as `ima:enforcing`.
-        let servers: Vec<_> = (var("DEBUGINFOD_URLS")?.split_whitespace().filter(|word| !word.starts_with("ima:")))
-            .map(|url| Server::new(url, timeout, max_time))
-            .collect();
+        let urls = var("DEBUGINFOD_URLS")?;
+        let (unchecked, checked) = split_by_policy(&urls);
+        let servers: Vec<_> = unchecked.into_iter().map(|url| Server::new(url, timeout, max_time)).collect();
+        let unused_servers: Vec<_> = checked.into_iter().map(String::from).collect();
         let under = |name: &str, folder: &str| var(name).map(|base| Path::new(&base).join(folder));
         let cache = (var("DEBUGINFOD_CACHE_PATH").map(PathBuf::from))
             .or_else(|| under("HOME", ".debuginfod_client_cache").filter(|old| old.is_dir()))
             .or_else(|| under("XDG_CACHE_HOME", "debuginfod_client"))
             .or_else(|| under("HOME", ".cache/debuginfod_client"))?;
         let max_size = number("DEBUGINFOD_MAXSIZE", DEFAULT_MAX_SIZE);
-        (!servers.is_empty()).then_some(Debuginfod { servers, cache, max_size })
+        let misses = under("XDG_CACHE_HOME", "nperf/misses").or_else(|| under("HOME", ".cache/nperf/misses"));
+        let is_named = !(servers.is_empty() && unused_servers.is_empty());
+        is_named.then_some(Debuginfod { servers, unused_servers, cache, misses, max_size })
+    }
+
+    /// The servers that are never asked, because their policy has signatures checked.
+    pub fn unused_servers(&self) -> &[String] {
+        &self.unused_servers
     }
 
     /// The path of the debug file with this build id, or `None` if no server has it.
@@ -66,13 +77,13 @@ impl Debuginfod {
         if open_regular(&path, None).is_ok_and(|file| has_build_id(file, build_id)) {
             return Ok(Some(path));
         }
-        let age =
-            path.metadata().ok().filter(|status| status.len() == 0).and_then(|s| s.modified().ok()?.elapsed().ok());
-        if build_id.is_empty() || age.is_some_and(|age| age < MISS_LIFETIME) {
+        let miss = self.misses.as_ref().map(|misses| misses.join(to_hex(build_id)));
+        let age = miss.as_ref().and_then(|miss| miss.metadata().ok()?.modified().ok()?.elapsed().ok());
+        if build_id.is_empty() || self.servers.is_empty() || age.is_some_and(|age| age < MISS_LIFETIME) {
             return Ok(None);
         }
-        let in_cache = |error| Error::Download(format!("cannot write to {}: {error}", folder.display()));
-        fs::create_dir_all(&folder).map_err(in_cache)?;
+        let in_cache = |error| Error::Download(format!("cannot write to {}: {error}", self.cache.display()));
+        fs::create_dir_all(&self.cache).map_err(in_cache)?;
         let mut failure = None;
         let mut all_answered = true;
         for server in &self.servers {
@@ -80,19 +91,39 @@ impl Debuginfod {
                 all_answered = false;
                 continue;
             }
-            let mut download = tempfile::NamedTempFile::new_in(&folder).map_err(in_cache)?;
+            let mut download = tempfile::NamedTempFile::new_in(&self.cache).map_err(in_cache)?;
             match server.download(build_id, download.as_file_mut(), self.max_size, progress) {
-                Ok(true) => return download.persist(&path).map(|_| Some(path)).map_err(|error| in_cache(error.error)),
+                Ok(true) => {
+                    fs::create_dir_all(&folder).map_err(in_cache)?;
+                    download.persist(&path).map_err(|error| in_cache(error.error))?;
+                    return Ok(Some(path));
+                }
                 Ok(false) => {}
                 Err(error) => failure = Some(Error::Download(format!("debuginfod server {}: {error}", server.url))),
             }
         }
-        if failure.is_none() && all_answered {
-            let miss = tempfile::NamedTempFile::new_in(&folder).map_err(in_cache)?;
-            miss.persist(&path).map_err(|error| in_cache(error.error))?;
+        if let (None, true, Some(misses), Some(miss)) = (&failure, all_answered, &self.misses, miss) {
+            // Failing to note it costs only another request.
+            let _ =
+                fs::create_dir_all(misses).and_then(|()| Ok(tempfile::NamedTempFile::new_in(misses)?.persist(miss)?));
         }
         failure.map_or(Ok(None), Err)
     }
+}
+
+/// The servers whose files need no check, and the others. A tag such as `ima:enforcing` holds up to the next.
+fn split_by_policy(list: &str) -> (Vec<&str>, Vec<&str>) {
+    let (mut unchecked, mut checked) = (Vec::new(), Vec::new());
+    let mut policy = "ignore";
+    for word in list.split_whitespace() {
+        match word.strip_prefix("ima:") {
+            Some(tag) => policy = tag,
+            None if policy == "ignore" => unchecked.push(word.trim_end_matches('/')),
+            None => checked.push(word.trim_end_matches('/')),
+        }
+    }
+    unchecked.retain(|url| !checked.contains(url));
+    (unchecked, checked)
 }
 
 impl Server {

@@ -18,6 +18,8 @@ pub struct KernelSymbols {
     entries: Bytes,
     names: Bytes,
     modules: Vec<String>,
+    /// The first address of the kernel, and then of each module.
+    bases: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -63,6 +65,8 @@ pub struct KernelSymbol<'a> {
     pub module: Option<&'a str>,
     /// Its first address.
     pub start: u64,
+    /// The first address of the kernel, or of its module.
+    pub base: u64,
 }
 
 impl KernelSymbols {
@@ -84,6 +88,7 @@ impl KernelSymbols {
             entries: table.slice(8, names_at.checked_sub(8)?)?,
             names: table.slice(names_at, (table.len() as u64).checked_sub(names_at)?)?,
             modules: Vec::new(),
+            bases: vec![u64_at(&table, 8)?],
         })
     }
 
@@ -115,7 +120,8 @@ impl KernelSymbols {
             .min_by_key(|(name, _)| (name.ends_with("text_start"), name.bytes().take_while(|&b| b == b'_').count()))?;
         let module =
             entry.module.checked_sub(1).and_then(|index| self.modules.get(usize::from(index))).map(String::as_str);
-        Some(KernelSymbol { name: crate::demangle::undecorated(name), module, start })
+        let base = self.bases.get(usize::from(entry.module)).map_or(start, |&base| base.min(start));
+        Some(KernelSymbol { name: crate::demangle::undecorated(name), module, start, base })
     }
 
     fn read(mut input: impl BufRead) -> Result<KernelSymbols, Error> {
@@ -138,11 +144,16 @@ impl KernelSymbols {
             return Err(if hidden > 0 { Error::KernelAddressesHidden } else { damaged("no kernel symbols listed") });
         }
         symbols.entries.sort_by_key(|entry| entry.start);
+        let mut bases = vec![0; symbols.modules.len() + 1];
+        for entry in symbols.entries.iter().rev().filter(|entry| entry.name_len > 0) {
+            bases[usize::from(entry.module)] = entry.start;
+        }
         let entries: Vec<_> = symbols.entries.into_iter().map(Entry::pack).collect();
         Ok(Self {
             entries: entries.into_flattened().into(),
             names: symbols.names.into_bytes().into(),
             modules: symbols.modules,
+            bases,
         })
     }
 }

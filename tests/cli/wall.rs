@@ -139,3 +139,14 @@ fn a_cgroup_gives_its_processes_as_they_come_and_go_in_flat_memory() {
     assert_near(stacks.whole().under(&["shares", "main", "round_trip"]).seconds(), 0.6, 0.1);
     assert_eq!(stacks.under(&["sign_batch"]).weight(), 0);
 }
+
+#[test]
+#[ignore = "needs root and a writable cgroup hierarchy"]
+fn a_thread_that_leaves_the_cgroup_asleep_waits_there_no_longer() {
+    let (lab, cgroup) = (Lab::new(), Cgroup::new());
+    let sleeper = lab.start(&cgroup.inside("exec sleep 60"));
+    let recorder = lab.start(&format!("nperf record --off-cpu -d 3 -G {} -o out.folded", cgroup.name)).until_sampling();
+    fs::write(cgroup.folder.with_file_name("cgroup.procs"), sleeper.pid().to_string()).unwrap();
+    recorder.finish().succeeded();
+    assert_near(lab.folded("out.folded").under(&["[off-cpu]"]).seconds(), 0.6, 0.55);
+}

@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::compare::Comparison;
 use crate::format::Style;
+use crate::format::expansion::check_spelled_out;
 use crate::format::frames::{event_name, foldable};
-use crate::format::svg::shown;
-use crate::format::tree::Tree;
+use crate::format::svg::{MAX_HEIGHT, WORTH_SEEING, shown};
+use crate::format::tree::{LEAST_HEIGHT, Tree};
 use crate::text::printable;
 use crate::{Profile, Unit};
 
@@ -28,7 +29,8 @@ pub(super) fn write(
     absolute: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let trees = profiles.each_ref().map(|profile| Tree::new(profile, style));
+    profiles.iter().try_for_each(check_spelled_out)?;
+    let mut trees = profiles.each_ref().map(|profile| Tree::new(profile, style));
     let [before, after] = trees.each_ref().map(|tree| tree.nodes[0].total as f64);
     // inferno takes whole numbers, and its `factor` would distort the changes that it shows.
     let (unit, parts) = match profiles[1].unit() {
@@ -41,11 +43,16 @@ pub(super) fn write(
     let point = if absolute { before } else { after } / 100.0;
     let certain = comparison.rows.iter().filter(|row| row.own.certain_points != 0.0);
     let by_function = certain.map(|row| (foldable(row.name), row.own.points * point)).collect();
-    let changes = share_out(&trees, if absolute { 1.0 } else { after / before }, &by_function);
+    let scale = if absolute { 1.0 } else { after / before };
     let mut least = after * MIN_WIDTH;
+    let mut height = trees[1].height().min(MAX_HEIGHT);
     let lines = loop {
-        match lines(&trees[1], &changes, parts, least) {
+        if trees[1].height() > height {
+            trees.iter_mut().for_each(|tree| tree.shorten(height));
+        }
+        match lines(&trees[1], &share_out(&trees, scale, &by_function), parts, least) {
             Some(lines) => break lines,
+            None if least >= after * WORTH_SEEING / 100.0 && height / 2 >= LEAST_HEIGHT => height /= 2,
             None => least *= 2.0,
         }
     };

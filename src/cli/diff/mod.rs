@@ -12,13 +12,13 @@ use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
 
-use super::filters::{self, FilterArgs};
+use super::filters::{FilterArgs, Filters};
 use super::{Console, inputs, summary, table};
-use crate::format::file::Destination;
+use crate::format::file::{Destination, Earlier};
 use crate::format::{GroupBy, Style, SvgStyle};
 use crate::profile::merge::measure;
 use crate::text::percent;
-use crate::{Error, ErrorKind, Filter, Profile, Result};
+use crate::{Error, ErrorKind, Profile, Result};
 use compare::Comparison;
 use tables::Report;
 
@@ -121,7 +121,7 @@ fn diff(args: &DiffArgs, console: Console) -> Result<bool> {
     };
     table::stream(|out| write(on_stdout, table::terminal_size(&std::io::stdout()).map(|(width, _)| width), out))?;
     let outcomes = files.iter().map(|(path, kind)| {
-        let written = Destination::of(path).and_then(|to| to.replace(false, |out| write(*kind, None, out)));
+        let written = Destination::of(path).and_then(|to| to.replace(Earlier::Discard, |out| write(*kind, None, out)));
         written.map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))?;
         console.say(format_args!("wrote {}", path.display()));
         Ok(())
@@ -140,17 +140,18 @@ fn plan(args: &DiffArgs) -> Result<(Vec<(&Path, Kind)>, Kind)> {
             Error::new(ErrorKind::InvalidInput, format!("the ending of {} names no format for a diff", path.display()))
                 .with_cure("end it in .svg, .md or .txt, or give --format")
         })?;
-        let checked = Destination::of(path).and_then(|to| to.check());
+        let checked = Destination::of(path).and_then(|to| to.check(Earlier::Discard));
         checked.map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))?;
+        inputs::refuse_to_replace(&[args.before.clone(), args.after.clone()], path)?;
         files.push((&**path, kind));
     }
     let on_stdout = if args.output.iter().any(|path| path == "-") { args.format } else { on_stdout };
     Ok((files, on_stdout.unwrap_or(Kind::Table)))
 }
 
-fn load(path: &Path, filter: &Filter, args: &DiffArgs, console: Console) -> Result<Profile> {
+fn load(path: &Path, filter: &Filters, args: &DiffArgs, console: Console) -> Result<Profile> {
     let whole = inputs::open(path)?;
-    let profile = filters::apply(&whole, filter, console)?;
+    let profile = filter.apply(&whole, console)?;
     summary::warn_of_all(&profile, &format!("{}: ", path.display()), console);
     if profile.summary().weight == 0 {
         let why = if filter.is_empty() { "it has no samples" } else { "the filter leaves no samples" };

@@ -86,8 +86,8 @@ impl Client {
     }
 
     /// Acts on the `events` that `poll` gave. Returns the seconds of a profile that it has just asked for.
-    pub fn advance(&mut self, events: libc::c_short, max_seconds: u64, now: u64) -> Option<u64> {
-        match (events != 0).then(|| self.transfer(events, max_seconds, now)) {
+    pub fn advance(&mut self, events: libc::c_short, rules: http::Rules, now: u64) -> Option<u64> {
+        match (events != 0).then(|| self.transfer(events, rules, now)) {
             Some(Ok(Some(Wish::Profile { seconds }))) => return Some(seconds),
             Some(Ok(Some(Wish::Answer(answer)))) => self.answer(answer, now),
             Some(Err(cause)) if cause.kind() != io::ErrorKind::WouldBlock => self.close(),
@@ -100,14 +100,14 @@ impl Client {
         None
     }
 
-    fn transfer(&mut self, events: libc::c_short, max_seconds: u64, now: u64) -> io::Result<Option<Wish>> {
+    fn transfer(&mut self, events: libc::c_short, rules: http::Rules, now: u64) -> io::Result<Option<Wish>> {
         let mut buffer = [0; http::MAX_HEAD];
         match &mut self.stage {
             Stage::Asking(head) => match self.stream.read(&mut buffer[..http::MAX_HEAD - head.len()])? {
                 0 => self.close(),
                 length => {
                     head.extend(&buffer[..length]);
-                    return Ok(http::read(head, max_seconds));
+                    return Ok(http::read(head, rules));
                 }
             },
             Stage::Waiting(_) if events == libc::POLLRDHUP => self.has_hung_up = true,
@@ -132,6 +132,8 @@ mod tests {
 
     use super::*;
 
+    const RULES: http::Rules = http::Rules { max_seconds: 60, is_loopback: true };
+
     fn connect() -> (Client, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
@@ -141,14 +143,14 @@ mod tests {
     #[test]
     fn a_client_that_never_asks_is_timed_out() {
         let (mut client, mut peer) = connect();
-        client.advance(0, 60, PATIENCE - 1);
+        client.advance(0, RULES, PATIENCE - 1);
         assert!(!client.is_owed_an_answer());
-        client.advance(0, 60, PATIENCE);
-        client.advance(libc::POLLOUT, 60, PATIENCE);
+        client.advance(0, RULES, PATIENCE);
+        client.advance(libc::POLLOUT, RULES, PATIENCE);
         let mut answer = String::new();
         peer.read_to_string(&mut answer).unwrap();
         assert!(answer.starts_with("HTTP/1.1 408"), "{answer}");
-        client.advance(0, 60, PATIENCE + LINGER);
+        client.advance(0, RULES, PATIENCE + LINGER);
         assert!(client.is_closed());
     }
 
@@ -156,9 +158,9 @@ mod tests {
     fn a_client_that_never_reads_blocks_nothing_and_is_timed_out() {
         let (mut client, _peer) = connect();
         client.answer(vec![0; 64 << 20], 0);
-        (0..100).for_each(|_| _ = client.advance(libc::POLLOUT, 60, 0));
+        (0..100).for_each(|_| _ = client.advance(libc::POLLOUT, RULES, 0));
         assert!(client.is_owed_an_answer());
-        client.advance(0, 60, PATIENCE);
+        client.advance(0, RULES, PATIENCE);
         assert!(client.is_closed());
     }
 }

@@ -1,5 +1,7 @@
 //! Reads a request's head, and words the answers as Go's `net/http/pprof` does.
 
+use std::net::IpAddr;
+
 /// The longest head. A scraper's has a few hundred bytes, or a few thousand with a token.
 pub(super) const MAX_HEAD: usize = 16 * 1024;
 const MAX_HEADERS: usize = 100;
@@ -15,11 +17,35 @@ pub(super) enum Wish {
     Answer(Vec<u8>),
 }
 
+/// What a request may ask for.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub max_seconds: u64,
+    /// The server is meant for this machine alone.
+    pub is_loopback: bool,
+}
+
+/// A web page can reach loopback by having its own name lead there, and the browser then sends that name.
+fn is_foreign_host(header: &httparse::Header<'_>) -> bool {
+    let value = String::from_utf8_lossy(header.value).to_ascii_lowercase();
+    let name = match value.trim().strip_prefix('[') {
+        Some(bracketed) => bracketed.split(']').next(),
+        None => value.trim().split(':').next(),
+    };
+    let name = name.unwrap_or_default().trim_end_matches('.');
+    let is_loopback = name.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback());
+    header.name.eq_ignore_ascii_case("host") && !(is_loopback || name == "localhost" || name.ends_with(".localhost"))
+}
+
 /// What a client wants, or `None` until its head is complete.
-pub(super) fn read(head: &[u8], max_seconds: u64) -> Option<Wish> {
+pub(super) fn read(head: &[u8], Rules { max_seconds, is_loopback }: Rules) -> Option<Wish> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let answer = match request.parse(head) {
+        Ok(httparse::Status::Complete(_)) if is_loopback && request.headers.iter().any(is_foreign_host) => refusal(
+            "403 Forbidden",
+            "the Host header names another machine; ask for localhost or 127.0.0.1, or have the proxy send that",
+        ),
         Ok(httparse::Status::Complete(_)) if request.method == Some("GET") => {
             return Some(route(request.path.unwrap_or_default(), max_seconds));
         }
@@ -92,8 +118,10 @@ fn response(status: &str, headers: &str, body: &[u8]) -> Vec<u8> {
 mod tests {
     use super::*;
 
+    const RULES: Rules = Rules { max_seconds: 60, is_loopback: true };
+
     fn get(target: &str) -> Option<Wish> {
-        read(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes(), 60)
+        read(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes(), RULES)
     }
 
     fn status(wish: Option<Wish>) -> String {
@@ -115,13 +143,26 @@ mod tests {
     }
 
     #[test]
+    fn on_loopback_only_a_loopback_host_is_answered() {
+        let status_for = |host: &str, is_loopback| {
+            status(read(format!("GET / HTTP/1.1\r\nhOst: {host}\r\n\r\n").as_bytes(), Rules { is_loopback, ..RULES }))
+        };
+        for host in ["localhost:6060", "LOCALHOST.", "node.localhost", "127.0.0.9:1", "[::1]:6060"] {
+            assert_eq!(status_for(host, true), "200", "{host}");
+        }
+        for host in ["example.com:6060", "localhost.example.com", "127.0.0.1.example.com", "0.0.0.0:6060", ""] {
+            assert_eq!([status_for(host, true), status_for(host, false)], ["403", "200"], "{host}");
+        }
+    }
+
+    #[test]
     fn other_requests_get_their_status() {
         assert_eq!(status(get("/")), "200");
         assert_eq!(status(get("/debug/pprof/heap")), "404");
-        assert_eq!(status(read(b"POST / HTTP/1.0\n\n", 60)), "405");
-        assert_eq!(status(read(b"\x16\x03\x01", 60)), "400");
-        assert_eq!(status(read(format!("GET /{}", "a".repeat(MAX_HEAD)).as_bytes(), 60)), "431");
-        assert_eq!(read(b"GET / HTTP/1.1\r\nHo", 60), None);
+        assert_eq!(status(read(b"POST / HTTP/1.0\n\n", RULES)), "405");
+        assert_eq!(status(read(b"\x16\x03\x01", RULES)), "400");
+        assert_eq!(status(read(format!("GET /{}", "a".repeat(MAX_HEAD)).as_bytes(), RULES)), "431");
+        assert_eq!(read(b"GET / HTTP/1.1\r\nHo", RULES), None);
     }
 
     #[test]
@@ -133,7 +174,7 @@ mod tests {
                 let at = dice.usize(..head.len());
                 head[at] = dice.u8(..);
             }
-            assert!(!matches!(read(&head, 60), Some(Wish::Profile { seconds: 0 | 61.. })));
+            assert!(!matches!(read(&head, RULES), Some(Wish::Profile { seconds: 0 | 61.. })));
         }
     }
 }

@@ -71,7 +71,8 @@ pub(super) fn run(args: ServeArgs, console: Console) -> Result<ExitCode> {
     Console { quiet: console.quiet && args.listen.port() != 0, ..console }
         .say(format_args!("serving http://{address}{}", http::PROFILE_PATH));
 
-    let mut server = Server::new(listener, &recording, args.max_seconds, console);
+    let rules = http::Rules { max_seconds: args.max_seconds, is_loopback: address.ip().to_canonical().is_loopback() };
+    let mut server = Server::new(listener, &recording, rules, console);
     let mut outcome = Ok(());
     while let Ok(server) = &mut server
         && outcome.is_ok()

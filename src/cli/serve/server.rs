@@ -36,12 +36,12 @@ pub(super) struct Server {
     max_clients: usize,
     last_id: u64,
     cutter: Worker<(u64, Result<Vec<u8>>)>,
-    max_seconds: u64,
+    rules: http::Rules,
     console: Console,
 }
 
 impl Server {
-    pub fn new(listener: TcpListener, recording: &Recording, max_seconds: u64, console: Console) -> Result<Self> {
+    pub fn new(listener: TcpListener, recording: &Recording, rules: http::Rules, console: Console) -> Result<Self> {
         let cutter = Worker::start("serve", recording)?;
         Ok(Self {
             listener: Some(listener),
@@ -50,7 +50,7 @@ impl Server {
             max_clients: max_clients(),
             last_id: 0,
             cutter,
-            max_seconds,
+            rules,
             console,
         })
     }
@@ -82,7 +82,7 @@ impl Server {
         let now = sys::now();
         let has_callers = events.get(self.clients.len()).is_some_and(|listener| listener.revents != 0);
         for (at, event) in events.iter().enumerate().take(self.clients.len()) {
-            if let Some(seconds) = self.clients[at].advance(event.revents, self.max_seconds, now) {
+            if let Some(seconds) = self.clients[at].advance(event.revents, self.rules, now) {
                 match self.admit(recording) {
                     Ok(()) => self.clients[at].wait_for(now..now + seconds * SECOND),
                     Err(why) => self.clients[at].answer(http::unavailable(&why), now),

@@ -144,10 +144,7 @@ impl Feed {
 
 /// The CPU time that this thread has used. On a busy machine the wall clock would overstate a cost.
 fn thread_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    Duration::from_nanos(nperf_sampler::sys::thread_cpu_time())
 }
 
 /// One file that fails does not cost the others.

@@ -21,7 +21,7 @@ use std::time::Duration;
 use clap::Args;
 use nperf_sampler::sys;
 
-use super::outputs::OutputArgs;
+use super::outputs::{OutputArgs, Outputs};
 use super::recording::Recording;
 use super::sampling::SamplingArgs;
 use super::{Console, values};
@@ -55,10 +55,10 @@ fn stretch(text: &str) -> Result<Duration, String> {
     if time < Duration::from_millis(100) { Err("give 100ms or more".into()) } else { Ok(time) }
 }
 
-/// The files to save to, checked if the user named them.
-fn files(named: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// The files to save to. Those that the user named are checked, and claimed while the `Outputs` is held.
+fn files(named: &[PathBuf]) -> Result<(Vec<PathBuf>, Option<Outputs>)> {
     if named.is_empty() {
-        return Ok(vec!["nperf-%t.data".into()]);
+        return Ok((vec!["nperf-%t.data".into()], None));
     }
     if named.iter().any(|path| *path == *"-" || *path == *"/dev/stdout") {
         let error = Error::new(ErrorKind::InvalidInput, "top cannot save to stdout, where its tables go");
@@ -66,7 +66,7 @@ fn files(named: &[PathBuf]) -> Result<Vec<PathBuf>> {
     }
     let mut outputs = OutputArgs::default();
     outputs.output = named.to_vec();
-    outputs.plan(&[]).map(|_| outputs.output)
+    outputs.plan(&[]).map(|claimed| (outputs.output, Some(claimed)))
 }
 
 /// Tells why sampling is over, when no signal has ended it.
@@ -90,7 +90,8 @@ const EXITED: &str = "the target has exited";
 pub(super) fn run(args: TopArgs, console: Console) -> Result<ExitCode> {
     // The progress of a download would be printed over the screen.
     let quiet = Console { quiet: console.quiet || io::IsTerminal::is_terminal(&io::stdout()), ..console };
-    let (mut builder, files) = (args.sampling.builder(quiet)?, files(&args.output)?);
+    let mut builder = args.sampling.builder(quiet)?;
+    let (files, _claimed) = files(&args.output)?;
     let history = args.history.max(args.window);
     builder.options.history = Some(history);
     let limits = Limits { duration: builder.options.duration, command_is_timer: args.sampling.attaches() };

@@ -16,6 +16,7 @@ use signal_hook::low_level;
 use super::keys::{self, Key};
 use crate::cli::signals::{Signals, interest, is_ignored};
 use crate::cli::table::terminal_size;
+use crate::cli::termination;
 
 /// The other screen, no cursor, and no wrapping, which a character of disputed width could set off.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l";
@@ -30,8 +31,8 @@ fn give_back() {
     if let Some((keyboard, modes)) = ORIGINAL.get().filter(|_| IS_TAKEN.swap(false, SeqCst)) {
         // SAFETY: both pointers are to statics, and the descriptor is open for as long as the terminal is taken.
         unsafe {
-            libc::write(libc::STDOUT_FILENO, LEAVE.as_ptr().cast(), LEAVE.len());
             libc::tcsetattr(*keyboard, libc::TCSANOW, modes);
+            libc::write(libc::STDOUT_FILENO, LEAVE.as_ptr().cast(), LEAVE.len());
         }
     }
 }
@@ -109,7 +110,8 @@ impl Terminal {
         self.shown = None;
     }
 
-    /// Sleeps as [`Signals::wait`] does, or until a key is pressed. `None` means that the terminal is gone.
+    /// Sleeps as [`Signals::wait`] does, or until a key is pressed. `None` means that the terminal is gone, or that
+    /// SIGTERM has come.
     pub fn wait(&mut self, signals: &Signals, timeout: Duration) -> io::Result<Option<Vec<Key>>> {
         let mut events = vec![interest(&self.keyboard, libc::POLLIN)];
         signals.wait_with(&mut events, timeout);
@@ -123,6 +125,9 @@ impl Terminal {
             give_back();
             stop_until_resumed();
             self.resumed.store(true, SeqCst);
+        }
+        if termination::has_come() {
+            return Ok(None);
         }
         if self.resumed.swap(false, SeqCst) {
             self.enter()?;

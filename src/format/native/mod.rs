@@ -29,6 +29,8 @@ const THREADS: Kind = *b"THRD";
 const SPANS: Kind = *b"SPAN";
 const TRACES: Kind = *b"TRAC";
 const SAMPLES: Kind = *b"SAMP";
+/// The tables start afresh.
+const PART: Kind = *b"PART";
 const END: Kind = *b"DONE";
 
 /// The most bytes in a chunk, packed or unpacked.

@@ -7,11 +7,12 @@ use flate2::Crc;
 use rustc_hash::FxHashMap;
 
 use super::*;
+use crate::format::expansion::check_tables;
 use crate::profile::log::{Chunk, Entry, inflate};
 use crate::profile::quality::Warning;
 use crate::profile::tables::*;
 use crate::profile::varint::{damaged, take, take_step};
-use crate::profile::{Cut, Gap, Meta, Profile, ProfileBuilder, Quality, Subject, Tally, Total};
+use crate::profile::{Copier, Cut, Gap, Meta, Profile, ProfileBuilder, Quality, Subject, Tally, Total};
 use crate::{Error, ErrorKind, Result};
 
 /// Reads a file that begins with [`MAGIC`]. `name` is what messages call it.
@@ -20,6 +21,8 @@ pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
         io::ErrorKind::Unsupported => {
             Error::new(ErrorKind::Unsupported, format!("cannot read {name}: {cause}")).with_cure("use a newer nperf")
         }
+        io::ErrorKind::FileTooLarge => Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {cause}"))
+            .with_cure("no recording comes near that, so check where the file is from"),
         io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => {
             Error::new(ErrorKind::InvalidData, format!("cannot read {name}: it is damaged: {cause}"))
                 .with_cure("copy it again, or record again")
@@ -46,8 +49,9 @@ pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
         let flaw = flaw.unwrap_or_else(|| "does not say what was recorded".into());
         return Err(Error::new(ErrorKind::InvalidData, format!("cannot read anything from {name}, which {flaw}")));
     }
-    let mut profile = reader.builder.finish();
-    count_what_has_no_time(&mut profile, &reader.totals);
+    let totals = std::mem::take(&mut reader.totals);
+    let mut profile = reader.finish(chunks.offset).map_err(failed)?;
+    count_what_has_no_time(&mut profile, &totals);
     if let Some(flaw) = flaw {
         profile.quality.warnings.insert(0, Warning { subject: Subject::Recording, text: format!("{name} {flaw}") });
     }
@@ -59,6 +63,17 @@ fn count_what_has_no_time(Profile { meta, quality, .. }: &mut Profile, totals: &
     for &(tally, total) in totals {
         let whole = meta.start..meta.start.saturating_add(meta.duration);
         quality.count(tally, total.saturating_sub(quality.total(tally)), whole);
+    }
+}
+
+/// The start of the kernel is not known, so each address becomes an offset into its function.
+fn hide_kernel_addresses(tables: &mut Tables) {
+    for id in (0..tables.locations.len()).map(LocationId::from_index) {
+        let location = &mut tables.locations[id];
+        if tables.modules[location.module].kind == ModuleKind::Kernel {
+            location.address = if location.named { location.address.wrapping_sub(location.start) } else { 0 };
+            location.start = 0;
+        }
     }
 }
 
@@ -196,7 +211,11 @@ fn nest(depths: &mut Vec<u32>, parent: usize, limit: usize, what: &str) -> io::R
 
 struct Reader {
     builder: ProfileBuilder,
+    /// What came before the tables last started afresh.
+    earlier: Option<Profile>,
     has_info: bool,
+    /// The format's first release stored where the running kernel had put its code.
+    has_kernel_addresses: bool,
     totals: Vec<(Tally, u64)>,
     stack_depths: Vec<u32>,
     span_depths: Vec<u32>,
@@ -209,7 +228,9 @@ impl Reader {
     fn new() -> Self {
         Self {
             builder: ProfileBuilder::new(Meta::default(), Quality::default()),
+            earlier: None,
             has_info: false,
+            has_kernel_addresses: false,
             totals: Vec::new(),
             stack_depths: vec![0],
             span_depths: vec![0],
@@ -224,6 +245,7 @@ impl Reader {
             INFO => return self.info(payload),
             PROGRESS => return self.progress(payload),
             SAMPLES => return self.samples(payload),
+            PART => return self.next_part(),
             WARNINGS => Self::warnings,
             COUNTS => Self::counts,
             MODULES => Self::modules,
@@ -247,6 +269,38 @@ impl Reader {
         add_rows(self, Columns { bytes, rows: rows as usize })
     }
 
+    fn next_part(&mut self) -> io::Result<()> {
+        if self.has_info || self.earlier.is_some() {
+            return Err(damaged("its tables start afresh out of turn"));
+        }
+        let Self { builder, total_weight, .. } = std::mem::replace(self, Self::new());
+        self.earlier = Some(builder.finish());
+        self.total_weight = total_weight;
+        Ok(())
+    }
+
+    /// `bytes` is the size of the file.
+    fn finish(self, bytes: u64) -> io::Result<Profile> {
+        let mut profile = self.builder.finish();
+        for part in self.earlier.iter().chain([&profile]) {
+            check_tables(&part.tables, bytes)?;
+        }
+        if self.has_kernel_addresses {
+            hide_kernel_addresses(&mut profile.tables);
+        }
+        let Some(earlier) = self.earlier else { return Ok(profile) };
+        let mut builder = ProfileBuilder::new(profile.meta.clone(), profile.quality.clone());
+        for part in [&earlier, &profile] {
+            let mut copier = Copier::new(&part.tables);
+            part.log.replay(|entry| {
+                let trace = copier.trace(entry.trace, &mut builder);
+                builder.push(Entry { trace, ..entry });
+                Ok(())
+            })?;
+        }
+        Ok(builder.finish())
+    }
+
     fn info(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut columns = Columns { bytes, rows: 3 };
         let texts = columns.texts()?;
@@ -266,6 +320,7 @@ impl Reader {
             ..Meta::default()
         };
         // The format's first release ended here.
+        self.has_kernel_addresses = columns.bytes.is_empty();
         if !columns.bytes.is_empty() {
             meta.stack_bytes = take(&mut columns.bytes)?;
             meta.as_root = take(&mut columns.bytes)? != 0;
@@ -375,9 +430,14 @@ impl Reader {
             frame.line = narrow(*line)?;
         }
         let mut frames = frames.into_iter();
+        columns.rows = ids.len();
+        let addresses = columns.numbers_or_zeros()?;
         for row in 0..ids.len() {
             let location = id(&tables.locations, ids[row])?;
             let location = &mut tables.locations[location];
+            if addresses[row] != 0 {
+                location.address = addresses[row];
+            }
             location.start = location.address.wrapping_sub(offsets[row]);
             location.named = named[row] != 0 && counts[row] > 0;
             location.frames = frames.by_ref().take(counts[row] as usize).collect();

@@ -7,24 +7,25 @@ use rustc_hash::FxHashMap;
 
 use super::*;
 use crate::format::Style;
-use crate::profile::log::{Chunk, deflate};
+use crate::profile::log::{Chunk, Log, deflate};
 use crate::profile::quality::Warning;
 use crate::profile::stats::add;
-use crate::profile::tables::{Id, LocationId, Table, Tables};
+use crate::profile::tables::{Id, Location, LocationId, Table, Tables};
 use crate::profile::varint::{put, put_step};
 use crate::profile::{Meta, Profile, Subject, Tally};
 
 /// Saves a whole profile.
 pub(crate) fn write(profile: &Profile, _: &Style, out: &mut dyn Write) -> io::Result<()> {
-    let mut writer = Writer::new(out)?;
-    writer.append(profile, &[], &[])?;
-    profile.log.each_chunk(0, |bytes| writer.chunks.put(SAMPLES, bytes))?;
+    let mut writer = Writer::new(out, 0)?;
+    writer.put_all(profile)?;
     writer.finish(profile)
 }
 
 /// Writes a profile that is still growing. Whatever it has written can be read, should the rest never come.
 pub(crate) struct Writer<W: Write> {
     chunks: ChunkWriter<W>,
+    /// What is older is left out.
+    since: u64,
     info: Vec<u8>,
     progress: Vec<u8>,
     warnings: Vec<Warning>,
@@ -46,19 +47,61 @@ struct RowCounts {
     traces: usize,
 }
 
+impl RowCounts {
+    /// The rows that stand for "none" are not stored.
+    fn new() -> Self {
+        Self { files: 1, stacks: 1, spans: 1, ..Self::default() }
+    }
+}
+
 impl<W: Write> Writer<W> {
-    pub fn new(mut out: W) -> io::Result<Self> {
+    pub fn new(mut out: W, since: u64) -> io::Result<Self> {
         let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
         out.write_all(&header)?;
         let mut checksum = Crc::new();
         checksum.update(&header);
         Ok(Self {
             chunks: ChunkWriter { out, checksum },
+            since,
             info: Vec::new(),
             progress: Vec::new(),
             warnings: Vec::new(),
             totals: Default::default(),
-            written: RowCounts { files: 1, stacks: 1, spans: 1, ..RowCounts::default() },
+            written: RowCounts::new(),
+        })
+    }
+
+    /// Goes on writing to `out`, which must take up where the present output ends.
+    pub fn continue_in<Next: Write>(self, out: Next) -> Writer<Next> {
+        let Self { chunks: ChunkWriter { checksum, .. }, since, info, progress, warnings, totals, written } = self;
+        Writer { chunks: ChunkWriter { out, checksum }, since, info, progress, warnings, totals, written }
+    }
+
+    /// Writes the samples of tables that have been put aside. This comes before all else.
+    pub fn put_earlier_part(&mut self, part: &Profile) -> io::Result<()> {
+        self.put_code(&part.tables, &[])?;
+        self.put_traces(&part.tables)?;
+        self.put_log(&part.log)?;
+        self.written = RowCounts::new();
+        self.chunks.put(PART, &[])
+    }
+
+    /// Writes all that `profile` has so far.
+    pub fn put_all(&mut self, profile: &Profile) -> io::Result<()> {
+        self.append(profile, &[], &[])?;
+        self.put_log(&profile.log)
+    }
+
+    fn put_log(&mut self, log: &Log) -> io::Result<()> {
+        let mut entries = Vec::new();
+        log.each_chunk(self.since, |bytes| {
+            if self.since > 0 {
+                Chunk::decode(bytes, &mut entries)?;
+                if entries.extract_if(.., |entry| entry.time < self.since).count() > 0 {
+                    return self.chunks.put(SAMPLES, &Chunk::encode(&entries).bytes);
+                }
+            }
+            self.chunks.put(SAMPLES, bytes)
         })
     }
 
@@ -80,6 +123,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn put_facts(&mut self, Profile { meta, quality, .. }: &Profile) -> io::Result<()> {
+        let meta = &meta.since(self.since);
         let counts = &quality.counts[std::mem::replace(&mut self.written.counts, quality.counts.len())..];
         for count in counts {
             add(&mut self.totals[count.tally as usize], count.amount);
@@ -214,6 +258,9 @@ fn names(out: &mut Vec<u8>, tables: &Tables, ids: &[LocationId]) {
         put_step(&mut lines, line.into(), frame.line.into());
     }
     out.append(&mut lines);
+    // Only naming tells where in the kernel a location is.
+    let is_in_kernel = |location: &Location| tables.modules[location.module].kind == ModuleKind::Kernel;
+    column(out, locations().map(|location| if is_in_kernel(location) { location.address } else { 0 }));
 }
 
 fn place<T: PartialEq>(list: &[T], value: T) -> u64 {

@@ -49,7 +49,7 @@ pub(super) struct Import {
 
 impl Import {
     pub fn new(header: Header, chosen: usize, Origin { written, search, .. }: Origin<'_>) -> io::Result<Self> {
-        let target = header.command_line.join(" ");
+        let target = describe(&header.command_line);
         let meta = Meta { target, host: header.host.clone(), ..header.events[chosen].meta() };
         let dates = Dates::new(&header, written);
         let is_wanted = |(at, event): (usize, &Event)| at == chosen || event.is_on_other_cores(&header.events[chosen]);
@@ -228,10 +228,15 @@ impl Import {
             return;
         }
         let ranges = self.kernel.unchanged_ranges(&self.header).map_err(String::from);
-        match ranges.and_then(|ranges| Ok((ranges, KernelSymbols::load().map_err(|cause| cause.to_string())?))) {
-            Ok((ranges, symbols)) => self.pipeline.name_kernel_frames(&symbols, &ranges),
-            Err(why) => self.warn(format!("kernel frames have no names: {why}")),
+        let loaded = ranges.and_then(|ranges| Ok((ranges, KernelSymbols::load().map_err(|cause| cause.to_string())?)));
+        if let Err(why) = &loaded {
+            self.warn(format!("kernel frames have no names: {why}"));
         }
+        let symbol_at = |address| {
+            let (ranges, symbols) = loaded.as_ref().ok()?;
+            if ranges.iter().any(|range| range.contains(&address)) { symbols.lookup(address) } else { None }
+        };
+        self.pipeline.place_kernel_frames(symbol_at, |address| self.kernel.offset_of(address));
     }
 
     fn warn_of_gaps(&mut self, name: &str) {
@@ -250,6 +255,16 @@ impl Import {
             let arch = self.header.arch.clone();
             self.warn(format!("{name} was recorded on {arch}, and only nperf for {arch} can unwind its stacks"));
         }
+    }
+}
+
+/// perf stores its whole command line, and the arguments of what it ran can hold secrets.
+fn describe(words: &[String]) -> String {
+    let name = |word: &String| word.rsplit('/').next().unwrap_or_default().to_owned();
+    let program = words.iter().skip_while(|word| *word != "--").nth(1);
+    match program {
+        Some(program) => name(program),
+        None => words.iter().take(2).map(name).collect::<Vec<_>>().join(" "),
     }
 }
 

@@ -35,6 +35,13 @@ impl Kernel {
         }
     }
 
+    /// How far into the kernel or a module an address was, or 0 if it was in neither.
+    pub fn offset_of(&self, address: u64) -> u64 {
+        let mut ranges = self.modules.iter().map(|module| &module.1).chain([&self.image]);
+        // Where perf could not see the addresses, it gives a start of 0.
+        ranges.find(|range| range.start > 0 && range.contains(&address)).map_or(0, |range| address - range.start)
+    }
+
     /// The addresses that /proc/kallsyms names rightly, or why there are none.
     pub fn unchanged_ranges(&self, header: &Header) -> Result<Vec<Range<u64>>, &'static str> {
         let is_same_build = match (self.build_id.as_ref().or(header.build_ids.get(IMAGE)), running_build_id()) {

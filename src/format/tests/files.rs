@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 use super::*;
 use crate::ErrorKind;
 use crate::format::FORMATS;
-use crate::format::file::Destination;
+use crate::format::file::{Destination, Earlier};
 
 #[test]
 fn the_ending_picks_the_format() {
@@ -29,8 +29,9 @@ fn a_failed_write_leaves_the_earlier_file_and_nothing_else() {
     let path = folder.path().join("a.svg");
     fs::write(&path, "earlier").unwrap();
     let file = Destination::of(&path).unwrap();
-    file.check().unwrap();
-    file.replace(true, |out| out.write_all(&[0; 100_000]).and(Err(std::io::Error::other("full")))).unwrap_err();
+    file.check(Earlier::Discard).unwrap();
+    file.replace(Earlier::Discard, |out| out.write_all(&[0; 100_000]).and(Err(std::io::Error::other("full"))))
+        .unwrap_err();
     assert_eq!(fs::read_to_string(&path).unwrap(), "earlier");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
@@ -39,10 +40,12 @@ fn a_failed_write_leaves_the_earlier_file_and_nothing_else() {
 fn an_earlier_native_file_is_kept_and_its_permissions_carry_over() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.data");
-    fs::write(&path, "earlier").unwrap();
+    fs::write(&path, "a source file").unwrap();
+    assert!(server().save(&path).unwrap_err().to_string().contains("other than a recording"));
+    fs::write(&path, "PERFILE2 earlier").unwrap();
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
     server().save(&path).unwrap();
-    assert_eq!(fs::read_to_string(folder.path().join("a.data.old")).unwrap(), "earlier");
+    assert_eq!(fs::read_to_string(folder.path().join("a.data.old")).unwrap(), "PERFILE2 earlier");
     assert_eq!(Profile::open(&path).unwrap().totals, server().totals);
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
 }

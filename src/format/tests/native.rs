@@ -15,7 +15,7 @@ fn assert_same(read: &Profile, written: &Profile) {
 fn streamed(seed: u64) -> (Vec<u8>, Profile) {
     let (mut builder, mut dice) = (ProfileBuilder::new(meta(), Quality::default()), Rng::with_seed(seed));
     let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file).unwrap();
+    let mut writer = Writer::new(&mut file, 0).unwrap();
     for _ in 0..4 {
         let renamed = grow(&mut builder, &mut dice);
         let chunks = Vec::from_iter(builder.seal());
@@ -167,6 +167,42 @@ fn depth_and_expansion_have_limits() {
     let mut chunks = split(&recursion(1));
     chunks.insert(1, (*b"FILE", deflate(&vec![0; 1 << 20])));
     assert!(open(join(&chunks)).unwrap_err().to_string().contains("too large"));
+}
+
+/// A stack of that many locations, each with that many inlined frames, in each of some threads.
+fn inlined_deeply(locations: usize, frames: usize, threads: u32) -> Vec<u8> {
+    let mut builder = ProfileBuilder::new(meta(), Quality::default());
+    let module = builder.module(Module { kind: ModuleKind::Elf, path: "app".into(), build_id: Box::default() });
+    let frames = vec![Frame { function: builder.function("f"), file: FileId::UNKNOWN, line: 0 }; frames].into();
+    let location = builder.location(Location { module, address: 0, start: 0, frames, named: true });
+    let stack = (0..locations).fold(StackId::EMPTY, |caller, _| builder.stack(caller, location));
+    for tid in 1..=threads {
+        let thread = builder.thread(Thread { pid: 1, tid, name: tid.to_string().into(), process: "app".into() });
+        let (span, state) = (SpanId::NONE, State::Running);
+        let trace = builder.trace(Trace { thread, span, stack, state, cut: None, gap: None, stitched: false });
+        builder.push(Entry { time: 0, trace, cpu: None, weight: 1 });
+    }
+    bytes(&builder.finish(), Format::Native, &Style::default())
+}
+
+#[test]
+fn a_small_file_cannot_stand_for_billions_of_frames() {
+    assert!(open(inlined_deeply(MAX_DEPTH, 4096, 1)).unwrap_err().to_string().contains("limit of 1,048,576"));
+    let in_many_threads = open(inlined_deeply(256, 4096, 100)).unwrap();
+    let error = in_many_threads.write(Format::Folded, std::io::sink()).unwrap_err().to_string();
+    assert!(error.contains("limit") && error.contains("--thread"), "{error}");
+    open(inlined_deeply(16_384, 8, 4)).unwrap().write(Format::Folded, std::io::sink()).unwrap();
+}
+
+#[test]
+fn a_file_whose_tables_start_afresh_reads_as_one_profile() {
+    let (earlier, current) = (large_profile(), server());
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, 0).unwrap();
+    writer.put_earlier_part(&earlier).and_then(|()| writer.put_all(&current)).unwrap();
+    let both = open(file).unwrap();
+    assert_eq!(both.summary().weight, earlier.summary().weight + current.summary().weight);
+    assert_eq!(both.meta, current.meta);
 }
 
 #[test]

@@ -1,11 +1,16 @@
 //! Ranges of a file that is mapped, read on demand, or already in memory.
 
 use std::fs::File;
+use std::hash::BuildHasher;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
+use rustc_hash::FxBuildHasher;
+use rustix::process::{Resource, getrlimit};
+
 use super::Access;
-use crate::Bytes;
 use crate::error::{Error, Result, damaged};
+use crate::{Bytes, mappings_are_guarded};
 
 /// The most that is brought into memory in one piece.
 pub(super) const MAX_PIECE: u64 = 4 << 30;
@@ -14,6 +19,8 @@ pub(crate) struct Source {
     /// With its modification time when it was opened.
     file: Option<(File, (i64, i64))>,
     bytes: Option<Bytes>,
+    /// For a file that is held only by its mapping, a hash of how it began and ended when it was opened.
+    fingerprint: Option<u64>,
     len: u64,
 }
 
@@ -21,11 +28,19 @@ impl Source {
     pub fn open(file: File, access: Access) -> Result<Source> {
         let status = file.metadata()?;
         let bytes = if access == Access::Map { Bytes::map(&file, status.len()) } else { None };
-        Ok(Source { file: Some((file, (status.mtime(), status.mtime_nsec()))), bytes, len: status.len() })
+        // Without the guard, a look at the end of a truncated file would be fatal.
+        if let Some(mapped) = &bytes
+            && mappings_are_guarded()
+            && descriptors_are_scarce(&file)
+        {
+            return Ok(Source { file: None, fingerprint: Some(fingerprint(mapped)), bytes, len: status.len() });
+        }
+        let file = Some((file, (status.mtime(), status.mtime_nsec())));
+        Ok(Source { file, bytes, fingerprint: None, len: status.len() })
     }
 
     pub fn memory(bytes: Bytes) -> Source {
-        Source { file: None, len: bytes.len() as u64, bytes: Some(bytes) }
+        Source { file: None, fingerprint: None, len: bytes.len() as u64, bytes: Some(bytes) }
     }
 
     pub fn len(&self) -> u64 {
@@ -67,7 +82,9 @@ impl Source {
 
     /// `same_contents` decides when only the modification time differs.
     pub fn is_unchanged(&self, same_contents: impl FnOnce() -> bool) -> bool {
-        let Some((file, modified)) = &self.file else { return true };
+        let Some((file, modified)) = &self.file else {
+            return self.fingerprint.is_none() || self.fingerprint == self.bytes.as_ref().map(fingerprint);
+        };
         file.metadata()
             .is_ok_and(|now| now.len() == self.len && ((now.mtime(), now.mtime_nsec()) == *modified || same_contents()))
     }
@@ -77,6 +94,18 @@ impl Source {
             bytes.release_pages();
         }
     }
+}
+
+/// A descriptor makes small reads cheap and any change to the file plain, so it is kept while half are still free.
+/// The kernel gives out the lowest free number.
+fn descriptors_are_scarce(newest: &File) -> bool {
+    getrlimit(Resource::Nofile).maximum.is_some_and(|limit| newest.as_raw_fd() as u64 >= limit / 2)
+}
+
+/// An ELF file's headers and build id are at its start, and its section headers at its end.
+fn fingerprint(bytes: &Bytes) -> u64 {
+    let length = bytes.len().min(4096);
+    FxBuildHasher.hash_one((&bytes[..length], &bytes[bytes.len() - length..]))
 }
 
 fn cut_short() -> Error {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rangemap::RangeMap;
+
 use crate::{Bytes, Frame, Section};
 
 /// The most loads that are held for one process and kind of file.
@@ -92,6 +94,8 @@ fn place(load: &JitLoad) -> Place {
 pub(super) struct Loads {
     /// The loads that have been at each place, oldest first.
     places: BTreeMap<Place, Vec<Entry>>,
+    /// For each address, the place of the load that was added over it last. That answers most searches at once.
+    newest: RangeMap<u64, Place>,
     /// A bit for each size class in use.
     classes: u64,
     held: usize,
@@ -118,6 +122,7 @@ impl Loads {
             return Err("it lists more than 4 million functions");
         }
         self.classes |= 1 << load.len.ilog2();
+        self.newest.insert(load.start..load.start + load.len, place(&load));
         let history = self.places.entry(place(&load)).or_insert_with(|| Vec::with_capacity(1));
         // At one place the order in the file is the true one, whatever the clocks of racing threads said.
         load.time = history.last().map_or(load.time, |last| last.load.time.max(load.time));
@@ -159,9 +164,15 @@ impl Loads {
             history.drain(..gone.next().unwrap_or(0));
             !history.is_empty()
         });
+        self.newest =
+            std::mem::take(&mut self.newest).into_iter().filter(|(_, at)| self.places.contains_key(at)).collect();
     }
 
     fn latest(&self, address: u64, time: u64) -> Option<&Entry> {
+        let newest = self.places.get(self.newest.get(&address)?)?.last()?;
+        if newest.load.time <= time {
+            return Some(newest);
+        }
         self.covering(address)
             .filter_map(|history| history[..history.partition_point(|entry| entry.load.time <= time)].last())
             .max_by_key(|entry| entry.load.order())

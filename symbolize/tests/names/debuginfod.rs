@@ -76,6 +76,17 @@ fn a_miss_is_remembered() {
         assert_eq!(client(&lab, &url).unwrap().fetch(&ID, &|_, _| {}).unwrap(), None);
     }
     assert_eq!(requests.try_iter().count(), 1);
+    assert_eq!(lab.sh("find home/.cache/debuginfod_client -mindepth 1"), "");
+}
+
+#[test]
+fn a_server_whose_signatures_must_be_checked_is_never_asked() {
+    let (lab, debug_file) = stripped();
+    let ((signed, asked), (plain, requests)) = (serve(response(200, &debug_file)), serve(response(404, b"")));
+    let client = client(&lab, &format!("{signed}/ ima:enforcing {signed} ima:ignore {plain}")).unwrap();
+    assert_eq!(client.fetch(&ID, &|_, _| {}).unwrap(), None);
+    assert_eq!((asked.try_iter().count(), requests.try_iter().count()), (0, 1));
+    assert_eq!(client.unused_servers(), [signed]);
 }
 
 #[test]

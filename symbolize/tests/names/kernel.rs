@@ -23,7 +23,9 @@ fn kernel_and_module_functions_are_named_and_gaps_are_not() {
         let name = |address| symbols.lookup(address).map(|symbol| symbol.name);
         assert_eq!(name(0xffff_ffff_8100_0010), Some("startup_64"));
         assert_eq!(name(0xffff_ffff_8100_01ff), Some("fill_page"));
-        let flush = KernelSymbol { name: "flush", module: Some("disk"), start: 0xffff_ffff_c000_2000 };
+        assert_eq!(symbols.lookup(0xffff_ffff_8100_01ff).unwrap().base, 0xffff_ffff_8100_0000);
+        let start = 0xffff_ffff_c000_2000;
+        let flush = KernelSymbol { name: "flush", module: Some("disk"), start, base: start };
         assert_eq!(symbols.lookup(0xffff_ffff_c000_2010), Some(flush));
         assert_eq!([0x1000, 0xffff_ffff_8100_0300, 0xffff_ffff_c000_2090].map(name), [None; 3]);
     }
