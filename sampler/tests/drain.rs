@@ -106,7 +106,9 @@ fn a_stalled_consumer_costs_counted_samples() {
     with_sampler(|sampler| {
         let deadline = Instant::now() + Duration::from_secs(5);
         while sampler.lost_samples().is_none_or(|lost| lost < 100) && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(50));
+            // Each wake takes a batch from the pool, however little is in it.
+            sampler.waker().wake();
+            std::thread::sleep(Duration::from_millis(20));
         }
         let reported = take_samples(sampler, 8000);
         assert!(reported >= 100 && sampler.lost_samples().is_none_or(|counted| counted >= reported));

@@ -9,8 +9,6 @@ use std::sync::OnceLock;
 use nperf_sampler::procfs;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use super::signals::is_ignored;
-
 const SIGNALS: std::ops::RangeInclusive<libc::c_int> = 1..=64;
 
 #[derive(Clone, Copy)]
@@ -30,8 +28,21 @@ static START: OnceLock<Start> = OnceLock::new();
 #[unsafe(link_section = ".init_array")]
 static LOOK_BEFORE_MAIN: extern "C" fn() = look;
 
+/// Returns what a signal's handler was. Unlike libc's call, this also works on the signals that libc keeps to itself.
+fn swap_handler(signal: libc::c_int, handler: Option<libc::sighandler_t>) -> libc::sighandler_t {
+    // The kernel's struct: the handler, and then flags, a return path and a mask.
+    let new = handler.map(|handler| [handler, 0, 0, 0]);
+    let mut old = [libc::SIG_DFL; 4];
+    let new = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: both pointers are null or to live arrays as large as that struct, and callers give no function.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, &mut old, size_of::<u64>()) };
+    old[0]
+}
+
 extern "C" fn look() {
-    let ignored = SIGNALS.filter(|&signal| is_ignored(signal)).fold(0, |set, signal| set | 1 << (signal - 1));
+    let ignored = SIGNALS
+        .filter(|&signal| swap_handler(signal, None) == libc::SIG_IGN)
+        .fold(0, |set, signal| set | 1 << (signal - 1));
     // SAFETY: all zeros is a valid `sigset_t`, and with no new mask the call only fills in the old one.
     let blocked = unsafe {
         let mut blocked = std::mem::zeroed();
@@ -63,12 +74,11 @@ pub(super) fn pass_on(command: &mut Command) {
     }
     let Some(&Start { ignored, blocked, is_closed }) = START.get() else { return };
     let restore = move || {
-        // SAFETY: both actions are valid for any signal that can be changed, the mask is a live one, and nothing in
-        // the child uses its standard streams before `exec`.
+        for signal in SIGNALS {
+            swap_handler(signal, Some(if ignored & 1 << (signal - 1) == 0 { libc::SIG_DFL } else { libc::SIG_IGN }));
+        }
+        // SAFETY: the mask is a live one, and nothing in the child uses its standard streams before `exec`.
         unsafe {
-            for signal in SIGNALS {
-                libc::signal(signal, if ignored & 1 << (signal - 1) == 0 { libc::SIG_DFL } else { libc::SIG_IGN });
-            }
             libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut());
             for (stream, _) in (0..).zip(is_closed).filter(|&(_, is_closed)| is_closed) {
                 libc::close(stream);

@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 /// Gzip can reach 1,032 to 1, and folded stacks come to about 50.
 const MAX_RATIO: u64 = 250;
 /// This much is quick to read, whatever it came from.
-const ALWAYS_ALLOWED: u64 = 16 << 20;
+const ALWAYS_ALLOWED: u64 = 4 << 20;
 
 pub(super) struct Gunzip<R> {
     /// What is left of the `Take` tells how much has been read.

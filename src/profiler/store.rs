@@ -137,7 +137,9 @@ impl Store {
         };
         let written = match appended {
             Err(cause) if !streamer.is_regular_file() => Err(cause),
-            _ if self.history.is_none() && !streamer.has_failed() => streamer.finish(&parts.current),
+            _ if self.history.is_none() && !streamer.has_failed() && !streamer.was_disturbed() => {
+                streamer.finish(&parts.current)
+            }
             _ if self.history.is_none() => write_afresh(&mut streamer, &parts.current),
             _ => parts.whole().map_err(io::Error::other).and_then(|whole| write_afresh(&mut streamer, &whole)),
         };

@@ -27,6 +27,9 @@ pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
         if read.map_err(|cause| Error::io(format_args!("read {name}"), &cause))? == 0 {
             break;
         }
+        if bytes == b"\n" {
+            continue;
+        }
         let text = String::from_utf8_lossy(&bytes);
         has_stray_bytes |= matches!(text, Cow::Owned(_));
         let outcome = if bytes.contains(&0) {
