@@ -20,6 +20,7 @@ mod perf_flags;
 mod perf_line;
 mod record;
 mod recording;
+mod relay;
 mod report;
 mod sampling;
 mod script;

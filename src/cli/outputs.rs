@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 
 use super::browser::open_in_browser;
 use super::output_names::{expand, has_placeholder, set_aside};
+use super::relay::Relay;
 use super::{Console, called_as_perf};
 use crate::format::claim::Claim;
 use crate::format::file::{Destination, Earlier, buffered, folder_of, has_contents, old_name};
@@ -119,6 +120,7 @@ impl OutputArgs {
             are_defaults: self.output.is_empty(),
             has_history: false,
             claims: Vec::new(),
+            relay: None,
         };
         if let Some(format) = self.format.filter(|&format| outputs.list.iter().all(|output| output.format != format)) {
             let message = format!("--format {} contradicts the ending of every output", format.name());
@@ -176,6 +178,8 @@ pub(super) struct Outputs {
     are_defaults: bool,
     has_history: bool,
     claims: Vec<Claim>,
+    /// For a streamed output that is no regular file, with its name.
+    relay: Option<(Relay, Option<PathBuf>)>,
 }
 
 #[derive(Debug, Default)]
@@ -280,20 +284,36 @@ impl Outputs {
         let path = self.path(&self.list[at], None);
         let refuse = |cause| cannot_write(path.as_deref(), &cause);
         let destination = path.as_deref().map(Destination::of).transpose().map_err(refuse)?;
-        let regular = match &destination {
-            Some(Destination::File(file)) => Some(file.clone()),
+        let name = path.as_ref().map_or("stdout".into(), |path| path.display().to_string());
+        let stream = match destination {
+            Some(Destination::File(regular)) => {
+                if self.are_defaults {
+                    keep_earlier_recording(&regular, console).map_err(refuse)?;
+                }
+                let file = Destination::File(regular.clone()).replace(Earlier::KeepProfile, |_| Ok(()));
+                Stream { name, file: file.map_err(refuse)?, path: Some(regular) }
+            }
             _ if has_history => return Ok(None),
-            _ => None,
+            pipe => {
+                let open = move || pipe.map_or_else(stdout, |pipe| pipe.replace(Earlier::Discard, |_| Ok(())));
+                let (relay, file) = Relay::start(open).map_err(refuse)?;
+                self.relay = Some((relay, path));
+                Stream { name, file, path: None }
+            }
         };
-        if self.are_defaults
-            && let Some(file) = &regular
-        {
-            keep_earlier_recording(file, console).map_err(refuse)?;
-        }
-        let file =
-            destination.map_or_else(stdout, |to| to.replace(Earlier::KeepProfile, |_| Ok(()))).map_err(refuse)?;
         self.list[at].is_streamed = true;
-        Ok(Some(Stream { name: path.map_or("stdout".into(), |path| path.display().to_string()), file, path: regular }))
+        Ok(Some(stream))
+    }
+
+    /// Whether the reader of the streamed output is as far behind as it may be.
+    pub fn is_backed_up(&self) -> bool {
+        self.relay.as_ref().is_some_and(|(relay, _)| relay.is_full())
+    }
+
+    /// The recording has ended. Waits for the reader of the streamed output, if that is a pipe.
+    pub fn finish_stream(&mut self) -> Result<()> {
+        let Some((relay, path)) = self.relay.take() else { return Ok(()) };
+        relay.finish().map_err(|cause| cannot_write(path.as_deref(), &cause))
     }
 
     /// Writes `whole` to the native outputs and `filtered` to the others. With `stamp`, every name gets the time.

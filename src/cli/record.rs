@@ -12,6 +12,7 @@ use nperf_sampler::sys;
 use super::filters::{self, FrameFilterArgs};
 use super::outputs::{OutputArgs, Outputs, Written};
 use super::recording::Recording;
+use super::relay::MAX_BACKLOG;
 use super::sampling::SamplingArgs;
 use super::{Console, called_as_perf, summary, values};
 use crate::profiler::{Shared, lock};
@@ -70,6 +71,12 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
         if is_over {
             break;
         }
+        if outputs.is_backed_up() {
+            let limit = MAX_BACKLOG >> 20;
+            console
+                .warn(format_args!("the recording ends here, as its reader is {limit} MiB behind, which is the limit"));
+            break;
+        }
         if let Some(failure) = lock(&recording.shared.stream_failure).take() {
             console.warn(failure);
         }
@@ -98,6 +105,11 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
     }
     let written = profile.and_then(|profile| {
         let written = write(&profile, &filter, &outputs, false, console)?;
+        if let Err(error) = outputs.finish_stream() {
+            console.error(error);
+            failed = true;
+            files.clear();
+        }
         files.extend(written.files);
         summary::closing(&profile, &files, console);
         // Freeing it piece by piece would only keep the user waiting.

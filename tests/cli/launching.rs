@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{Action, tcflow};
 
-use crate::harness::{Lab, Outcome, Running, assert_at_least, sleep_ms};
+use crate::harness::{Lab, Outcome, Running, assert_at_least, sleep_ms, wait_until};
 
 const SHOW_STATE: &str = "grep -hE '^Sig(Ign|Blk)|^Cpus_allowed:|^Max ' /proc/self/status /proc/self/limits";
 
@@ -95,4 +95,17 @@ fn sigterm_ends_it_though_nobody_reads_one_output() {
     let outcome = terminate(lab.start("nperf record -o unread.folded -o out.html sleep 60").until_sampling());
     assert!(outcome.code == Some(1) && outcome.err.contains("not whole"), "{outcome:?}");
     assert!(lab.read("out.html").contains("</html>"));
+}
+
+#[test]
+fn a_native_output_that_nobody_reads_holds_up_neither_sampling_nor_another_output() {
+    let lab = Lab::new();
+    lab.build("shares.c", "");
+    lab.out("mkfifo late.data");
+    let nperf = lab.start("nperf record -o late.data -o out.folded ./shares 1500");
+    wait_until("the other output is written", || lab.path("out.folded").exists());
+    assert_at_least(lab.folded("out.folded").sampled().seconds(), 1.4);
+    lab.out("nperf report -i late.data -o late.folded");
+    nperf.finish().succeeded();
+    assert_eq!(lab.folded("late.folded"), lab.folded("out.folded"));
 }
