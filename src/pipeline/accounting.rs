@@ -86,6 +86,11 @@ impl Pipeline {
         self.books.lose(samples);
     }
 
+    /// A CPU has come online, and nothing is sampled on it.
+    pub fn lack_a_cpu(&mut self) {
+        self.books.lack_a_cpu();
+    }
+
     /// The kernel gives a thread outside this PID namespace no id, so nothing can be known of its sample.
     pub(super) fn add_outsider(&mut self, record: &Record<'_>, weight: u64) {
         self.books.sample(Task { pid: 0, tid: 0 });

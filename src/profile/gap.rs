@@ -15,6 +15,7 @@ pub(crate) enum Gap {
     TimerSwapped = 6,
     OtherNamespace = 7,
     GainedPrivileges = 8,
+    NewCpu = 9,
 }
 
 struct Wording {
@@ -24,7 +25,7 @@ struct Wording {
 }
 
 impl Gap {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Unstated,
         Self::HiddenKernel,
         Self::Lost,
@@ -34,6 +35,7 @@ impl Gap {
         Self::TimerSwapped,
         Self::OtherNamespace,
         Self::GainedPrivileges,
+        Self::NewCpu,
     ];
 
     /// A number from a later release reads as [`Gap::Unstated`].
@@ -114,6 +116,11 @@ impl Gap {
                 name: "gained_privileges",
                 cause: "the kernel stops sampling a program that is set-uid, unreadable or has a file capability",
                 cure: "start it by itself, and attach with: sudo nperf record -p PID",
+            },
+            Self::NewCpu => Wording {
+                name: "new_cpu",
+                cause: "it went to a CPU that came online during the recording",
+                cure: "start a new recording, which takes in every CPU that is online then",
             },
         }
     }

@@ -276,12 +276,16 @@ impl Session {
         let Some(online) = procfs::online_cpus().ok().filter(|online| *online != self.sampler.cpus) else { return };
         let first_missing =
             |all: &[u32], from: &[u32]| all.iter().copied().find(|cpu| from.binary_search(cpu).is_err());
-        let quality = &mut self.pipeline.profile().quality;
         if let Some(cpu) = first_missing(&online, &self.sampler.cpus) {
-            quality.warn(format!("CPU {cpu} came online during the recording, and nothing was sampled on it"));
+            self.pipeline.lack_a_cpu();
+            let warning = format!("CPU {cpu} came online during the recording, and nothing was sampled on it");
+            self.pipeline.profile().quality.warn(warning);
         }
-        if let Some(cpu) = first_missing(&self.sampler.cpus, &online).filter(|_| self.plan.targets.is_system_wide()) {
-            quality.warn(format!("CPU {cpu} went offline, and nothing was sampled on it from then on"));
+        if self.plan.targets.is_system_wide()
+            && let Some(cpu) = first_missing(&self.sampler.cpus, &online)
+        {
+            let warning = format!("CPU {cpu} went offline, and nothing was sampled on it from then on");
+            self.pipeline.profile().quality.warn(warning);
         }
     }
 

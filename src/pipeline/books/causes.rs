@@ -39,6 +39,8 @@ pub(super) struct Causes {
     /// The time of lost samples that no shortfall has been put down to yet.
     pub lost: u64,
     pub last_throttled: Option<u64>,
+    /// A CPU has come online, and has no events.
+    pub lacks_a_cpu: bool,
     /// With when each was found.
     held: VecDeque<(u64, Shortfall)>,
 }
@@ -85,6 +87,7 @@ impl Causes {
         let brief = take(shortfall.brief);
         let was_throttled = self.last_throttled.is_some_and(|time| time + SECOND > shortfall.since);
         let rest = match shortfall.otherwise {
+            _ if self.lacks_a_cpu => Gap::NewCpu,
             _ if was_throttled => Gap::Throttled,
             // The kernel only estimates its own share, from its ticks.
             Gap::TimerLate if self.kernel_is_hidden => Gap::HiddenKernel,

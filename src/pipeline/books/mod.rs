@@ -194,6 +194,10 @@ impl Books {
         self.causes.lost = self.causes.lost.saturating_add(samples.saturating_mul(self.terms.period));
     }
 
+    pub fn lack_a_cpu(&mut self) {
+        self.causes.lacks_a_cpu = true;
+    }
+
     pub fn throttle(&mut self, time: u64) {
         self.causes.last_throttled = Some(time);
     }

@@ -102,3 +102,12 @@ fn whole_cpus_are_settled_as_a_sum() {
     let nobody = |gap, time| (0, "nobody".to_owned(), gap, time);
     assert_eq!(settle(&mut books, &reading), [nobody(Gap::Lost, 600), nobody(Gap::TimerLate, 100)]);
 }
+
+#[test]
+fn a_cpu_without_events_is_not_taken_for_a_late_timer() {
+    let mut books = books(Basis::Sum, false);
+    sample(&mut books, MAIN, 1000);
+    books.lack_a_cpu();
+    let reading = Reading { scope: Some(1702 * MS), ..reading(0, used(0), Default::default()) };
+    assert_eq!(settle(&mut books, &reading), [(0, "nobody".to_owned(), Gap::NewCpu, 700)]);
+}
