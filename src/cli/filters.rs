@@ -99,6 +99,10 @@ impl Filters {
         self.filter.is_empty() && self.time.is_none()
     }
 
+    pub fn chooses_threads(&self) -> bool {
+        !self.filter.threads.is_empty() || !self.filter.tids.is_empty()
+    }
+
     /// As [`apply`], and says what a clock time came to.
     pub fn apply<'a>(&self, profile: &'a Profile, console: Console) -> Result<Cow<'a, Profile>> {
         let Some(range) = self.time else { return apply(profile, &self.filter, console) };

@@ -96,6 +96,16 @@ pub(super) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
     let mut profile = filter.apply(&whole, console)?;
     let unfiltered = (!filter.is_empty()).then(|| whole.summary());
     summary::warn_of_all(&profile, "", console);
+    if let Some(unfiltered) = &unfiltered
+        && !outputs.is_empty()
+    {
+        console.say(format_args!("the filters keep {}", summary::part_of(&profile.summary(), unfiltered)));
+    }
+    if filter.chooses_threads()
+        && let Some(share) = summary::share_of_threads(&profile, &whole)
+    {
+        console.say(share);
+    }
     if no_inline {
         profile = Cow::Owned(profile.without_inlined_frames()?);
     }

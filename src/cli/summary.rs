@@ -1,7 +1,7 @@
 //! Sums a profile up, for people and as JSON.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ pub(super) fn warn_of_all(profile: &Profile, prefix: &str, console: Console) {
 pub(super) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> String {
     let meta = &profile.meta;
     let mut text = match whole {
-        Some(whole) => format!("{} of {}", count(summary.samples), counted(whole.samples, "sample")),
+        Some(whole) => part_of(summary, whole),
         None => counted(summary.samples, "sample"),
     };
     if meta.duration > 0 {
@@ -87,8 +87,7 @@ pub(super) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summ
     }
     let process_time = profile.quality.total(Tally::ProcessTime);
     if process_time > 0 && whole.is_none() {
-        let share = percent(summary.on_cpu_ns, process_time).min(100.0);
-        text += &format!("\nthe chosen threads had {share:.1}% of their process's {} on CPU", duration(process_time));
+        text += &format!("\n{}", share_of_process(summary.on_cpu_ns, process_time));
     }
     if let Some(&(cut, samples)) = summary.cuts.first() {
         text += &format!("\n{} cut because {}\n  {}", counted(samples, "stack"), cut.cause(), cut.cure(meta));
@@ -102,6 +101,35 @@ pub(super) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summ
         text += &format!("\n{share:.0}% of samples are in functions without a name\n  {cure}");
     }
     text + "\n"
+}
+
+/// As in "737 of 1,906 samples".
+pub(super) fn part_of(part: &Summary, whole: &Summary) -> String {
+    format!("{} of {}", count(part.samples), counted(whole.samples, "sample"))
+}
+
+fn share_of_process(chosen_time: u64, process_time: u64) -> String {
+    let share = percent(chosen_time, process_time).min(100.0);
+    format!("the chosen threads had {share:.1}% of their process's {} on CPU", duration(process_time))
+}
+
+/// What share of their processes' CPU time in `whole` went to the threads that `part` has, if `whole` tells.
+pub(super) fn share_of_threads(part: &Profile, whole: &Profile) -> Option<String> {
+    let chosen: BTreeSet<_> = threads(part).iter().map(|thread| (thread.pid, thread.tid)).collect();
+    let pids: BTreeSet<_> = chosen.iter().map(|&(pid, _)| pid).collect();
+    let (mut chosen_time, mut process_time) = (0, 0);
+    for thread in threads(whole).iter().filter(|thread| thread.pid != 0 && pids.contains(&thread.pid)) {
+        add(&mut process_time, thread.on_cpu);
+        if chosen.contains(&(thread.pid, thread.tid)) {
+            add(&mut chosen_time, thread.on_cpu);
+        }
+    }
+    if chosen_time == 0 || whole.meta.unit != Unit::Nanoseconds {
+        return None;
+    }
+    // A recording of only some threads has counted the others too.
+    let process_time = process_time.max(whole.quality.total(Tally::ProcessTime));
+    Some(format!("over the whole recording, {}", share_of_process(chosen_time, process_time)))
 }
 
 fn why_empty(profile: &Profile, summary: &Summary) -> String {

@@ -121,6 +121,14 @@ fn a_filter_and_chosen_threads_show_their_denominator() {
     assert_eq!(some["unfiltered_samples"], all["samples"]);
     let overview = lab.out("nperf report -i out.data --focus compute").replace(',', "");
     assert!(overview.starts_with(&format!("{} of {} samples", some["samples"], all["samples"])), "{overview}");
+    let said = lab.run("nperf report -i out.data --focus compute -o some.svg").succeeded().err.replace(',', "");
+    assert!(said.contains(&format!("keep {} of {} samples", some["samples"], all["samples"])), "{said}");
+
+    let threads = all["threads"].as_array().unwrap();
+    let time = |thread: &serde_json::Value| thread["on_cpu_ns"].as_f64().unwrap();
+    let share = 100.0 * time(&threads[0]) / threads.iter().map(time).sum::<f64>();
+    let said = lab.run(&format!("nperf report -i out.data --tid {}", threads[0]["tid"])).succeeded().err;
+    assert!(said.contains(&format!("the chosen threads had {share:.1}% of")), "{said}");
 
     let target = lab.start("./lives beside-exits");
     let said = lab.run(&format!("nperf record -d 0.8 -o one.data -t {}", target.pid())).succeeded().err;
