@@ -10,6 +10,7 @@ use nperf_sampler::Rate;
 use nperf_symbolize::Search;
 
 use super::callbacks::Rule;
+use super::store::Turnover;
 use super::targets::Targets;
 use super::{Profiler, Stream, launch};
 use crate::{Profile, Result};
@@ -29,6 +30,7 @@ pub(crate) struct Options {
     pub delay: Duration,
     pub duration: Option<Duration>,
     pub history: Option<Duration>,
+    pub turnover: Turnover,
     pub own_cpus: Option<Vec<u32>>,
     /// The whole process is the profiler's: its affinity is the user's wish, and all its threads are placed.
     pub owns_process: bool,
@@ -65,6 +67,7 @@ impl Builder {
             delay: Duration::ZERO,
             duration: None,
             history: None,
+            turnover: Turnover::default(),
             own_cpus: None,
             owns_process: false,
             search: Search::default(),

@@ -144,7 +144,7 @@ impl Session {
         shared.start.store(start, Ordering::Relaxed);
         *lock(&shared.warnings) = pipeline.profile().quality.all_texts().map(String::from).collect();
         Ok(Self {
-            store: Store::new(plan.options.history.map(nanoseconds), start, stream),
+            store: Store::new(plan.options.history.map(nanoseconds), plan.options.turnover, start, stream),
             repeats: sampler.may_repeat().then(Repeats::default),
             losses: Losses::new(start),
             children: Children::new(std::mem::take(&mut plan.targets.children_left_out)),

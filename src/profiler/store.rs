@@ -9,15 +9,25 @@ use super::stream::{Contents, Stream, Streamer};
 use crate::pipeline::{Pipeline, SECOND};
 use crate::{Error, Profile, Result};
 
-/// Starting the tables afresh means naming everything again, so it waits until they have this many rows
-/// and this age, however short the history.
-const ROWS_WORTH_DROPPING: usize = if cfg!(test) { 2 } else { 20_000 };
-const AGE_WORTH_DROPPING: u64 = if cfg!(test) { SECOND / 10 } else { 20 * SECOND };
-/// If naming is never done, the tables start afresh this much later all the same.
-const PATIENCE_FOR_NAMES: u64 = if cfg!(test) { SECOND } else { 60 * SECOND };
+/// When a bounded history starts its tables afresh. That means naming everything again, so it waits until they
+/// have both this many rows and this age, however short the history.
+#[derive(Clone, Copy)]
+pub(crate) struct Turnover {
+    rows: usize,
+    age: u64,
+    /// If naming is never done, the tables start afresh this much later all the same.
+    patience_for_names: u64,
+}
+
+impl Default for Turnover {
+    fn default() -> Self {
+        Self { rows: 20_000, age: 20 * SECOND, patience_for_names: 60 * SECOND }
+    }
+}
 
 pub(super) struct Store {
     history: Option<u64>,
+    turnover: Turnover,
     /// The tables before the present ones, and when they were put aside.
     earlier: Option<Arc<Profile>>,
     fresh_since: u64,
@@ -32,9 +42,10 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub fn new(history: Option<u64>, start: u64, stream: Option<Receiver<Stream>>) -> Self {
+    pub fn new(history: Option<u64>, turnover: Turnover, start: u64, stream: Option<Receiver<Stream>>) -> Self {
         Self {
             history,
+            turnover,
             earlier: None,
             fresh_since: start,
             waiting_for_names_since: None,
@@ -74,11 +85,11 @@ impl Store {
         let tables = &pipeline.profile().tables;
         let rows = tables.stacks.len() + tables.traces.len() + tables.locations.len();
         let age = now.saturating_sub(self.fresh_since);
-        if rows < ROWS_WORTH_DROPPING || age < history.max(AGE_WORTH_DROPPING) || self.earlier.is_some() {
+        if rows < self.turnover.rows || age < history.max(self.turnover.age) || self.earlier.is_some() {
             return false;
         }
         if !pipeline.finish_naming() {
-            if now < *self.waiting_for_names_since.get_or_insert(now) + PATIENCE_FOR_NAMES {
+            if now < *self.waiting_for_names_since.get_or_insert(now) + self.turnover.patience_for_names {
                 return false;
             }
             pipeline.give_up_naming(self.fresh_since);
@@ -158,7 +169,13 @@ mod tests {
     use std::sync::{Arc, Mutex};
     use std::time::Duration;
 
+    use super::{SECOND, Turnover};
     use crate::{Builder, Profiler};
+
+    fn with_quick_turnover(mut builder: Builder) -> Builder {
+        builder.options.turnover = Turnover { rows: 2, age: SECOND / 10, patience_for_names: SECOND };
+        builder
+    }
 
     /// Samples a busy shell, which has no debug info, so that naming its frames calls `fetch`.
     fn with_fetch(mut builder: Builder, fetch: impl Fn() + Send + Sync + 'static, test: impl FnOnce(Profiler)) {
@@ -179,7 +196,7 @@ mod tests {
         let server = Arc::new(Mutex::new(()));
         let stall = server.lock().unwrap();
         let stalled = server.clone();
-        let builder = Profiler::builder().history(Duration::from_millis(200));
+        let builder = with_quick_turnover(Profiler::builder()).history(Duration::from_millis(200));
         with_fetch(
             builder,
             move || drop(stalled.lock()),
@@ -215,7 +232,7 @@ mod tests {
         let (announce, tid) = std::sync::mpsc::channel();
         let sleeper =
             std::thread::spawn(move || announce.send(nperf_sampler::sys::thread_id()).map(|()| asleep.recv()));
-        let builder = Profiler::builder().thread(tid.recv().unwrap()).off_cpu(true);
+        let builder = with_quick_turnover(Profiler::builder()).thread(tid.recv().unwrap()).off_cpu(true);
         let profiler = builder.history(Duration::from_millis(500)).start().unwrap();
         let mut starts = Vec::new();
         std::thread::sleep(Duration::from_millis(500));
