@@ -373,7 +373,7 @@ fn a_slow_span_that_only_waited_says_so() {
 #[test]
 fn two_profilers_leave_each_others_threads_where_they_are() {
     let _turn = turn();
-    let [first, second, ..] = sys::affinity(0).unwrap()[..] else { return };
+    let [first, second, ..] = sys::affinity(0).unwrap()[..] else { panic!("this test needs two CPUs") };
     let start = |cpu| Profiler::builder().own_cpus([cpu]).on_slow_span("none", ms(1), drop).start().unwrap();
     let profilers = [start(first), start(second)];
     profilers.iter().for_each(|profiler| drop(profiler.snapshot().unwrap()));

@@ -167,7 +167,7 @@ fn data_on_stdout_pushes_the_commands_output_to_stderr() {
 #[test]
 fn own_threads_keep_off_a_pinned_targets_cpu() {
     let cpus = nperf_sampler::sys::affinity(0).unwrap();
-    let [pinned, _, ..] = cpus[..] else { return };
+    let [pinned, _, ..] = cpus[..] else { panic!("this test needs two CPUs") };
     let lab = Lab::new();
     lab.build("shares.c", "");
     let target = lab.start(&format!("taskset -c {pinned} ./shares 60000")).with_threads(1);

@@ -50,6 +50,7 @@ fn small_copies_give_the_stacks_that_full_ones_do() {
 fn without_stitching_a_deep_stack_is_marked_and_keeps_its_inner_frames() {
     let lab = depths(Lab::new());
     let stacks = lab.record("--no-stitch ./depths deep 200").under(&["long_leaf"]);
+    assert_at_least(stacks.seconds(), 0.15);
     assert_eq!(stacks.under(&["[truncated]", "descend", "descend", "long_leaf"]), stacks);
     assert_at_least(cut_samples(&lab, "copy_too_short"), 90.0);
 }
@@ -57,7 +58,8 @@ fn without_stitching_a_deep_stack_is_marked_and_keeps_its_inner_frames() {
 #[test]
 fn a_stack_past_the_limit_is_marked() {
     let lab = depths(Lab::new());
-    let stacks = lab.record("-F 8 ./depths endless 2500").under(&["long_leaf"]);
+    let stacks = lab.record("-F 8 ./depths endless 2500").under(&["last_leaf"]);
+    assert_at_least(stacks.seconds(), 1.5);
     assert_eq!(stacks.under(&["[truncated]", "plunge"]), stacks);
     assert_at_least(cut_samples(&lab, "too_deep"), 50.0);
 }
@@ -67,7 +69,7 @@ fn twins_are_not_mistaken_for_each_other() {
     let stacks = depths(Lab::new()).record("./depths twins 1000").mentioning("_leaf");
     let wrong = stacks.share(&["left", "right_leaf"]) + stacks.share(&["right", "left_leaf"]);
     assert!(stacks.seconds() > 0.8 && wrong <= 1.0, "{wrong}% wrong");
-    assert_eq!(stacks.whole().under(&["main"]), stacks.whole());
+    assert_eq!(stacks.only(|frames| frames.iter().any(|frame| frame == "main" || frame == "[truncated]")), stacks);
 }
 
 #[test]
