@@ -4,7 +4,8 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+
+use tempfile::NamedTempFile;
 
 use super::open::is_recording;
 use crate::Format;
@@ -47,7 +48,7 @@ impl Destination {
     #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub fn check(&self, earlier: Earlier) -> io::Result<()> {
         match self {
-            Self::File(path) => may_replace(path, earlier).and_then(|()| Temporary::beside(path).map(drop)),
+            Self::File(path) => may_replace(path, earlier).and_then(|()| temporary_beside(path).map(drop)),
             Self::Stream(path) => may_write(path),
         }
     }
@@ -62,17 +63,19 @@ impl Destination {
             }
         };
         may_replace(path, earlier)?;
-        let (temporary, file) = Temporary::beside(path)?;
-        buffered(&file, fill)?;
+        let temporary = temporary_beside(path)?;
+        buffered(temporary.as_file(), fill)?;
         if earlier == Earlier::KeepProfile && has_contents(path) {
             move_file(path, &old_name(path))?;
         }
-        match fs::rename(&temporary.0, path) {
-            Err(error) if is_mount_point(&error) => {
+        match temporary.persist(path) {
+            Ok(file) => Ok(file),
+            Err(failure) if is_mount_point(&failure.error) => {
                 let mut in_place = File::create(path)?;
-                io::copy(&mut File::open(&temporary.0)?, &mut in_place).map(|_| in_place)
+                io::copy(&mut File::open(failure.file.path())?, &mut in_place)?;
+                Ok(in_place)
             }
-            renamed => renamed.map(|()| file),
+            Err(failure) => Err(failure.error),
         }
     }
 }
@@ -146,31 +149,12 @@ fn may_write(path: &Path) -> io::Result<()> {
     Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
 }
 
-/// The name of a file that is removed, unless it has been renamed.
-struct Temporary(PathBuf);
-
-impl Temporary {
-    /// It gets the permissions of the file that it is to replace.
-    fn beside(path: &Path) -> io::Result<(Self, File)> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        loop {
-            let count = COUNT.fetch_add(1, Ordering::Relaxed);
-            let name = path.with_file_name(format!(".nperf-{}-{count}.tmp", std::process::id()));
-            match File::create_new(&name) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(error) => return Err(error),
-                Ok(file) => {
-                    // Some file systems have no permissions to set.
-                    let _ = fs::metadata(path).and_then(|earlier| file.set_permissions(earlier.permissions()));
-                    return Ok((Self(name), file));
-                }
-            }
-        }
-    }
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
-    }
+/// A file that is removed unless it has been renamed. It gets the permissions of the one that it is to replace.
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    // Opened here, so that it has a new file's usual mode, and an error keeps its number.
+    let create = |name: &Path| File::create_new(name);
+    let temporary = tempfile::Builder::new().prefix(".nperf-").suffix(".tmp").make_in(folder_of(path), create)?;
+    // Some file systems have no permissions to set.
+    let _ = fs::metadata(path).and_then(|earlier| temporary.as_file().set_permissions(earlier.permissions()));
+    Ok(temporary)
 }

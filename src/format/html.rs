@@ -7,6 +7,9 @@ mod payload;
 
 use std::io::{self, Write};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use super::Style;
 use crate::Profile;
 use crate::text::printable;
@@ -57,7 +60,7 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
     write!(out, "{HEAD}<title>{}</title>\n<style>\n{css}</style>\n{body}", escape(&title))?;
     // Base64 has no character that could end the element, so no name from the profile can.
     out.write_all(br#"<script id="profile" type="application/octet-stream">"#)?;
-    out.write_all(&base64(&packed))?;
+    out.write_all(STANDARD.encode(packed).as_bytes())?;
     out.write_all(b"</script>\n<script type=\"module\">\n")?;
     // The scripts become one module, which has nothing left to import.
     let mut lines = SCRIPTS.iter().flat_map(|script| script.split_inclusive('\n'));
@@ -70,28 +73,9 @@ pub(crate) fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-/// Without padding, which browsers do not need.
-fn base64(bytes: &[u8]) -> Vec<u8> {
-    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    let digit = |bits: u8| DIGITS[usize::from(bits & 63)];
-    let encode = |[a, b, c]: [u8; 3]| [digit(a >> 2), digit(a << 4 | b >> 4), digit(b << 2 | c >> 6), digit(c)];
-    let (groups, rest) = bytes.as_chunks();
-    let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
-    let mut text = groups.iter().copied().chain([last]).map(encode).collect::<Vec<_>>().into_flattened();
-    text.truncate((4 * bytes.len()).div_ceil(3));
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn base64_takes_any_length() {
-        let texts = ["", "f", "fo", "foo", "foob"].map(|plain| String::from_utf8(base64(plain.as_bytes())).unwrap());
-        assert_eq!(texts, ["", "Zg", "Zm8", "Zm9v", "Zm9vYg"]);
-        assert_eq!(base64(&[0xfb, 0xff, 0xfe]), b"+//+");
-    }
 
     #[test]
     fn no_name_becomes_markup() {

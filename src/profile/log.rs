@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use flate2::Compression;
@@ -131,11 +131,7 @@ impl Log {
         }
         let (file, end) = match &mut self.spilled {
             Some(spilled) => spilled,
-            None => {
-                let mut options = OpenOptions::new();
-                options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
-                self.spilled.insert((Arc::new(options.open(std::env::temp_dir())?), 0))
-            }
+            None => self.spilled.insert((Arc::new(tempfile::tempfile()?), 0)),
         };
         while let Some(chunk) = self.chunks.front() {
             let record =

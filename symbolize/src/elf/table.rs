@@ -107,7 +107,7 @@ impl SymbolTable {
 
     fn raw_name(&self, entry: &Entry) -> Result<String> {
         let name = self.strings.string(entry.name.into())?;
-        Ok(String::from_utf8(name).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+        Ok(String::from_utf8_lossy(&name).into_owned())
     }
 }
 
