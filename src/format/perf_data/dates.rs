@@ -38,9 +38,21 @@ impl Dates {
         let time = if time == 0 { self.sample_times.map_or(0, |(first, _)| first) } else { time };
         let by_file = self.written.saturating_sub(self.sample_times.map_or(0, |(_, last)| last.saturating_sub(time)));
         // perf's usual clock starts at boot too, and drifts from the monotonic one by less than a thousandth.
-        let by_boot = self.boot.filter(|_| time > 0).map(|boot| boot.saturating_add(time + time / 1000 + SECOND));
+        let since_boot = time.saturating_add(time / 1000 + SECOND);
+        let by_boot = self.boot.filter(|_| time > 0).map(|boot| boot.saturating_add(since_boot));
         // Files are dated by a clock that lags by up to a tick.
         let estimate = by_file.saturating_add(10 * MILLISECOND).min(by_boot.unwrap_or(u64::MAX));
         self.exact(time).filter(|_| time > 0).unwrap_or(estimate)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_with_a_damaged_first_time_leaves_the_files_date() {
+        let dates = Dates { written: SECOND, anchor: None, sample_times: Some((u64::MAX, 0)), boot: Some(1) };
+        assert_eq!(dates.at_latest(0), SECOND + 10 * MILLISECOND);
     }
 }
