@@ -1,0 +1,5 @@
+//! perf's own format, from a file or a pipe.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| nperf_fuzz::use_profile(bytes));
