@@ -86,7 +86,7 @@ fn a_server_whose_signatures_must_be_checked_is_never_asked() {
     let client = client(&lab, &format!("{signed}/ ima:enforcing {signed} ima:ignore {plain}")).unwrap();
     assert_eq!(client.fetch(&ID, &|_, _| {}).unwrap(), None);
     assert_eq!((asked.try_iter().count(), requests.try_iter().count()), (0, 1));
-    assert_eq!(client.unused_servers(), [signed]);
+    assert_eq!(client.unused_servers(), [signed.trim_end_matches('/')]);
 }
 
 #[test]
