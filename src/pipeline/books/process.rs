@@ -12,7 +12,7 @@ use crate::profile::Gap;
 
 /// A routine reading visits a process's threads once this much more of its time is in no sample.
 const WORTH_READING: i64 = 10 * MILLISECOND as i64;
-/// Routine visits to a process's threads take at most one part in this many of the time.
+/// Routine visits to a process of several threads take at most one part in this many of the time.
 const READING_BUDGET: u64 = 100;
 /// A thread runs on for about this long after its exit record.
 const TEARDOWN: u64 = MILLISECOND;
@@ -143,7 +143,8 @@ impl ProcessBook {
     pub fn read(&mut self, pid: u32, depth: Depth, into: &mut ProcessReading) {
         let began = sys::now();
         into.clock = sys::process_cpu_time(pid);
-        let is_worth_it = self.lead.wrapping_sub(self.known_lead) > WORTH_READING && began >= self.next_routine_visit;
+        let is_affordable = self.threads.len() == 1 || began >= self.next_routine_visit;
+        let is_worth_it = self.lead.wrapping_sub(self.known_lead) > WORTH_READING && is_affordable;
         if into.clock.is_none() || (depth == Depth::Routine && !is_worth_it) {
             return;
         }
