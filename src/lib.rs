@@ -54,23 +54,42 @@ compile_error!(
     "nperf runs on Linux, on x86-64 and arm64; depend on it under `[target.'cfg(target_os = \"linux\")'.dependencies]`"
 );
 
-mod advice;
+// A module imports only from those above it.
+mod base;
+
+mod profile;
+
+mod analysis;
+
+mod format;
+
+mod instrument;
+
+mod machine;
+
+mod code;
+
+mod tasks;
+
+mod stacks;
+
+mod account;
+
+mod pipeline;
+
+mod import;
+
+mod profiler;
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod error;
-mod format;
-mod glob;
-mod pipeline;
-mod profile;
-mod profiler;
-mod span;
-mod text;
 
-pub use error::{Error, ErrorKind, Result};
+pub use analysis::Filter;
+pub use base::{Error, ErrorKind, Result};
 pub use format::Format;
-pub use profile::{Filter, Frame, Profile, Sample, Stack, State, Unit};
-pub use profiler::{Builder, Profiler};
 #[cfg(feature = "tracing")]
-pub use span::SpanLayer;
-pub use span::{Span, Spanned, span, spanned};
+pub use instrument::SpanLayer;
+pub use instrument::{Span, Spanned, span, spanned};
+pub use profile::{Frame, Profile, Sample, Stack, State, Unit};
+pub use profiler::{Builder, Profiler};

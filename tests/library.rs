@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use nperf::{ErrorKind, Profile, Profiler, Stack, State};
-use nperf_sampler::{procfs, sys};
+use nperf_sampler::{Pid, Task, Tid, procfs, sys};
 
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -228,11 +228,10 @@ fn a_history_keeps_only_its_last_stretch_beside_a_profiler_that_keeps_all() {
     assert!(long.stacks().all(|stack| !stack.thread_name().starts_with("nperf")));
 }
 
-fn own_threads() -> Vec<u32> {
-    let pid = std::process::id();
+fn own_threads() -> Vec<Tid> {
     let is_own =
-        |&tid: &u32| procfs::stat(pid, tid).is_some_and(|stat| stat.name.starts_with(b"nperf:") && !stat.is_exiting());
-    procfs::threads(pid).into_iter().filter(is_own).collect()
+        |&task: &Task| procfs::stat(task).is_some_and(|stat| stat.name.starts_with(b"nperf:") && !stat.is_exiting());
+    procfs::threads(Pid::own()).into_iter().filter(is_own).map(|task| task.tid).collect()
 }
 
 fn descriptors() -> Vec<i32> {
@@ -269,9 +268,9 @@ fn nothing_is_left_after_a_hundred_restarts() {
 #[test]
 fn its_threads_inherit_neither_pin_nor_priority_and_its_descriptors_close_on_exec() {
     let _turn = turn();
-    let (cpus, earlier) = (sys::affinity(0).unwrap(), descriptors());
+    let (cpus, earlier) = (sys::affinity(sys::thread_id()).unwrap(), descriptors());
     let host = move || {
-        sys::set_affinity(0, &cpus[..1]).unwrap();
+        sys::set_affinity(sys::thread_id(), &cpus[..1]).unwrap();
         // SAFETY: the pointer is to a live `sched_param`, which starts with the priority. Only root succeeds.
         unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_FIFO, &[1i32; 16]) };
         let profiler = Profiler::builder().on_slow_span("never", ms(1000), drop).start().unwrap();
@@ -280,7 +279,7 @@ fn its_threads_inherit_neither_pin_nor_priority_and_its_descriptors_close_on_exe
         for tid in own_threads() {
             assert!(cpus.len() == 1 || !sys::affinity(tid).unwrap().contains(&cpus[0]));
             // SAFETY: the call takes no pointer.
-            assert_eq!(unsafe { libc::syscall(libc::SYS_sched_getscheduler, tid) }, i64::from(libc::SCHED_OTHER));
+            assert_eq!(unsafe { libc::syscall(libc::SYS_sched_getscheduler, tid.0) }, i64::from(libc::SCHED_OTHER));
         }
         for descriptor in descriptors().into_iter().filter(|descriptor| !earlier.contains(descriptor)) {
             // SAFETY: the call takes no pointer. One that has been closed meanwhile gives -1, which has the flag.
@@ -373,14 +372,11 @@ fn a_slow_span_that_only_waited_says_so() {
 #[test]
 fn two_profilers_leave_each_others_threads_where_they_are() {
     let _turn = turn();
-    let [first, second, ..] = sys::affinity(0).unwrap()[..] else { panic!("this test needs two CPUs") };
+    let [first, second, ..] = sys::affinity(sys::thread_id()).unwrap()[..] else { panic!("this test needs two CPUs") };
     let start = |cpu| Profiler::builder().own_cpus([cpu]).on_slow_span("none", ms(1), drop).start().unwrap();
     let profilers = [start(first), start(second)];
     profilers.iter().for_each(|profiler| drop(profiler.snapshot().unwrap()));
-    let pid = std::process::id();
-    let is_own = |&tid: &u32| procfs::stat(pid, tid).is_some_and(|stat| stat.name.starts_with(b"nperf:"));
-    let places: Vec<_> =
-        procfs::threads(pid).into_iter().filter(is_own).map(|tid| sys::affinity(tid).unwrap()).collect();
+    let places: Vec<_> = own_threads().into_iter().map(|tid| sys::affinity(tid).unwrap()).collect();
     let on = |cpu| places.iter().filter(|cpus| **cpus == [cpu]).count();
     assert_eq!((on(first), on(second)), (4, 4), "{places:?}");
 }

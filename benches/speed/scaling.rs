@@ -8,10 +8,10 @@ pub fn left_on() {
         let recorder = Job::start(&format!("exec $NPERF record -F 99 --history 60s -o out.data -p {}", target.pid()));
         let used = |seconds| {
             sleep(seconds);
-            nperf_sampler::sys::process_cpu_time(recorder.pid() as u32).expect("nperf is running")
+            nperf_sampler::sys::process_cpu_time(nperf_sampler::Pid(recorder.pid() as u32)).expect("nperf is running")
         };
         let (before, after) = (used(5.0), used(20.0));
-        println!("99 Hz, {state}: {:.3}% of a core", (after - before) as f64 / 20e7);
+        println!("99 Hz, {state}: {:.3}% of a core", 100.0 * (after - before).as_secs_f64() / 20.0);
     }
 }
 

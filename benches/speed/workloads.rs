@@ -42,8 +42,8 @@ fn under(frames: u32, work: &dyn Fn()) {
 }
 
 fn pin() {
-    let cpus = sys::affinity(0).expect("a thread has an affinity");
-    sys::set_affinity(0, &cpus[cpus.len() - 1..]).expect("a thread may pin itself");
+    let cpus = sys::affinity(sys::thread_id()).expect("a thread has an affinity");
+    sys::set_affinity(sys::thread_id(), &cpus[cpus.len() - 1..]).expect("a thread may pin itself");
     // A profiler takes a moment to notice.
     let start = Instant::now();
     while start.elapsed().as_secs_f64() < 1.5 {

@@ -4,14 +4,16 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use nperf_sampler::{Config, Event, Pace, Rate, Sampler, Scope, Task, procfs, sys};
+use nperf_sampler::{Config, Event, Pace, Pid, Rate, Sampler, Scope, Switches, Task, Time, procfs, sys};
 
 #[inline(never)]
 fn spin_under(kibibytes: u32, done: &AtomicBool) {
     let frame = black_box([0u8; 1000]);
-    match kibibytes {
-        0 => (0..).take_while(|_| !done.load(Relaxed)).for_each(|round: u64| _ = black_box(round)),
-        _ => spin_under(kibibytes - 1, done),
+    if kibibytes > 0 {
+        spin_under(kibibytes - 1, done);
+    }
+    while !done.load(Relaxed) {
+        black_box(&frame);
     }
     black_box(&frame);
 }
@@ -23,7 +25,7 @@ fn measure(task: Task) -> f64 {
         register_mask: 0xff,
         stack_bytes: None,
         ring_bytes: None,
-        switches: false,
+        switches: Switches::Off,
     };
     let sampler = Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
     let mut sampler = sampler.expect("this user may sample");
@@ -31,21 +33,24 @@ fn measure(task: Task) -> f64 {
     sampler.set_enabled(true);
     let mut samples = 0;
     while samples < 20_000 {
-        let batch = sampler.next_batch(u64::MAX).expect("the drain lives");
+        let batch = sampler.next_batch(Time::MAX).expect("the drain lives");
         samples += batch.records().count();
         sampler.recycle(batch);
     }
-    let is_drain = |&tid: &u32| procfs::stat(task.pid, tid).is_some_and(|stat| stat.name == b"nperf:drain");
-    let drain = procfs::threads(task.pid).into_iter().find(is_drain).expect("the drain lives");
-    procfs::run_time(task.pid, drain).expect("the kernel keeps scheduler statistics") as f64 / samples as f64
+    let drain = Task { pid: task.pid, tid: sampler.drain_thread() };
+    procfs::run_time(drain).expect("the kernel keeps scheduler statistics").as_nanos() as f64 / samples as f64
 }
 
 fn main() {
     for kibibytes in [0, 8, 28] {
-        let (done, (announce, tid)) = (AtomicBool::new(false), std::sync::mpsc::channel());
+        let done = AtomicBool::new(false);
+        let (announce, tid) = std::sync::mpsc::channel();
         std::thread::scope(|scope| {
-            scope.spawn(|| announce.send(sys::thread_id()).map(|()| spin_under(kibibytes, &done)));
-            let cost = measure(Task { pid: std::process::id(), tid: tid.recv().expect("the thread starts") });
+            scope.spawn(|| {
+                announce.send(sys::thread_id()).expect("the benchmark waits for it");
+                spin_under(kibibytes, &done);
+            });
+            let cost = measure(Task { pid: Pid::own(), tid: tid.recv().expect("the thread starts") });
             println!("under {kibibytes:>2} KiB of frames: {cost:.0} ns a sample");
             done.store(true, Relaxed);
         });

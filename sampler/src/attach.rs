@@ -7,33 +7,14 @@ use std::os::fd::AsFd;
 
 use perf_event_open_sys::bindings::perf_event_attr;
 
-use crate::config::{dummy, make_inherited_guard};
-use crate::event::CorePmus;
+use crate::config::{Granted, Role, Switches, dummy, make_inherited_guard};
+use crate::error::{Error, Subject};
+use crate::event::{CorePmus, EventKind};
 use crate::fd::{EventFd, Follow};
+use crate::ids::{EventId, Pid, Task, Tid};
 use crate::ring::Ring;
-use crate::{Error, EventKind, Granted, Subject, THREAD_PREFIX, procfs, sys};
-
-/// What an event is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    /// Samples the event that was asked for, and reports what a `Tracker` does.
-    Main,
-    /// Reports mappings, names, forks and exits where nothing is sampled.
-    Tracker,
-    /// Reports every context switch.
-    Switches,
-    /// Samples some context switches.
-    SwitchStacks,
-}
-
-/// A thread and its process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Task {
-    /// The process.
-    pub pid: u32,
-    /// The thread.
-    pub tid: u32,
-}
+use crate::thread::is_profiler_thread;
+use crate::{procfs, sys};
 
 /// Whose execution is sampled.
 #[derive(Debug)]
@@ -41,14 +22,14 @@ pub enum Scope {
     /// A child that has yet to call `exec`, with the threads and children that it will start.
     Launched {
         /// The child.
-        pid: u32,
+        pid: Pid,
         /// Start sampling at the `exec`, without [`Sampler::set_enabled`](crate::Sampler::set_enabled).
         from_exec: bool,
     },
     /// Running processes with their later threads, and single threads without.
     Tasks {
         /// The processes.
-        processes: Vec<u32>,
+        processes: Vec<Pid>,
         /// Follow their later children too. Before Linux 5.13 they are followed in any case.
         children: bool,
         /// The single threads.
@@ -72,7 +53,7 @@ enum Inherit {
 
 pub(crate) struct Opened {
     pub fd: EventFd,
-    pub id: u64,
+    pub id: EventId,
     pub role: Role,
     pub cpu: u32,
 }
@@ -101,12 +82,19 @@ pub(crate) struct Attacher<'a> {
 
 /// Left for the files that targets have mapped, and for the outputs.
 const SPARE_DESCRIPTORS: u64 = 48;
+/// How often a process's threads are listed, at most. One that keeps starting threads always has new ones.
+const MAX_ROUNDS: usize = 4;
 
 impl<'a> Attacher<'a> {
-    pub fn new(granted: &'a Granted, switches: bool, cpus: &[u32], rings: &'a [Ring]) -> Self {
+    pub fn new(granted: &'a Granted, cpus: &[u32], rings: &'a [Ring]) -> Self {
+        let switches = granted.switches != Switches::Off;
         let mut sampling = vec![Role::Main];
-        sampling.extend(switches.then_some(Role::Switches));
-        sampling.extend((switches && granted.may_sample_kernel).then_some(Role::SwitchStacks));
+        if switches {
+            sampling.push(Role::Switches);
+        }
+        if switches && granted.may_sample_kernel {
+            sampling.push(Role::SwitchStacks);
+        }
         Self {
             granted,
             rings: cpus.iter().copied().zip(rings).collect(),
@@ -125,21 +113,23 @@ impl<'a> Attacher<'a> {
                 self.processes_and_threads(&[pid], Inherit::All, &[])?;
             }
             Scope::Tasks { processes, children, threads } => {
-                self.processes_and_threads(processes, if *children { Inherit::All } else { Inherit::Threads }, threads)?
+                let inherit = if *children { Inherit::All } else { Inherit::Threads };
+                self.processes_and_threads(processes, inherit, threads)?;
             }
             Scope::Cpus { cpus, cgroup } => self.cpus(cpus, cgroup.as_ref())?,
         }
         Ok(self.attached)
     }
 
-    fn processes_and_threads(&mut self, processes: &[u32], inherit: Inherit, threads: &[Task]) -> Result<(), Error> {
+    fn processes_and_threads(&mut self, processes: &[Pid], inherit: Inherit, threads: &[Task]) -> Result<(), Error> {
         let single: BTreeSet<_> = threads.iter().copied().filter(|task| !processes.contains(&task.pid)).collect();
-        // An event sees only its own thread's mappings, so a single thread's siblings need trackers.
         let pids: BTreeSet<_> = processes.iter().copied().chain(single.iter().map(|task| task.pid)).collect();
-        let (mut seen, sampling) = (HashSet::new(), self.sampling.clone());
+        let sampling = self.sampling.clone();
+        let mut seen = HashSet::new();
         // A thread that starts before its parent has events inherits none, so look again until nothing is new.
-        for round in 0..4 {
-            let new: Vec<_> = pids.iter().flat_map(|&pid| tasks_of(pid)).filter(|&task| seen.insert(task)).collect();
+        for round in 0..MAX_ROUNDS {
+            let mut new: Vec<_> = pids.iter().flat_map(|&pid| procfs::threads(pid)).collect();
+            new.retain(|&task| !is_profiler_thread(task) && seen.insert(task));
             if new.is_empty() {
                 break;
             }
@@ -147,9 +137,10 @@ impl<'a> Attacher<'a> {
             let (whole, siblings): (Vec<_>, Vec<_>) = new.into_iter().partition(|task| processes.contains(&task.pid));
             let named: Vec<_> = siblings.iter().copied().filter(|task| single.contains(task)).collect();
             self.thread_count = self.thread_count.max(whole.len() + named.len());
-            let on_each_cpu = (whole.len() + named.len()) * sampling.len() + siblings.len();
+            let events_on_each_cpu = (whole.len() + named.len()) * sampling.len() + siblings.len();
             let guards = whole.len();
-            self.reserve(on_each_cpu * self.rings.len() + guards)?;
+            self.reserve(events_on_each_cpu * self.rings.len() + guards)?;
+
             for (tasks, inherit) in [(whole, inherit), (named, Inherit::No)] {
                 for task in tasks {
                     if self.thread(task, &sampling, inherit)? {
@@ -157,6 +148,7 @@ impl<'a> Attacher<'a> {
                     }
                 }
             }
+            // An event sees only its own thread's mappings, so a single thread's siblings need trackers.
             for task in siblings {
                 self.thread(task, &[Role::Tracker], Inherit::Threads)?;
             }
@@ -170,12 +162,12 @@ impl<'a> Attacher<'a> {
             Ok(()) => Ok(true),
             Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => Ok(false),
             // A thread that is exiting has lost its memory, and with that its owner's right to it.
-            Err(_) if procfs::stat(task.pid, task.tid).is_none_or(|stat| stat.is_exiting()) => Ok(false),
-            Err(cause) => Err(Error::Open(Subject::Thread { pid: task.pid, tid: task.tid }, cause)),
+            Err(_) if procfs::stat(task).is_none_or(|stat| stat.is_exiting()) => Ok(false),
+            Err(cause) => Err(Error::Open(Subject::Thread(task), cause)),
         }
     }
 
-    fn open_on_thread(&mut self, tid: u32, roles: &[Role], inherit: Inherit) -> io::Result<()> {
+    fn open_on_thread(&mut self, tid: Tid, roles: &[Role], inherit: Inherit) -> io::Result<()> {
         let to_threads_only = inherit == Inherit::Threads && self.granted.inherits_by_thread;
         if inherit != Inherit::No && roles.contains(&Role::Main) {
             let mut guard = dummy();
@@ -203,8 +195,9 @@ impl<'a> Attacher<'a> {
         for ring in 0..self.rings.len() {
             let cpu = self.rings[ring].0;
             // A process may map its code on one CPU and run it on another.
-            for role in if sampled.contains(&cpu) { self.sampling.clone() } else { vec![Role::Tracker] } {
-                let mut attr = self.granted.attr(role, 1);
+            let roles = if sampled.contains(&cpu) { self.sampling.clone() } else { vec![Role::Tracker] };
+            for role in roles {
+                let mut attr = self.granted.attr(role, self.thread_count);
                 attr.set_exclude_idle((role == Role::Main && self.granted.event.kind == EventKind::Clock).into());
                 self.open(attr, role, follow, ring).map_err(|cause| Error::Open(Subject::Cpu(cpu), cause))?;
             }
@@ -229,13 +222,4 @@ impl<'a> Attacher<'a> {
         let needed = procfs::open_descriptors() + events as u64 + SPARE_DESCRIPTORS;
         sys::reserve_descriptors(needed).map_err(|limit| Error::Descriptors { needed, limit })
     }
-}
-
-/// A process's threads, less those of any profiler in this one.
-fn tasks_of(pid: u32) -> impl Iterator<Item = Task> {
-    let is_own = move |tid| {
-        pid == std::process::id()
-            && procfs::stat(pid, tid).is_some_and(|stat| stat.name.starts_with(THREAD_PREFIX.as_bytes()))
-    };
-    procfs::threads(pid).into_iter().filter(move |&tid| !is_own(tid)).map(move |tid| Task { pid, tid })
 }

@@ -4,9 +4,25 @@ use std::io;
 
 use perf_event_open_sys::bindings::*;
 
+use crate::error::{Error, Subject};
+use crate::event::{Event, EventKind};
 use crate::fd::{EventFd, Follow};
-use crate::ring::Ring;
-use crate::{Error, Event, EventKind, Layout, Role, Subject, procfs, sys};
+use crate::layout::Layout;
+use crate::procfs;
+
+/// What an event is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Samples the event that was asked for, and reports what a `Tracker` does.
+    Main,
+    /// Reports mappings, names, forks and exits where nothing is sampled.
+    Tracker,
+    /// Reports every context switch. If the kernel may be sampled, a thread that leaves its CPU is also sampled just
+    /// before, with its registers and kernel frames but no copy of its stack.
+    Switches,
+    /// Samples some of the switches with a copy of the stack.
+    SwitchStacks,
+}
 
 /// How often to sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,8 +46,19 @@ pub struct Config {
     pub stack_bytes: Option<usize>,
     /// The size of each CPU's ring; by default it follows from the rate.
     pub ring_bytes: Option<usize>,
-    /// Report context switches, and sample them if the kernel may be sampled.
-    pub switches: bool,
+    /// Whether to report context switches.
+    pub switches: Switches,
+}
+
+/// Whether to report context switches, and how many of them to sample with a stack if the kernel may be sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switches {
+    /// Report none.
+    Off,
+    /// Sample few, since the caller can read the stack of a thread that sleeps for long.
+    WithFewStacks,
+    /// Sample as many as the rings can take, since they are the only source of stacks.
+    WithManyStacks,
 }
 
 /// What a [`Config`] comes to on this machine, for this user.
@@ -51,6 +78,8 @@ pub struct Granted {
     pub ring_bytes: usize,
     /// The size that it would have had with enough lockable memory.
     pub wanted_ring_bytes: usize,
+    /// As it was asked for.
+    pub switches: Switches,
     /// What samples hold.
     pub layout: Layout,
     /// Each event counts the records that it lost (Linux 6.0).
@@ -63,12 +92,14 @@ pub struct Granted {
     pub(crate) reports_build_ids: bool,
 }
 
-/// A record's length has 16 bits.
-const MAX_STACK_BYTES: usize = 65_528;
-/// The target pays for the kernel's copy, at about 4 GB/s. This many bytes a second cost it at most 6% of its time.
-const COPY_RATE: usize = 240_000_000;
-const KIB: usize = 1024;
-const SECOND: u64 = 1_000_000_000;
+const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
+/// What the kernel allows unless it says otherwise.
+const USUAL_MAX_FREQUENCY: u64 = 100_000;
+/// For [`Switches::WithFewStacks`], one switch in this many is sampled. A CPU can switch only so often, so this bounds
+/// the rate for any number of threads. A prime keeps out of step with a thread that waits at several places in turn.
+const FEW_STACKS_PERIOD: u64 = 199;
+/// For [`Switches::WithManyStacks`], the threads share this many samples a second on each CPU.
+const MANY_STACKS_FREQUENCY: u64 = 4000;
 
 /// A disabled event that counts nothing. A ring takes one clock, so all events get theirs from here.
 pub(crate) fn dummy() -> perf_event_attr {
@@ -107,14 +138,19 @@ impl Config {
         if event.needs_kernel() && !may_sample_kernel {
             return Err(Error::KernelDenied);
         }
-        let limit = procfs::sysctl("perf_event_max_sample_rate").map_or(100_000, |limit| limit.max(1) as u64);
+        let limit =
+            procfs::sysctl("perf_event_max_sample_rate").map_or(USUAL_MAX_FREQUENCY, |limit| limit.max(1) as u64);
         let too_fast = match self.rate {
             Rate::Frequency(hertz) => hertz > limit,
-            Rate::Period(period) => event.kind == EventKind::Clock && period < SECOND / limit,
+            Rate::Period(period) => event.kind == EventKind::Clock && period < NANOSECONDS_PER_SECOND / limit,
         };
         let rate = if too_fast { Rate::Frequency(limit) } else { self.rate };
-        // Asked for its period, a software event with a fixed one is sampled every time that it happens.
-        let has_period = event.kind == EventKind::Clock || matches!(rate, Rate::Frequency(_));
+        // Samples state their period only if it varies. Asked for it, a software event with a fixed one is sampled
+        // every time that it happens.
+        let mut layout = Layout::of_own_events(self.register_mask);
+        if event.kind != EventKind::Clock && matches!(rate, Rate::Frequency(_)) {
+            layout = layout.with_period();
+        }
         let granted = Granted {
             event,
             rate,
@@ -123,7 +159,8 @@ impl Config {
             stack_bytes: 0,
             ring_bytes: 0,
             wanted_ring_bytes: 0,
-            layout: Layout { has_period, register_mask: self.register_mask },
+            switches: self.switches,
+            layout,
             counts_loss: probe(|attr| attr.read_format = PERF_FORMAT_LOST.into()).is_ok(),
             inherits_guards: probe(make_inherited_guard).is_ok(),
             inherits_by_thread: probe(|attr| {
@@ -133,53 +170,8 @@ impl Config {
             .is_ok(),
             reports_build_ids: probe(|attr| attr.set_build_id(1)).is_ok(),
         };
-        EventFd::open(&granted.attr(Role::Main, 0), Follow::CallingThread, None).map_err(Error::EventUnavailable)?;
+        EventFd::open(&granted.attr(Role::Main, 1), Follow::CallingThread, None).map_err(Error::EventUnavailable)?;
         Ok(granted)
-    }
-
-    /// Maps a ring for each CPU, as large as wanted or else as fits, and picks the size of the stack copy.
-    /// The calling thread must outlive the rings: once their owner exits, they poll as ready for ever.
-    pub(crate) fn map_rings(&self, granted: &mut Granted, cpus: &[u32]) -> Result<Vec<Ring>, Error> {
-        let hertz = granted.expected_frequency() as usize * if self.switches { 2 } else { 1 };
-        let best_copy = (COPY_RATE / hertz / 8 * 8).clamp(16 * KIB, MAX_STACK_BYTES);
-        let copy = self.stack_bytes.map_or(best_copy, |bytes| bytes.next_multiple_of(8).clamp(8, MAX_STACK_BYTES));
-        // Each wake finds cold caches, so a ring holds 50 ms of samples, or 100 ms where that takes little memory.
-        // The whole machine's take at most 512 MiB.
-        let largest = (512 * KIB * KIB / cpus.len().next_power_of_two()).clamp(512 * KIB, 32 * KIB * KIB);
-        let bytes_in = |milliseconds: usize| copy * hertz * milliseconds / 1000;
-        let least = bytes_in(100).clamp(if self.switches { 4 * KIB * KIB } else { KIB * KIB }, 8 * KIB * KIB);
-        let by_rate = bytes_in(50).max(least).next_power_of_two().min(largest);
-        let smallest = (16 * KIB).max(sys::page_size());
-        granted.wanted_ring_bytes = self.ring_bytes.unwrap_or(by_rate).next_power_of_two().max(smallest);
-
-        let mut size = granted.wanted_ring_bytes;
-        let rings = loop {
-            let mut attr = dummy();
-            // If it can, the wake leaves room for the drain to be kept off a CPU for 30 ms.
-            attr.set_watermark(1);
-            attr.__bindgen_anon_2.wakeup_watermark = size.saturating_sub(bytes_in(30)).clamp(size / 4, size / 2) as u32;
-            let owner = |&cpu| EventFd::open(&attr, Follow::CallingThread, Some(cpu));
-            let owners: Vec<_> = cpus
-                .iter()
-                .map(owner)
-                .collect::<Result<_, _>>()
-                .map_err(|cause| Error::Open(Subject::Itself, cause))?;
-            match owners.into_iter().map(|owner| Ring::map(owner, size)).collect() {
-                Ok(rings) => break rings,
-                Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
-                    return Err(Error::Os("map a ring", cause));
-                }
-                Err(_) if size <= smallest => return Err(Error::LockedMemory),
-                Err(_) => size /= 2,
-            }
-        };
-        granted.ring_bytes = size;
-        // A small ring still has to hold 16 samples and 8 ms of them; with a size that was asked for, 2 samples.
-        granted.stack_bytes = match self.stack_bytes {
-            Some(_) => copy.min(size / 4),
-            None => copy.min((size / (hertz / 125).max(16).next_power_of_two()).max(4 * KIB)),
-        };
-        Ok(rings)
     }
 }
 
@@ -188,7 +180,7 @@ impl Granted {
     pub fn fixed_period(&self) -> Option<u64> {
         match self.rate {
             Rate::Period(period) => Some(period),
-            Rate::Frequency(hertz) => (self.event.kind == EventKind::Clock).then_some(SECOND / hertz),
+            Rate::Frequency(hertz) => (self.event.kind == EventKind::Clock).then_some(NANOSECONDS_PER_SECOND / hertz),
         }
     }
 
@@ -196,15 +188,15 @@ impl Granted {
     pub fn expected_frequency(&self) -> u64 {
         match self.rate {
             Rate::Frequency(hertz) => hertz,
-            Rate::Period(period) if self.event.kind == EventKind::Clock => (SECOND / period).max(1),
+            Rate::Period(period) if self.event.kind == EventKind::Clock => (NANOSECONDS_PER_SECOND / period).max(1),
             Rate::Period(_) => 40_000,
         }
     }
 
-    /// The attributes of an event in that role, as yet without inheritance.
+    /// The attributes of an event in that role on one of so many threads, as yet without inheritance.
     pub(crate) fn attr(&self, role: Role, threads: usize) -> perf_event_attr {
         let mut attr = dummy();
-        attr.sample_type = self.layout.sample_type();
+        attr.sample_type = self.layout.sample_type;
         attr.sample_regs_user = self.layout.register_mask;
         attr.sample_stack_user = self.stack_bytes as u32;
         attr.set_sample_id_all(1);
@@ -212,7 +204,8 @@ impl Granted {
         attr.set_exclude_callchain_kernel((!self.event.kernel).into());
         match role {
             Role::Main => {
-                (attr.type_, attr.config) = (self.event.type_(), self.event.config);
+                attr.type_ = self.event.type_();
+                attr.config = self.event.config;
                 attr.set_exclude_user((!self.event.user).into());
                 attr.set_exclude_kernel((!self.event.kernel).into());
                 attr.read_format = if self.counts_loss { PERF_FORMAT_LOST.into() } else { 0 };
@@ -221,14 +214,23 @@ impl Granted {
                     None => set_frequency(&mut attr, self.expected_frequency()),
                 }
             }
-            Role::SwitchStacks => {
-                attr.config = PERF_COUNT_SW_CONTEXT_SWITCHES.into();
-                attr.set_exclude_kernel(0);
-                // The kernel thins out each thread's switches by itself, so many threads get a lower rate each.
-                let hertz = (8000 / threads.max(1) as u64).clamp(20, 1000);
-                set_frequency(&mut attr, hertz.min(self.expected_frequency()));
+            Role::Switches => {
+                attr.set_context_switch(1);
+                attr.sample_stack_user = 0;
+                if self.may_sample_kernel {
+                    sample_switches(&mut attr, 1);
+                }
             }
-            Role::Switches => attr.set_context_switch(1),
+            Role::SwitchStacks => {
+                sample_switches(&mut attr, FEW_STACKS_PERIOD);
+                if self.switches == Switches::WithManyStacks {
+                    // The kernel thins out each thread's switches by itself, and samples all of a thread that has few.
+                    let share = (MANY_STACKS_FREQUENCY / threads.max(1) as u64).clamp(20, 1000);
+                    set_frequency(&mut attr, share.min(self.expected_frequency()));
+                }
+                // The sample of the event in `Role::Switches` has the kernel's frames.
+                attr.set_exclude_callchain_kernel(1);
+            }
             Role::Tracker => {}
         }
         if matches!(role, Role::Main | Role::Tracker) {
@@ -241,6 +243,12 @@ impl Granted {
         }
         attr
     }
+}
+
+fn sample_switches(attr: &mut perf_event_attr, period: u64) {
+    attr.config = PERF_COUNT_SW_CONTEXT_SWITCHES.into();
+    attr.__bindgen_anon_1.sample_period = period;
+    attr.set_exclude_kernel(0);
 }
 
 fn set_frequency(attr: &mut perf_event_attr, hertz: u64) {

@@ -6,22 +6,30 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
+use crate::copy::{copy_record, peek};
+use crate::ids::Tid;
+use crate::layout::Layout;
+use crate::record::Record;
 use crate::ring::Ring;
+use crate::sys;
+use crate::thread::spawn_thread;
+use crate::time::{Time, nanoseconds};
 use crate::tops::StackTops;
-use crate::{Layout, Record, spawn_thread, sys};
 
 /// Only the part that has been used takes up memory.
 const BATCH_BYTES: usize = 1 << 20;
 /// With this many waiting, the consumer is behind.
 const FEW_BATCHES: usize = 2;
+/// The pace until the consumer sets one.
+const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Records from all rings, in time order.
 #[derive(Clone)]
@@ -29,7 +37,7 @@ pub struct Batch {
     bytes: Vec<u8>,
     layout: Layout,
     /// Every record up to this time is in this batch or an earlier one.
-    pub horizon: u64,
+    pub horizon: Time,
 }
 
 impl Batch {
@@ -50,6 +58,7 @@ pub struct Pace {
 
 struct Shared {
     alarm: File,
+    /// The [`Pace`], in nanoseconds.
     poll: AtomicU64,
     tick: AtomicU64,
     stop: AtomicBool,
@@ -72,7 +81,7 @@ impl Waker {
 /// The receiving end of the drain thread.
 pub(crate) struct Drain {
     pub waker: Waker,
-    pub tid: u32,
+    pub tid: Tid,
     full: Receiver<Batch>,
     free: Sender<Batch>,
     thread: Option<JoinHandle<()>>,
@@ -81,14 +90,15 @@ pub(crate) struct Drain {
 impl Drain {
     /// The calling thread is the one that is to receive the batches.
     pub fn start(rings: Vec<Ring>, layout: Layout) -> io::Result<Self> {
+        // Enough to ride out a slow step of the consumer's, such as opening a large binary.
         let pool = (24 + 2 * rings.len()).min(128);
         let (send_full, full) = crossbeam_channel::bounded(pool);
         let (free, take_free) = crossbeam_channel::bounded(pool);
-        let at_first = || AtomicU64::new(10_000_000);
+        let new_batch = || Batch { bytes: Vec::with_capacity(BATCH_BYTES), layout, horizon: Time::ZERO };
         let shared = Arc::new(Shared {
-            alarm: sys::eventfd()?.into(),
-            poll: at_first(),
-            tick: at_first(),
+            alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into(),
+            poll: nanoseconds(FIRST_INTERVAL).into(),
+            tick: nanoseconds(FIRST_INTERVAL).into(),
             stop: false.into(),
             may_have_overflowed: false.into(),
             stack_tops: StackTops::default(),
@@ -98,7 +108,7 @@ impl Drain {
             rings,
             layout,
             shared: shared.clone(),
-            spare: (0..pool).map(|_| Batch { bytes: Vec::with_capacity(BATCH_BYTES), layout, horizon: 0 }).collect(),
+            spare: std::iter::repeat_with(new_batch).take(pool).collect(),
             unsent: None,
             full: send_full,
             free: take_free,
@@ -117,26 +127,31 @@ impl Drain {
     }
 
     pub fn set_pace(&self, pace: Pace) {
-        let (shared, poll) = (&self.waker.0, pace.poll.as_nanos() as u64);
-        shared.tick.store(pace.tick.as_nanos() as u64, Ordering::Relaxed);
-        if shared.poll.swap(poll, Ordering::Relaxed) > 2 * poll {
+        let shared = &self.waker.0;
+        shared.tick.store(nanoseconds(pace.tick), Ordering::Relaxed);
+        let earlier_poll = Duration::from_nanos(shared.poll.swap(nanoseconds(pace.poll), Ordering::Relaxed));
+        // The drain may be asleep for the whole of the earlier interval.
+        if earlier_poll > 2 * pace.poll {
             self.waker.wake();
         }
     }
 
-    // The channels' own blocking calls would make the drain take a lock to wake us, hence parking.
-    pub fn wait(&self, mut deadline: u64) -> Option<Batch> {
+    /// The channels' own blocking calls would make the drain take a lock to wake this thread, so it parks instead.
+    pub fn wait(&self, mut deadline: Time) -> Option<Batch> {
+        /// A drain that dies does not unpark anyone.
+        const LONGEST_SLEEP: Duration = Duration::from_secs(1);
         loop {
             match self.full.try_recv() {
                 Ok(batch) => return Some(batch),
-                Err(TryRecvError::Empty) => match deadline.saturating_sub(sys::now()) {
-                    0 => {
-                        self.waker.wake();
-                        deadline = u64::MAX;
-                    }
-                    left => thread::park_timeout(Duration::from_nanos(left).min(Duration::from_secs(1))),
-                },
                 Err(TryRecvError::Disconnected) => return None,
+                Err(TryRecvError::Empty) => {}
+            }
+            let time_left = deadline.since(sys::now());
+            if time_left.is_zero() {
+                self.waker.wake();
+                deadline = Time::MAX;
+            } else {
+                thread::park_timeout(time_left.min(LONGEST_SLEEP));
             }
         }
     }
@@ -148,7 +163,9 @@ impl Drain {
     pub fn recycle(&self, mut batch: Batch) {
         batch.bytes.clear();
         let _ = self.free.try_send(batch);
-        self.thread.iter().for_each(|thread| thread.thread().unpark());
+        if let Some(thread) = &self.thread {
+            thread.thread().unpark();
+        }
     }
 }
 
@@ -163,12 +180,19 @@ impl Drop for Drain {
     }
 }
 
+/// A ring's first unread record. The earliest sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct FirstRecord {
+    time: Time,
+    len: usize,
+    ring: usize,
+}
+
 struct Drainer {
     rings: Vec<Ring>,
     layout: Layout,
     shared: Arc<Shared>,
-    /// The time, length and ring of each ring's first unread record.
-    next: BinaryHeap<Reverse<(u64, usize, usize)>>,
+    next: BinaryHeap<Reverse<FirstRecord>>,
     /// A stack, so that the batches in use are few and stay in the cache.
     spare: Vec<Batch>,
     /// The batch that the next pass adds to.
@@ -180,21 +204,28 @@ struct Drainer {
 
 impl Drainer {
     fn run(mut self) {
-        let mut fds = vec![sys::readable(self.shared.alarm.as_fd())];
-        fds.extend(self.rings.iter().map(|ring| sys::readable(ring.owner.as_fd())));
-        let mut last_sent = 0;
-        while !self.shared.stop.load(Ordering::Acquire) {
-            sys::poll(&mut fds, Duration::from_nanos(self.shared.poll.load(Ordering::Relaxed)));
-            let woken = fds[0].revents != 0 && (&self.shared.alarm).read(&mut [0; 8]).is_ok();
+        let shared = self.shared.clone();
+        let owners: Vec<_> = self.rings.iter().map(|ring| ring.owner.clone()).collect();
+        let mut sources = vec![PollFd::new(&shared.alarm, PollFlags::IN)];
+        sources.extend(owners.iter().map(|owner| PollFd::new(owner, PollFlags::IN)));
+        let mut last_sent = Time::ZERO;
+        while !shared.stop.load(Ordering::Acquire) {
+            let timeout = Timespec::try_from(Duration::from_nanos(shared.poll.load(Ordering::Relaxed)));
+            // Whatever ends the wait, the rings are drained next.
+            let _ = poll(&mut sources, timeout.ok().as_ref());
+            let has_alarm = sources.first().is_some_and(|alarm| !alarm.revents().is_empty());
+            let was_woken = has_alarm && (&shared.alarm).read(&mut [0; 8]).is_ok();
             // A ring that has hung up would end every poll at once. The timeout still drains it.
-            fds.iter_mut().filter(|fd| fd.revents & !libc::POLLIN != 0).for_each(|fd| fd.fd = -1);
+            sources.retain(|source| PollFlags::IN.contains(source.revents()));
+
             let horizon = sys::now();
             let Some(mut batch) = self.pass(horizon) else { break };
-            let is_due = horizon.saturating_sub(last_sent) >= self.shared.tick.load(Ordering::Relaxed);
+            let is_due = horizon.since(last_sent) >= Duration::from_nanos(shared.tick.load(Ordering::Relaxed));
             // A consumer that is behind could not look at it sooner, and the pool lasts longer in full batches.
             let is_wanted = (is_due || !batch.bytes.is_empty()) && self.full.len() < FEW_BATCHES;
-            if woken || is_wanted {
-                (batch.horizon, last_sent) = (horizon, horizon);
+            if was_woken || is_wanted {
+                batch.horizon = horizon;
+                last_sent = horizon;
                 self.send(batch);
             } else {
                 self.unsent = Some(batch);
@@ -205,7 +236,7 @@ impl Drainer {
     /// Merges the rings' records up to `horizon`, which was read before any ring. Whatever caused one of
     /// those records, such as the `mmap` of sampled code, was published before that, so nothing needs to wait.
     /// Returns the last batch, unsent.
-    fn pass(&mut self, horizon: u64) -> Option<Batch> {
+    fn pass(&mut self, horizon: Time) -> Option<Batch> {
         for ring in 0..self.rings.len() {
             self.rings[ring].refresh();
             if self.rings[ring].is_mostly_full() {
@@ -214,25 +245,25 @@ impl Drainer {
             self.queue_first_record(ring, horizon);
         }
         let mut batch = self.unsent.take().or_else(|| self.free_batch())?;
-        while let Some(Reverse((time, len, ring))) = self.next.pop() {
+        while let Some(Reverse(FirstRecord { time, len, ring })) = self.next.pop() {
             if batch.bytes.len() + len > BATCH_BYTES {
-                batch.horizon = time.saturating_sub(1);
+                batch.horizon = time - Duration::from_nanos(1);
                 self.send(batch);
                 batch = self.free_batch()?;
             }
-            self.layout.copy(self.rings[ring].unread(), len, &self.shared.stack_tops, &mut batch.bytes);
+            copy_record(&self.layout, self.rings[ring].unread(), len, &self.shared.stack_tops, &mut batch.bytes);
             self.rings[ring].consume(len);
             self.queue_first_record(ring, horizon);
         }
         Some(batch)
     }
 
-    fn queue_first_record(&mut self, ring: usize, horizon: u64) {
+    fn queue_first_record(&mut self, ring: usize, horizon: Time) {
         // A time this far ahead is no time at all, and must not block the ring.
-        const NONSENSE: u64 = 60_000_000_000;
-        match Layout::peek(self.rings[ring].unread()) {
-            Some((_, time)) if time > horizon && time - horizon < NONSENSE => {}
-            Some((len, time)) => self.next.push(Reverse((time.min(horizon), len, ring))),
+        const NONSENSE: Duration = Duration::from_secs(60);
+        match peek(self.rings[ring].unread()) {
+            Some((_, time)) if time > horizon && time.since(horizon) < NONSENSE => {}
+            Some((len, time)) => self.next.push(Reverse(FirstRecord { time: time.min(horizon), len, ring })),
             None if self.rings[ring].unread().len() > 0 => self.rings[ring].consume(usize::MAX),
             None => {}
         }

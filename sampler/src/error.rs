@@ -2,18 +2,15 @@
 
 use std::io;
 
+use crate::ids::Task;
+
 /// What an event was to be opened on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// nperf's own thread, which tells what the machine allows at all.
     Itself,
     /// A thread of a process.
-    Thread {
-        /// The process.
-        pid: u32,
-        /// The thread.
-        tid: u32,
-    },
+    Thread(Task),
     /// Whatever runs on this CPU.
     Cpu(u32),
 }

@@ -7,13 +7,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use perf_event_open_sys::bindings::*;
 use perf_event_open_sys::ioctls;
 
+use crate::ids::{EventId, Tid};
 use crate::sys::check;
 
 /// Whose execution an event follows.
 #[derive(Clone, Copy)]
 pub(crate) enum Follow<'a> {
     CallingThread,
-    Thread(u32),
+    Thread(Tid),
     Everything,
     Cgroup(BorrowedFd<'a>),
 }
@@ -32,11 +33,12 @@ impl EventFd {
     pub fn open(attr: &perf_event_attr, follow: Follow<'_>, cpu: Option<u32>) -> io::Result<Self> {
         let (pid, flags) = match follow {
             Follow::CallingThread => (0, 0),
-            Follow::Thread(tid) => (tid as i32, 0),
+            Follow::Thread(tid) => (tid.0.cast_signed(), 0),
             Follow::Everything => (-1, 0),
             Follow::Cgroup(folder) => (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP),
         };
-        let (mut attr, cpu) = (*attr, cpu.map_or(-1, |cpu| cpu as i32));
+        let cpu = cpu.map_or(-1, u32::cast_signed);
+        let mut attr = *attr;
         attr.size = size_of::<perf_event_attr>() as u32;
         // SAFETY: `attr` is a live, writable struct of the size that it states.
         let fd = check(unsafe {
@@ -60,10 +62,11 @@ impl EventFd {
     }
 
     /// The id in this event's records, and in those of its inherited copies.
-    pub fn id(&self) -> io::Result<u64> {
+    pub fn id(&self) -> io::Result<EventId> {
         let mut id = 0;
         // SAFETY: the descriptor is open, and the kernel writes one `u64` through the pointer.
-        check(unsafe { ioctls::ID(self.raw(), &mut id) }).map(|_| id)
+        check(unsafe { ioctls::ID(self.raw(), &mut id) })?;
+        Ok(EventId(id))
     }
 
     /// Interrupts the CPUs where the event and its inherited copies are running.

@@ -8,27 +8,28 @@ use std::collections::HashMap;
 
 use crate::config::dummy;
 use crate::fd::{EventFd, Follow};
-use crate::{Body, Record};
+use crate::ids::Tid;
+use crate::record::{Body, Record};
 
 /// Each takes a descriptor, and programs start their threads from far fewer places.
 pub(crate) const MAX_LATE_GUARDS: usize = 64;
 
 /// Before Linux 6.12 a guard cannot be inherited, so a later thread gets its own once it is seen to start another.
 #[derive(Default)]
-pub(crate) struct LateGuards(HashMap<u32, EventFd>);
+pub(crate) struct LateGuards(HashMap<Tid, EventFd>);
 
 impl LateGuards {
     pub fn observe(&mut self, record: &Record<'_>) {
         match record.body {
-            Body::Fork { parent_tid, .. } => self.guard(parent_tid),
-            Body::Exit => drop(self.0.remove(&record.tid)),
+            Body::Fork { parent } => self.guard(parent.tid),
+            Body::Exit => drop(self.0.remove(&record.task.tid)),
             _ => {}
         }
     }
 
-    fn guard(&mut self, tid: u32) {
+    fn guard(&mut self, tid: Tid) {
         // An id of 0 would mean the calling thread.
-        if tid == 0 || self.0.contains_key(&tid) || self.0.len() == MAX_LATE_GUARDS {
+        if tid == Tid::NONE || self.0.contains_key(&tid) || self.0.len() == MAX_LATE_GUARDS {
             return;
         }
         // If this fails, the thread is gone, or the time that it loses shows as unsampled.

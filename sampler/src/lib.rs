@@ -5,24 +5,34 @@
 
 mod attach;
 mod config;
+mod copy;
 mod drain;
 mod error;
 mod event;
 mod fd;
+mod fields;
 mod guards;
+mod ids;
+mod layout;
 pub mod procfs;
 mod record;
 mod ring;
 mod sampler;
+mod sizes;
 pub mod sys;
 mod thread;
+mod time;
 mod tops;
 
-pub use attach::{Role, Scope, Task};
-pub use config::{Config, Granted, Rate};
+pub use attach::Scope;
+pub use config::{Config, Granted, Rate, Role, Switches};
 pub use drain::{Batch, Pace, Waker};
 pub use error::{Error, Subject};
 pub use event::{Event, EventKind};
-pub use record::{Body, FileIdentity, Layout, Mmap, Record, Sample};
+pub use fields::{Fields, RawRecord, RecordHeader};
+pub use ids::{EventId, KernelAddress, Pid, ProcessAddress, Task, Tid};
+pub use layout::Layout;
+pub use record::{Body, FileIdentity, Mmap, Record, Sample};
 pub use sampler::Sampler;
-pub use thread::{THREAD_PREFIX, spawn_thread};
+pub use thread::{THREAD_PREFIX, is_profiler_thread, spawn_thread};
+pub use time::{Time, nanoseconds};

@@ -2,11 +2,11 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd};
-use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perf_event_open_sys::bindings::perf_event_mmap_page;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use crate::fd::EventFd;
 use crate::sys;
@@ -36,8 +36,8 @@ impl Window<'_> {
 
 /// A control page and a power of two of data pages, mapped from the event that owns them.
 pub(crate) struct Ring {
-    pub owner: EventFd,
-    mapping: NonNull<u8>,
+    pub owner: Arc<EventFd>,
+    mapping: *mut u8,
     page: usize,
     size: usize,
     head: u64,
@@ -49,21 +49,18 @@ unsafe impl Send for Ring {}
 
 impl Ring {
     pub fn map(owner: EventFd, size: usize) -> io::Result<Self> {
-        let (page, fd) = (sys::page_size(), owner.as_fd().as_raw_fd());
+        let page = sys::page_size();
         // The kernel respects the tail, and so never overwrites unread records, only if the mapping is writable.
-        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choosing disturbs no other memory.
-        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), page + size, access, libc::MAP_SHARED, fd, 0) };
-        match NonNull::new(mapping.cast()).filter(|_| mapping != libc::MAP_FAILED) {
-            Some(mapping) => Ok(Self { owner, mapping, page, size, head: 0, tail: 0 }),
-            None => Err(io::Error::last_os_error()),
-        }
+        let mapping = unsafe { mmap(std::ptr::null_mut(), page + size, access, MapFlags::SHARED, &owner, 0) }?;
+        Ok(Self { owner: Arc::new(owner), mapping: mapping.cast(), page, size, head: 0, tail: 0 })
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the offset is that of an aligned `u64` in the control page, which lives as long as `self`,
         // and the kernel accesses it in one piece.
-        unsafe { AtomicU64::from_ptr(self.mapping.as_ptr().add(offset).cast()) }
+        unsafe { AtomicU64::from_ptr(self.mapping.add(offset).cast()) }
     }
 
     /// Takes in what the kernel has written since the last call.
@@ -78,7 +75,7 @@ impl Ring {
         // SAFETY: both parts lie in the data pages, between tail and head. The kernel finished them before it
         // moved the head, and leaves them alone until `consume`, which ends this borrow, moves the tail.
         unsafe {
-            let data = self.mapping.as_ptr().add(self.page);
+            let data = self.mapping.add(self.page);
             Window(
                 std::slice::from_raw_parts(data.add(start), before_end),
                 std::slice::from_raw_parts(data, len - before_end),
@@ -86,9 +83,11 @@ impl Ring {
         }
     }
 
-    /// No record takes more than a quarter of a ring and a little, so one that has dropped any is this full.
+    /// Whether it has so little room that it may have dropped a record.
     pub fn is_mostly_full(&self) -> bool {
-        self.unread().len() > self.size - (self.size / 3).min(128 << 10)
+        // A record takes at most 64 KiB, and at most a little over a quarter of a small ring.
+        let room_for_any_record = (self.size / 3).min(128 << 10);
+        self.unread().len() > self.size - room_for_any_record
     }
 
     /// Gives that many of the unread bytes back to the kernel.
@@ -101,6 +100,6 @@ impl Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `map` made, and no borrow of it outlives `self`.
-        unsafe { libc::munmap(self.mapping.as_ptr().cast(), self.page + self.size) };
+        let _ = unsafe { munmap(self.mapping.cast(), self.page + self.size) };
     }
 }

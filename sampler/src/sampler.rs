@@ -1,10 +1,15 @@
 //! Joins the events, their rings and the drain.
 
-use crate::attach::{Attached, Attacher};
-use crate::drain::Drain;
+use crate::attach::{Attached, Attacher, Scope};
+use crate::config::{Config, Granted, Role};
+use crate::drain::{Batch, Drain, Pace, Waker};
+use crate::error::Error;
 use crate::fd::Counts;
 use crate::guards::{LateGuards, MAX_LATE_GUARDS};
-use crate::{Batch, Config, Error, Granted, Pace, Role, Scope, Task, Waker, procfs, sys};
+use crate::ids::{EventId, ProcessAddress, Task, Tid};
+use crate::sizes::map_rings;
+use crate::time::Time;
+use crate::{procfs, sys};
 
 /// Open events and the thread that drains them. It stays on the thread that opened it, which owns the rings.
 pub struct Sampler {
@@ -21,12 +26,12 @@ pub struct Sampler {
 impl Sampler {
     /// Opens the events, disabled.
     pub fn open(config: &Config, scope: &Scope) -> Result<Self, Error> {
-        sys::learn_clock_offset();
+        sys::set_clock_offset(procfs::monotonic_offset().unwrap_or(0));
         let mut granted = config.negotiate()?;
         let cpus = procfs::online_cpus().map_err(|cause| Error::Os("list the online CPUs", cause))?;
         let _ = sys::reserve_descriptors(procfs::open_descriptors() + 2 * cpus.len() as u64);
-        let rings = config.map_rings(&mut granted, &cpus)?;
-        let mut attached = Attacher::new(&granted, config.switches, &cpus, &rings).attach(scope)?;
+        let rings = map_rings(config, &mut granted, &cpus)?;
+        let mut attached = Attacher::new(&granted, &cpus, &rings).attach(scope)?;
         attached.events.sort_by_key(|event| event.id);
         let drain = Drain::start(rings, granted.layout).map_err(|cause| Error::Os("start a thread", cause))?;
         let mut late_guards = None;
@@ -56,9 +61,10 @@ impl Sampler {
     }
 
     /// What the event with that id is for, and the CPU that it counts on.
-    pub fn role_and_cpu(&self, id: u64) -> Option<(Role, u32)> {
+    pub fn role_and_cpu(&self, id: EventId) -> Option<(Role, u32)> {
         let events = &self.attached.events;
-        events.binary_search_by_key(&id, |event| event.id).ok().map(|at| (events[at].role, events[at].cpu))
+        let event = &events[events.binary_search_by_key(&id, |event| event.id).ok()?];
+        Some((event.role, event.cpu))
     }
 
     /// The sum of the main events' counts, with those of their inherited copies, past and present.
@@ -82,7 +88,7 @@ impl Sampler {
     }
 
     /// Waits for the next batch, and asks for one at `deadline`. There is none only if the drain has died.
-    pub fn next_batch(&self, deadline: u64) -> Option<Batch> {
+    pub fn next_batch(&self, deadline: Time) -> Option<Batch> {
         self.drain.wait(deadline)
     }
 
@@ -107,12 +113,12 @@ impl Sampler {
     }
 
     /// Tells where a thread's stack ends, or that this is not known. Its samples then lack what lies above.
-    pub fn set_stack_top(&self, tid: u32, top: Option<u64>) {
+    pub fn set_stack_top(&self, tid: Tid, top: Option<ProcessAddress>) {
         self.drain.stack_tops().set(tid, top);
     }
 
     /// The id of the thread that empties the rings.
-    pub fn drain_thread(&self) -> u32 {
+    pub fn drain_thread(&self) -> Tid {
         self.drain.tid
     }
 

@@ -3,10 +3,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::ids::{ProcessAddress, Tid};
+
 const SLOTS: u32 = 4096;
 const ADDRESS_BITS: u32 = 52;
+const ADDRESS_MASK: u64 = (1 << ADDRESS_BITS) - 1;
 
-/// A thread's slot holds the rest of its id above the address. Another thread may take the slot over.
+/// A table that one thread writes while the drain reads it. The low bits of a thread's id pick its slot, and the slot
+/// holds the other bits above the address. Another thread may take a slot over, which only costs some copying.
 pub(crate) struct StackTops(Box<[AtomicU64]>);
 
 impl Default for StackTops {
@@ -16,14 +20,29 @@ impl Default for StackTops {
 }
 
 impl StackTops {
-    pub fn set(&self, tid: u32, top: Option<u64>) {
-        let top = top.filter(|top| top >> ADDRESS_BITS == 0).unwrap_or(0);
-        self.0[(tid % SLOTS) as usize].store(u64::from(tid / SLOTS) << ADDRESS_BITS | top, Relaxed);
+    pub fn set(&self, tid: Tid, top: Option<ProcessAddress>) {
+        let top = match top {
+            Some(ProcessAddress(top)) if top <= ADDRESS_MASK => top,
+            _ => 0,
+        };
+        self.slot(tid).store(tag(tid) | top, Relaxed);
     }
 
-    /// How many bytes from `sp` up are of use, if `sp` is below the thread's top.
-    pub fn useful_bytes(&self, tid: u32, sp: u64) -> Option<u64> {
-        let top = self.0[(tid % SLOTS) as usize].load(Relaxed) ^ u64::from(tid / SLOTS) << ADDRESS_BITS;
-        top.checked_sub(sp).filter(|_| top >> ADDRESS_BITS == 0 && top != 0)
+    /// How many bytes from `stack_pointer` up are of use, if it is below the thread's top.
+    pub fn useful_bytes(&self, tid: Tid, stack_pointer: ProcessAddress) -> Option<u64> {
+        let slot = self.slot(tid).load(Relaxed);
+        let top = slot & ADDRESS_MASK;
+        if slot & !ADDRESS_MASK != tag(tid) || top == 0 {
+            return None;
+        }
+        top.checked_sub(stack_pointer.0)
     }
+
+    fn slot(&self, tid: Tid) -> &AtomicU64 {
+        &self.0[(tid.0 % SLOTS) as usize]
+    }
+}
+
+fn tag(tid: Tid) -> u64 {
+    u64::from(tid.0 / SLOTS) << ADDRESS_BITS
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nperf_sampler::{Body, Config, Event, Rate, Sampler, Scope, Task, procfs, sys};
+use nperf_sampler::{Body, Config, Event, Pid, Rate, Sampler, Scope, Switches, Task, Time, sys};
 
 static WATCHED_THREAD: AtomicU32 = AtomicU32::new(0);
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
@@ -17,7 +17,7 @@ struct Counting;
 // SAFETY: it only counts, and leaves the allocating to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add((WATCHED_THREAD.load(Relaxed) == sys::thread_id()).into(), Relaxed);
+        ALLOCATIONS.fetch_add((WATCHED_THREAD.load(Relaxed) == sys::thread_id().0).into(), Relaxed);
         // SAFETY: the caller's promises are passed on unchanged.
         unsafe { System.alloc(layout) }
     }
@@ -42,18 +42,20 @@ fn with_sampler(test: impl FnOnce(&mut Sampler)) {
                 announce.send(sys::thread_id()).unwrap();
                 let start = Instant::now();
                 while !done.load(Relaxed) && start.elapsed() < Duration::from_secs(20) {
-                    (0..10_000).for_each(|round| _ = black_box(round));
+                    for round in 0..10_000 {
+                        black_box(round);
+                    }
                 }
             });
         }
-        let threads = tids.iter().take(2).map(|tid| Task { pid: std::process::id(), tid }).collect();
+        let threads = tids.iter().take(2).map(|tid| Task { pid: Pid::own(), tid }).collect();
         let config = Config {
             event: Event::named("task-clock").unwrap(),
             rate: Rate::Frequency(4000),
             register_mask: 0xff,
             stack_bytes: Some(1000),
             ring_bytes: Some(64 * 1024),
-            switches: false,
+            switches: Switches::Off,
         };
         let mut sampler =
             Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads }).unwrap();
@@ -65,17 +67,20 @@ fn with_sampler(test: impl FnOnce(&mut Sampler)) {
 
 /// Takes that many samples, checking each, and returns how many records were reported lost.
 fn take_samples(sampler: &mut Sampler, wanted: usize) -> u64 {
-    let (mut samples, mut lost, mut horizon) = (0, 0, 0);
+    let mut samples = 0;
+    let mut lost = 0;
+    let mut horizon = Time::ZERO;
     while samples < wanted {
-        let batch = sampler.next_batch(u64::MAX).unwrap();
-        let mut latest = 0;
+        let batch = sampler.next_batch(Time::MAX).unwrap();
+        let mut latest = Time::ZERO;
         for record in batch.records() {
             match record.body {
                 Body::Sample(sample) => {
-                    assert!(sampler.tasks().iter().any(|task| task.tid == record.tid));
+                    assert!(sampler.tasks().contains(&record.task));
                     assert!(sample.registers.len() == 64 && sample.stack.len() <= 1000);
                     assert!(latest <= record.time && record.time <= batch.horizon);
-                    (latest, samples) = (record.time, samples + 1);
+                    latest = record.time;
+                    samples += 1;
                 }
                 Body::Lost(records) => lost += records,
                 _ => {}
@@ -92,9 +97,7 @@ fn take_samples(sampler: &mut Sampler, wanted: usize) -> u64 {
 fn the_drain_merges_rings_in_time_order_without_allocating() {
     with_sampler(|sampler| {
         take_samples(sampler, 200);
-        let pid = std::process::id();
-        let is_drain = |&tid: &u32| procfs::stat(pid, tid).is_some_and(|stat| stat.name == b"nperf:drain");
-        WATCHED_THREAD.store(procfs::threads(pid).into_iter().find(is_drain).unwrap(), Relaxed);
+        WATCHED_THREAD.store(sampler.drain_thread().0, Relaxed);
         take_samples(sampler, 3000);
         WATCHED_THREAD.store(0, Relaxed);
         assert_eq!(ALLOCATIONS.load(Relaxed), 0);

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use clap::Args;
 
-use crate::text::printable;
+use crate::base::text::printable;
 
 #[derive(Args, Clone, Copy, Debug, Default)]
 pub(super) struct Console {

@@ -7,14 +7,17 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::Arc;
 
 use clap::Args;
-use nperf_sampler::{Config, Granted, Sampler, Scope, procfs, sys};
+use nperf_sampler::{Granted, Sampler, Scope, procfs, sys};
 use nperf_symbolize::{Access, Elf, KernelSymbols, Search, Symbols, open_regular};
 
 use super::Console;
-use crate::advice::{Runtime, gain};
+use super::vocabulary::FLAGS;
+use crate::base::privileges::gain;
+use crate::base::text::{count, printable};
+use crate::base::{Pid, Runtime, Tid};
+use crate::profiler::config;
 use crate::profiler::explain::sampler_error;
-use crate::profiler::plan;
-use crate::text::{count, printable};
+use crate::profiler::targets::readable_thread;
 use crate::{Error, ErrorKind, Profiler, Result};
 
 #[derive(Args)]
@@ -27,18 +30,17 @@ pub(super) struct DoctorArgs {
 /// What works, or what does not and its cure, on a second line.
 type Finding = Result<String, String>;
 
-fn config(event: &str) -> Result<Config, String> {
-    plan::config(&Profiler::builder().event(event).options).map_err(|error| error.to_string())
-}
-
 /// Opens real events and rings, and closes them unused.
 fn open(event: &str, scope: &Scope) -> Result<Granted, String> {
-    let config = config(event)?;
-    let sampler = Sampler::open(&config, scope).map_err(|refusal| sampler_error(refusal, &config.event).to_string())?;
+    let mut options = Profiler::builder().event(event).options;
+    options.vocabulary = FLAGS;
+    let config = config::config(&options).map_err(|error| error.to_string())?;
+    let sampler =
+        Sampler::open(&config, scope).map_err(|refusal| sampler_error(refusal, &config.event, FLAGS).to_string())?;
     Ok(sampler.granted.clone())
 }
 
-fn one_process(pid: u32) -> Scope {
+fn one_process(pid: Pid) -> Scope {
     Scope::Tasks { processes: vec![pid], children: true, threads: Vec::new() }
 }
 
@@ -86,14 +88,10 @@ fn descriptors(threads: usize) -> Finding {
     }
 }
 
-fn read_memory(pid: u32, whose: &str) -> Finding {
-    let has_memory = |tid: &u32| {
-        let maps = procfs::maps(*tid).unwrap_or_default();
-        procfs::parse_maps(&maps).next().is_some_and(|code| sys::read_memory(*tid, code.start, &mut [0; 8]).is_ok())
-    };
-    let Some(tid) = procfs::threads(pid).into_iter().take(4).find(has_memory) else {
+fn read_memory(pid: Pid, whose: &str) -> Finding {
+    let Some(task) = readable_thread(pid) else {
         // Yama stops only a user from reading its own processes, and at level 3 cannot be lifted.
-        let is_own = procfs::status(pid).is_some_and(|status| status.uid == sys::user_id());
+        let is_own = procfs::status(pid.main_thread()).is_some_and(|status| status.uid == sys::user_id());
         let cure = match procfs::sysctl("yama/ptrace_scope") {
             Some(3) => "kernel.yama.ptrace_scope is 3, which holds for root too, until the next boot".into(),
             Some(1 | 2) if is_own => gain("SYS_PTRACE", Some("kernel.yama.ptrace_scope=0")),
@@ -103,7 +101,7 @@ fn read_memory(pid: u32, whose: &str) -> Finding {
             "deep stacks of {whose} are cut, and threads that are already asleep have no stack\n{cure}"
         ));
     };
-    match procfs::blocked_at(pid, tid) {
+    match procfs::blocked_at(task) {
         Ok(_) => Ok(format!("deep stacks and sleeping threads of {whose} can be read")),
         Err(_) => {
             Err(format!("threads of {whose} that are already asleep have no stack\n{}", gain("DAC_READ_SEARCH", None)))
@@ -111,15 +109,15 @@ fn read_memory(pid: u32, whose: &str) -> Finding {
     }
 }
 
-fn runtime_of(pid: u32) -> Option<Runtime> {
-    let maps = procfs::maps(pid).ok()?;
+fn runtime_of(pid: Pid) -> Option<Runtime> {
+    let maps = procfs::maps(pid.main_thread()).ok()?;
     procfs::parse_maps(&maps).find_map(|map| Runtime::of_file(&String::from_utf8_lossy(map.path)))
 }
 
-fn generated_code(pid: u32, runtime: Runtime) -> Finding {
-    let inner_pid = procfs::status(pid).map_or(pid, |status| status.inner_pid);
+fn generated_code(pid: Pid, runtime: Runtime) -> Finding {
+    let inner_pid = procfs::status(pid.main_thread()).map_or(pid, |status| status.inner_pid);
     let has_map = Path::new(&format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map")).exists();
-    let maps = procfs::maps(pid).unwrap_or_default();
+    let maps = procfs::maps(pid.main_thread()).unwrap_or_default();
     if has_map || procfs::parse_maps(&maps).any(|map| map.path.ends_with(b".dump")) {
         return Ok("its runtime says what it is called".into());
     }
@@ -129,7 +127,7 @@ fn generated_code(pid: u32, runtime: Runtime) -> Finding {
     ))
 }
 
-fn debug_info(pid: u32) -> Finding {
+fn debug_info(pid: Pid) -> Finding {
     let link = format!("/proc/{pid}/exe");
     let path = std::fs::read_link(&link)
         .map_err(|cause| format!("cannot find the program: {cause}\n{}", gain("SYS_PTRACE", None)))?;
@@ -179,11 +177,11 @@ fn launched_memory() -> Finding {
     );
     // Its program is mapped a moment after `spawn` returns.
     std::thread::sleep(std::time::Duration::from_millis(50));
-    read_memory(child.0.id(), "a launched command")
+    read_memory(Pid(child.0.id()), "a launched command")
 }
 
-fn findings(pid: Option<u32>) -> Vec<(&'static str, Finding)> {
-    let own = one_process(std::process::id());
+fn findings(pid: Option<Pid>) -> Vec<(&'static str, Finding)> {
+    let own = one_process(Pid::own());
     let granted = match open("task-clock", &own) {
         Ok(granted) => granted,
         Err(why) => return vec![("sampling", Err(why))],
@@ -224,7 +222,7 @@ fn findings(pid: Option<u32>) -> Vec<(&'static str, Finding)> {
 
 pub(super) fn run(args: DoctorArgs, console: Console) -> Result<ExitCode> {
     let process = |id| {
-        procfs::status(id).map(|status| status.pid).ok_or_else(|| {
+        procfs::status(Tid(id)).map(|status| status.pid).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("there is no process {id}"))
                 .with_cure("find its id with `pgrep -l NAME`")
         })

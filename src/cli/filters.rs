@@ -13,8 +13,9 @@ use super::console::Console;
 use super::time_range::{self, TimeRange};
 use super::values::{self, Ids};
 use super::{summary, table};
-use crate::profile::pattern::{FrameMatches, Pattern};
-use crate::profile::stats::STATES;
+use crate::analysis::pattern::{FrameMatches, Pattern};
+use crate::base::{Pid, Tid, nanoseconds};
+use crate::profile::STATES;
 use crate::{Filter, Profile, Result, State};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -116,11 +117,10 @@ impl Filters {
 
 impl FilterArgs {
     pub fn build(&self) -> Result<Filters> {
-        let ids = |lists: &[Ids]| lists.iter().flat_map(|list| list.0.iter().copied()).collect();
         let filter = Filter {
-            tids: ids(&self.tid),
-            pids: ids(&self.pid),
-            cpus: ids(&self.cpu),
+            tids: ids(&self.tid).map(Tid).collect(),
+            pids: ids(&self.pid).map(Pid).collect(),
+            cpus: ids(&self.cpu).collect(),
             spans: self.span.clone(),
             states: STATES.into_iter().filter(|&state| self.state.contains(&StateName::of(state))).collect(),
             ..self.frames.build()?
@@ -128,6 +128,10 @@ impl FilterArgs {
         let filter = self.thread.iter().try_fold(filter, |filter, glob| filter.thread(glob))?;
         Ok(Filters { filter, time: self.time })
     }
+}
+
+fn ids(lists: &[Ids]) -> impl Iterator<Item = u32> {
+    lists.iter().flat_map(|list| list.0.iter().copied())
 }
 
 fn cpu_list(text: &str) -> Result<Ids, String> {
@@ -178,7 +182,7 @@ fn inventory(profile: &Profile, filter: &Filter) -> Vec<String> {
         lines.push(list("threads", names));
     }
     if !filter.pids.is_empty() {
-        let known = profile.tables.threads.rows().iter().filter(|thread| thread.pid != 0);
+        let known = profile.tables.threads.rows().filter(|thread| thread.pid != Pid::NONE);
         let processes: BTreeSet<_> = known.map(|thread| (thread.pid, &thread.process)).collect();
         lines.push(list("processes", processes.iter().map(|(pid, name)| format!("{name} ({pid})"))));
     }
@@ -189,10 +193,7 @@ fn inventory(profile: &Profile, filter: &Filter) -> Vec<String> {
         }
     }
     if !filter.spans.is_empty() {
-        lines.push(list(
-            "spans",
-            profile.tables.spans.rows()[1..].iter().map(|span| &span.name).collect::<BTreeSet<_>>(),
-        ));
+        lines.push(list("spans", profile.tables.spans.rows().skip(1).map(|span| &span.name).collect::<BTreeSet<_>>()));
     }
     if !filter.states.is_empty() {
         let states =
@@ -204,10 +205,10 @@ fn inventory(profile: &Profile, filter: &Filter) -> Vec<String> {
         lines.push(list("states", names) + if meta.off_cpu { "" } else { "; record with --off-cpu for the others" });
     }
     if filter.time.is_some() {
-        let mut line = format!("time: 0s..{:.3}s", meta.duration as f64 / 1e9);
-        if meta.start_unix != 0 {
-            let end = meta.start_unix.saturating_add(meta.duration);
-            let [from, to] = [meta.start_unix, end].map(|time| time_range::local(time.into(), &TimeZone::system()));
+        let mut line = format!("time: 0s..{:.3}s", meta.duration.as_secs_f64());
+        if meta.started_at.is_some() {
+            let end = meta.unix_start().saturating_add(nanoseconds(meta.duration));
+            let [from, to] = [meta.unix_start(), end].map(|time| time_range::local(time.into(), &TimeZone::system()));
             line += &format!(", or {from}..{to}");
         }
         lines.push(line);

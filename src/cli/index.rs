@@ -12,11 +12,13 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::console::Console;
+use super::vocabulary::FLAGS;
 use super::{inputs, time_range};
+use crate::base::text::time_weight;
+use crate::base::text::{counted, duration, percent};
 use crate::format::Style;
 use crate::format::file::{Destination, Earlier, folder_of};
 use crate::format::html::{self, escape};
-use crate::text::{counted, duration, percent};
 use crate::{Error, ErrorKind, Profile, Result, Unit};
 
 /// The first line of every file that this command writes, and so may replace.
@@ -59,7 +61,7 @@ pub(super) fn run(args: IndexArgs, console: Console) -> Result<ExitCode> {
         let row = inputs::open(&args.folder.join(path)).and_then(|profile| {
             profile.warnings().for_each(|warning| console.detail(format!("{title}: {warning}")));
             let page = page_name(path, site, &mut taken, console);
-            let style = Style { title: Some(title.clone()), ..Style::default() };
+            let style = Style { title: Some(title.clone()), vocabulary: FLAGS, ..Style::default() };
             write_marked(&site.join(&page), |out| html::write(&profile, &style, out))?;
             console.detail(format!("wrote {}", site.join(&page).display()));
             Ok(row(&title, &page, &profile))
@@ -157,10 +159,10 @@ fn write_marked(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>
 fn row(title: &str, page: &Path, profile: &Profile) -> String {
     let (meta, summary) = (&profile.meta, profile.summary());
     let known = |is_known: bool, text: String| if is_known { text } else { "–".into() };
-    let utc = time_range::utc(meta.start_unix);
-    let date = known(meta.start_unix != 0, utc.get(..19).unwrap_or(&utc).replace('T', " "));
-    let length = known(meta.duration != 0, duration(meta.duration));
-    let cpu = known(meta.unit == Unit::Nanoseconds, duration(summary.on_cpu_ns));
+    let utc = time_range::utc(meta.unix_start());
+    let date = known(meta.started_at.is_some(), utc.get(..19).unwrap_or(&utc).replace('T', " "));
+    let length = known(meta.has_times(), duration(meta.duration));
+    let cpu = known(meta.unit == Unit::Nanoseconds, time_weight(summary.on_cpu_ns));
     let unsampled = summary.unsampled_by_cause().map_or(String::new(), |text| {
         let class = if summary.lacks_much(meta.period) { " class=much" } else { "" };
         format!("<small{class}>{}</small>", escape(&text))

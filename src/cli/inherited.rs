@@ -64,7 +64,7 @@ fn has_gained_privileges() -> bool {
 pub(super) fn pass_on(command: &mut Command) {
     // For a program with capabilities, libc drops variables such as LD_LIBRARY_PATH. The command has none.
     if has_gained_privileges() {
-        for entry in procfs::first_environment().split(|&byte| byte == 0) {
+        for entry in procfs::first_environment().unwrap_or_default().split(|&byte| byte == 0) {
             let Some(at) = entry.iter().position(|&byte| byte == b'=') else { continue };
             let name = OsStr::from_bytes(&entry[..at]);
             if std::env::var_os(name).is_none() {

@@ -12,7 +12,7 @@ use nperf_symbolize::Search;
 
 use super::outputs::Outputs;
 use super::{Console, called_as_perf};
-use crate::format::Origin;
+use crate::import::{Origin, read_file};
 use crate::{Error, ErrorKind, Profile, Result};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -85,7 +85,7 @@ fn open_with(path: &Path, search: &Search) -> Result<Profile> {
         Err(Error::new(ErrorKind::InvalidInput, "cannot read a profile from a terminal")
             .with_cure("pipe one in, or name a file with -i"))
     } else {
-        Origin { name: "stdin", written: SystemTime::now(), search }.read_file(&stdin()?)
+        read_file(&stdin()?, Origin { name: "stdin", written: SystemTime::now(), search })
     }
 }
 

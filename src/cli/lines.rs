@@ -9,9 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::filters::suggestions;
 use super::table::{self, amount};
-use crate::profile::stats::{FunctionWeight, function_weights};
+use crate::analysis::ranking::FunctionWeight;
+use crate::analysis::ranking::function_weights;
+use crate::base::text::{percent, printable};
 use crate::profile::tables::{FileId, Frame, FunctionId, Id, LocationId};
-use crate::text::{percent, printable};
 use crate::{Error, ErrorKind, Profile, Result};
 
 const MAX_FUNCTIONS: usize = 10;

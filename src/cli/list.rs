@@ -7,7 +7,8 @@ use clap::{Args, ValueEnum};
 use nperf_sampler::{Event, EventKind};
 
 use super::Console;
-use crate::profiler::{explain, plan};
+use super::vocabulary::FLAGS;
+use crate::profiler::{config, explain};
 use crate::{Profiler, Result};
 
 #[derive(Args)]
@@ -27,7 +28,10 @@ enum Kind {
 }
 
 pub(super) fn run(args: ListArgs, console: Console) -> Result<ExitCode> {
-    let (mut options, mut listing, mut first_refusal) = (Profiler::builder().options, String::new(), None);
+    let mut options = Profiler::builder().options;
+    options.vocabulary = FLAGS;
+    let mut listing = String::new();
+    let mut first_refusal = None;
     for event in Event::all() {
         let (kind, label) = match event.kind {
             EventKind::Clock | EventKind::Software => (Kind::Sw, "Software event"),
@@ -38,13 +42,13 @@ pub(super) fn run(args: ListArgs, console: Console) -> Result<ExitCode> {
             continue;
         }
         options.event.clone_from(&event.name);
-        match plan::config(&options)?.negotiate() {
+        match config::config(&options)?.negotiate() {
             Ok(_) => {
                 // As perf lays it out, since scripts search this for the event that they want.
                 let names = event.alias.map_or(event.name.clone(), |alias| format!("{} OR {alias}", event.name));
                 listing += &format!("  {names:<50} [{label}]\n");
             }
-            Err(refusal) => _ = first_refusal.get_or_insert_with(|| explain::sampler_error(refusal, &event)),
+            Err(refusal) => _ = first_refusal.get_or_insert_with(|| explain::sampler_error(refusal, &event, FLAGS)),
         }
     }
     if let Some(refusal) = first_refusal.filter(|_| listing.is_empty()) {

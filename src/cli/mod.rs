@@ -20,7 +20,6 @@ mod perf_flags;
 mod perf_line;
 mod record;
 mod recording;
-mod relay;
 mod report;
 mod sampling;
 mod script;
@@ -32,6 +31,7 @@ mod termination;
 mod time_range;
 mod top;
 mod values;
+mod vocabulary;
 mod worker;
 
 use std::path::Path;

@@ -11,12 +11,12 @@ use clap::{Args, ValueEnum};
 
 use super::browser::open_in_browser;
 use super::output_names::{expand, has_placeholder, set_aside};
-use super::relay::Relay;
+use super::vocabulary::FLAGS;
 use super::{Console, called_as_perf};
 use crate::format::claim::Claim;
 use crate::format::file::{Destination, Earlier, buffered, folder_of, has_contents, old_name};
 use crate::format::{FORMATS, GroupBy, Style, SvgStyle};
-use crate::profiler::Stream;
+use crate::profiler::NativeFile;
 use crate::{Error, ErrorKind, Format, Profile, Result};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -100,7 +100,13 @@ impl OutputArgs {
             hash: self.hash,
             min_width: self.minwidth,
         };
-        Style { title: self.title.clone(), group_by: self.group_by, count_samples: self.weight == Weight::Samples, svg }
+        Style {
+            title: self.title.clone(),
+            group_by: self.group_by,
+            count_samples: self.weight == Weight::Samples,
+            svg,
+            vocabulary: FLAGS,
+        }
     }
 
     /// Checks all that can be checked now, and changes no file. `defaults` are the outputs if none was asked for.
@@ -120,7 +126,6 @@ impl OutputArgs {
             are_defaults: self.output.is_empty(),
             has_history: false,
             claims: Vec::new(),
-            relay: None,
         };
         if let Some(format) = self.format.filter(|&format| outputs.list.iter().all(|output| output.format != format)) {
             let message = format!("--format {} contradicts the ending of every output", format.name());
@@ -178,8 +183,6 @@ pub(super) struct Outputs {
     are_defaults: bool,
     has_history: bool,
     claims: Vec<Claim>,
-    /// For a streamed output that is no regular file, with its name.
-    relay: Option<(Relay, Option<PathBuf>)>,
 }
 
 #[derive(Debug, Default)]
@@ -264,7 +267,7 @@ impl Outputs {
         for output in &self.list {
             output.format.writer().map(drop)?;
             let path = self.path(output, None);
-            let check = |to: Destination| to.check(Earlier::for_format(output.format)).map(|()| to);
+            let check = |to: Destination| to.check(output.format.earlier()).map(|()| to);
             let checked = path.as_deref().map(|path| Destination::of(path).and_then(check));
             let destination = checked.transpose().map_err(|cause| cannot_write(path.as_deref(), &cause))?;
             if taken.contains(&destination) {
@@ -278,7 +281,7 @@ impl Outputs {
 
     /// Opens the first native output, to be written as the recording goes. A history needs a file that it can write
     /// afresh, so to a pipe it goes only at the end.
-    pub fn open_stream(&mut self, has_history: bool, console: Console) -> Result<Option<Stream>> {
+    pub fn open_stream(&mut self, has_history: bool, console: Console) -> Result<Option<NativeFile>> {
         self.has_history = has_history;
         let Some(at) = self.list.iter().position(|output| output.format == Format::Native) else { return Ok(None) };
         let path = self.path(&self.list[at], None);
@@ -291,29 +294,16 @@ impl Outputs {
                     keep_earlier_recording(&regular, console).map_err(refuse)?;
                 }
                 let file = Destination::File(regular.clone()).replace(Earlier::KeepProfile, |_| Ok(()));
-                Stream { name, file: file.map_err(refuse)?, path: Some(regular) }
+                file.and_then(|file| NativeFile::regular(name, regular, file)).map_err(refuse)?
             }
             _ if has_history => return Ok(None),
             pipe => {
                 let open = move || pipe.map_or_else(stdout, |pipe| pipe.replace(Earlier::Discard, |_| Ok(())));
-                let (relay, file) = Relay::start(open).map_err(refuse)?;
-                self.relay = Some((relay, path));
-                Stream { name, file, path: None }
+                NativeFile::stream(name, open)
             }
         };
         self.list[at].is_streamed = true;
         Ok(Some(stream))
-    }
-
-    /// Whether the reader of the streamed output is as far behind as it may be.
-    pub fn is_backed_up(&self) -> bool {
-        self.relay.as_ref().is_some_and(|(relay, _)| relay.is_full())
-    }
-
-    /// The recording has ended. Waits for the reader of the streamed output, if that is a pipe.
-    pub fn finish_stream(&mut self) -> Result<()> {
-        let Some((relay, path)) = self.relay.take() else { return Ok(()) };
-        relay.finish().map_err(|cause| cannot_write(path.as_deref(), &cause))
     }
 
     /// Writes `whole` to the native outputs and `filtered` to the others. With `stamp`, every name gets the time.
@@ -363,7 +353,7 @@ impl Outputs {
         let write = format.writer()?;
         let fill = |out: &mut dyn Write| write(profile, &self.style, out);
         let outcome = match path {
-            Some(path) => Destination::of(path).and_then(|to| to.replace(Earlier::for_format(format), fill)).map(drop),
+            Some(path) => Destination::of(path).and_then(|to| to.replace(format.earlier(), fill)).map(drop),
             None => stdout().and_then(|out| buffered(out, fill)),
         };
         match outcome {
@@ -427,7 +417,7 @@ mod tests {
     #[test]
     fn one_failure_does_not_cost_the_other_outputs() {
         let folder = tempfile::tempdir().unwrap();
-        let profile = |text: &str| crate::format::read(text.as_bytes(), "input").unwrap();
+        let profile = |text: &str| crate::import::read_bytes(text.as_bytes(), "input").unwrap();
         std::fs::create_dir(folder.path().join("gone")).unwrap();
         let mut outputs =
             plan(folder.path(), "-o @/a.data -o @/gone/a.svg -o @/b.txt -o @/c.data --format folded").unwrap();

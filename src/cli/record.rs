@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use clap::Args;
@@ -12,11 +11,10 @@ use nperf_sampler::sys;
 use super::filters::{self, FrameFilterArgs};
 use super::outputs::{OutputArgs, Outputs, Written};
 use super::recording::Recording;
-use super::relay::MAX_BACKLOG;
 use super::sampling::SamplingArgs;
 use super::{Console, called_as_perf, summary, values};
-use crate::profiler::{Shared, lock};
-use crate::text::count;
+use crate::base::text::count;
+use crate::profiler::{Shared, SinkThread};
 use crate::{Filter, Profile, Result};
 
 #[derive(Args)]
@@ -38,8 +36,7 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
     let filter = args.filters.build()?;
     let mut outputs =
         args.outputs.plan(if called_as_perf() { &["perf.data"] } else { &["nperf.data", "nperf.html"] })?;
-    let (send_stream, stream) = channel();
-    (builder.options.history, builder.stream) = (args.history, Some(stream));
+    builder.options.history = args.history;
     let mut recording = Recording::start(&args.sampling, builder, console, |command| {
         if outputs.uses_stdout() {
             command.stdout(io::stderr());
@@ -48,7 +45,6 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
     let pid = recording.child_id().filter(|_| !args.sampling.attaches()).or(args.sampling.first_pid());
     if let Some(Err(error)) = pid.map(|pid| outputs.set_pid(pid)) {
         console.error(error);
-        drop(send_stream);
         recording.end();
         return Ok(recording.exit_code(true, console));
     }
@@ -58,10 +54,10 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
         None
     });
     let mut files = Vec::from_iter(stream.as_ref().map(|stream| stream.name.clone()));
-    if let Some(stream) = stream {
-        let _ = send_stream.send(stream);
+    let sink = stream.map(SinkThread::start).transpose()?;
+    if let Some(sink) = &sink {
+        recording.link.add_sink(sink);
     }
-    drop(send_stream);
 
     let status = StatusLine { is_shown: !console.quiet && io::stderr().is_terminal() };
     loop {
@@ -71,13 +67,7 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
         if is_over {
             break;
         }
-        if outputs.is_backed_up() {
-            let limit = MAX_BACKLOG >> 20;
-            console
-                .warn(format_args!("the recording ends here, as its reader is {limit} MiB behind, which is the limit"));
-            break;
-        }
-        if let Some(failure) = lock(&recording.shared.stream_failure).take() {
+        if let Some(failure) = sink.as_ref().and_then(SinkThread::take_failure) {
             console.warn(failure);
         }
         if recording.signals.take_dump() {
@@ -91,21 +81,20 @@ pub(super) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
                 Err(error) => console.error(error),
             }
         }
-        status.show(&recording.shared);
+        status.show(&recording.link.shared);
         recording.signals.wait(Duration::from_millis(if status.is_shown { 250 } else { 1000 }));
     }
 
-    let profile = recording.stop();
+    let last = recording.stop();
     recording.new_warnings().iter().for_each(|warning| console.warn(warning));
     let mut failed = false;
-    if let Some(failure) = lock(&recording.shared.last_stream_failure).take() {
-        console.error(failure);
-        failed = true;
-        files.clear();
-    }
-    let written = profile.and_then(|profile| {
+    let written = last.and_then(|last| {
+        if let Some(sink) = &sink {
+            sink.begin_to_finish(&last);
+        }
+        let profile = last.whole()?;
         let written = write(&profile, &filter, &outputs, false, console)?;
-        if let Err(error) = outputs.finish_stream() {
+        if let Some(Err(error)) = sink.map(SinkThread::wait) {
             console.error(error);
             failed = true;
             files.clear();
@@ -131,11 +120,11 @@ struct StatusLine {
 
 impl StatusLine {
     fn show(&self, shared: &Shared) {
-        let line = match shared.start.load(Ordering::Relaxed) {
-            0 => "waiting to sample".into(),
-            start => format!(
+        let line = match shared.start() {
+            None => "waiting to sample".into(),
+            Some(start) => format!(
                 "recording: {:.1} s, {} samples, {} lost; Ctrl-C stops",
-                sys::now().saturating_sub(start) as f64 / 1e9,
+                sys::now().since(start).as_secs_f64(),
                 count(shared.samples.load(Ordering::Relaxed)),
                 count(shared.lost_samples.load(Ordering::Relaxed)),
             ),

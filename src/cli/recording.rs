@@ -12,12 +12,13 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use super::sampling::SamplingArgs;
 use super::signals::Signals;
 use super::{Console, inherited, termination};
-use crate::profiler::{Shared, Tap, lock};
-use crate::{Builder, Profile, Profiler, Result};
+use crate::base::{Task, lock};
+use crate::profiler::{Link, Snapshot};
+use crate::{Builder, Profiler, Result};
 
 pub(super) struct Recording {
     pub profiler: Profiler,
-    pub shared: Arc<Shared>,
+    pub link: Link,
     pub signals: Signals,
     child: Option<Child>,
     /// A signal, the duration or the user ended it, and not the command.
@@ -36,7 +37,7 @@ impl Recording {
     ) -> Result<Self> {
         args.wait_for_names(console);
         let signals = Signals::install()?;
-        builder.on_end = Some(signals.bell());
+        builder.hooks.on_end = Some(signals.bell());
         let (profiler, child) = match args.command.split_first() {
             Some((program, arguments)) => {
                 let mut command = Command::new(program);
@@ -47,7 +48,7 @@ impl Recording {
             None => (builder.start()?, None),
         };
         Ok(Self {
-            shared: profiler.shared()?,
+            link: profiler.link()?.clone(),
             profiler,
             signals,
             child,
@@ -82,23 +83,23 @@ impl Recording {
 
     /// The warnings that have come since the last call.
     pub fn new_warnings(&mut self) -> Vec<String> {
-        let warnings = lock(&self.shared.warnings).clone();
+        let warnings = lock(&self.link.shared.warnings).clone();
         let shown: HashSet<_> = std::mem::replace(&mut self.warnings_shown, warnings).into_iter().collect();
         self.warnings_shown.iter().filter(|warning| !shown.contains(*warning)).cloned().collect()
     }
 
     /// Ends sampling, and tells the command to end if it has not.
-    pub fn stop(&mut self) -> Result<Profile> {
+    pub fn stop(&mut self) -> Result<Arc<Snapshot>> {
         let is_child_running = !self.child_has_exited();
-        let profile = self.profiler.finish();
+        let last = self.link.stop();
         self.dismiss_child(is_child_running);
-        profile
+        last
     }
 
     /// As [`Recording::stop`], but waits for nothing and leaves the samples with the profiler. It may be repeated.
     pub fn end(&mut self) {
         let is_child_running = !std::mem::replace(&mut self.has_ended, true) && !self.child_has_exited();
-        self.profiler.tap().iter().for_each(Tap::end);
+        self.link.begin_to_stop();
         self.dismiss_child(is_child_running);
     }
 
@@ -123,7 +124,7 @@ impl Recording {
                 return;
             }
             if began.elapsed() >= PATIENCE {
-                let is_stopped = procfs::stat(pid, pid).is_some_and(|stat| stat.state == b'T');
+                let is_stopped = procfs::stat(Task::main(crate::base::Pid(pid))).is_some_and(|stat| stat.state == b'T');
                 if termination::has_come() || is_stopped {
                     return console.warn(format_args!("process {pid} was sent SIGTERM, and has yet to exit"));
                 }

@@ -13,10 +13,12 @@ use super::inputs::InputArgs;
 use super::outputs::{OutputArgs, Outputs, percentage};
 use super::table::{self, print};
 use super::{Console, lines, summary};
+use crate::analysis::Summary;
+use crate::analysis::ranking::function_weights;
+use crate::analysis::weights::add;
+use crate::base::text::percent;
 use crate::format::frames::Scale;
 use crate::format::{GroupBy, Style};
-use crate::profile::stats::{Summary, add, function_weights};
-use crate::text::percent;
 use crate::{Error, ErrorKind, Profile, Result};
 
 /// The most threads or processes listed under the functions.

@@ -9,7 +9,8 @@ use nperf_sampler::{Rate, procfs, sys};
 
 use super::values::{self, Ids};
 use super::{Console, called_as_perf};
-use crate::profiler::plan;
+use crate::base::{Pid, Tid};
+use crate::profiler::config;
 use crate::profiler::targets::processes_named;
 use crate::{Builder, Error, ErrorKind, Profiler, Result};
 
@@ -165,9 +166,11 @@ impl SamplingArgs {
     pub fn builder(&self, console: Console) -> Result<Builder> {
         let mut builder = Profiler::builder();
         let options = &mut builder.options;
-        let ids = |lists: &[Ids]| lists.iter().flat_map(|list| list.0.clone()).collect();
+        let ids = |lists: &[Ids]| lists.iter().flat_map(|list| list.0.clone()).collect::<Vec<_>>();
         let targets = &mut options.targets;
-        (targets.pids, targets.tids, targets.names) = (ids(&self.pid), ids(&self.tid), self.name.clone());
+        targets.pids = ids(&self.pid).into_iter().map(Pid).collect();
+        targets.tids = ids(&self.tid).into_iter().map(Tid).collect();
+        targets.names = self.name.clone();
         (targets.cpus, targets.cgroup) = (self.cpu.clone().map(|cpus| cpus.0), self.cgroup.clone());
         targets.with_children = self.with_children;
         targets.stores_args = self.args;
@@ -189,12 +192,13 @@ impl SamplingArgs {
         (options.stitch, options.off_cpu, options.owns_process) = (!self.no_stitch, self.off_cpu, true);
         (options.delay, options.duration) = (self.delay.unwrap_or_default(), self.duration);
         (options.thread_names, options.own_cpus) = (self.thread.clone(), self.own_cpus.clone().map(|cpus| cpus.0));
+        options.vocabulary = super::vocabulary::FLAGS;
         options.search = super::debug_search(&self.debug_dir, console);
         if !self.event.is_empty() {
             options.event = self.event.join(",");
         } else if called_as_perf() {
             options.event = "cycles".into();
-            if !plan::config(options).is_ok_and(|config| config.negotiate().is_ok()) {
+            if !config::config(options).is_ok_and(|config| config.negotiate().is_ok()) {
                 options.event = "cpu-clock".into();
             }
         }
@@ -202,7 +206,7 @@ impl SamplingArgs {
             let name = options.event.split(':').next().unwrap_or_default();
             options.event = format!("{name}:{}", if self.all_user { 'u' } else { 'k' });
         }
-        plan::config(options)?;
+        config::config(options)?;
         nperf_symbolize::guard_mappings();
         Ok(builder)
     }
@@ -227,7 +231,7 @@ impl SamplingArgs {
 
     /// The process that stands for the targets in a file's name.
     pub fn first_pid(&self) -> Option<u32> {
-        let given = self.pid.iter().chain(&self.tid).flat_map(|list| &list.0).find_map(|&id| procfs::status(id));
-        given.map(|status| status.pid).or_else(|| processes_named(self.name.first()?).first().copied())
+        let given = self.pid.iter().chain(&self.tid).flat_map(|list| &list.0).find_map(|&id| procfs::status(Tid(id)));
+        given.map(|status| status.pid).or_else(|| processes_named(self.name.first()?).first().copied()).map(|pid| pid.0)
     }
 }

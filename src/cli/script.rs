@@ -80,11 +80,12 @@ pub(super) fn run(args: ScriptArgs, console: Console) -> Result<ExitCode> {
 
 fn header(profile: &Profile) -> String {
     let meta = &profile.meta;
-    let captured = if meta.start_unix == 0 { String::new() } else { super::time_range::utc(meta.start_unix) };
+    let captured = if meta.started_at.is_none() { String::new() } else { super::time_range::utc(meta.unix_start()) };
     let facts =
         [("captured on", &captured), ("hostname", &meta.host), ("target", &meta.target), ("event", &meta.event)];
     let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
-    let lines: String = known.map(|(key, value)| format!("# {key} : {}\n", crate::text::printable(value))).collect();
+    let lines: String =
+        known.map(|(key, value)| format!("# {key} : {}\n", crate::base::text::printable(value))).collect();
     format!("# ========\n{lines}# ========\n#\n")
 }
 

@@ -7,9 +7,12 @@ use serde_json::{Value, json};
 
 use super::console::Console;
 use super::table;
-use crate::profile::stats::{Summary, add};
+use super::vocabulary::FLAGS;
+use crate::analysis::Summary;
+use crate::analysis::weights::add;
+use crate::base::nanoseconds;
+use crate::base::text::{count, counted, duration, percent, time_weight};
 use crate::profile::{Gap, Tally};
-use crate::text::{count, counted, duration, percent};
 use crate::{Profile, Unit};
 
 const HOTTEST: usize = 5;
@@ -40,13 +43,13 @@ pub(super) fn closing(profile: &Profile, files: &[String], console: Console) {
 
 /// Warns if samples were lost or never taken.
 pub(super) fn warn_of_loss(profile: &Profile, summary: &Summary, console: Console) {
-    profile.lacks(summary).iter().for_each(|lack| console.warn(lack));
+    profile.lacks(summary, FLAGS).iter().for_each(|lack| console.warn(lack));
 }
 
 /// Prints a stored profile's warnings and losses, each after `prefix`.
 pub(super) fn warn_of_all(profile: &Profile, prefix: &str, console: Console) {
     profile.warnings().for_each(|warning| console.warn(format_args!("{prefix}{warning}")));
-    profile.lacks(&profile.summary()).iter().for_each(|lack| console.warn(format_args!("{prefix}{lack}")));
+    profile.lacks(&profile.summary(), FLAGS).iter().for_each(|lack| console.warn(format_args!("{prefix}{lack}")));
 }
 
 /// A few lines on how much was sampled, and on what is wrong with the stacks. `whole` is the summary of the profile
@@ -57,7 +60,7 @@ pub(super) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summ
         Some(whole) => part_of(summary, whole),
         None => counted(summary.samples, "sample"),
     };
-    if meta.duration > 0 {
+    if meta.has_times() {
         text += &format!(" of {} in {}", meta.event, duration(meta.duration));
         let (lost, skipped) = (profile.lost_samples(), profile.quality.total(Tally::Skipped));
         if lost > 0 {
@@ -70,15 +73,15 @@ pub(super) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summ
         }
     }
     match meta.unit {
-        Unit::Nanoseconds => text += &format!("; {} on CPU", duration(summary.on_cpu_ns)),
+        Unit::Nanoseconds => text += &format!("; {} on CPU", time_weight(summary.on_cpu_ns)),
         Unit::Events => text += &format!("; {}", counted(summary.weight, "event")),
         Unit::Samples => {}
     }
     if summary.off_cpu_ns > 0 {
-        text += &format!(", {} off", duration(summary.off_cpu_ns));
+        text += &format!(", {} off", time_weight(summary.off_cpu_ns));
     }
     // Folded text from another tool marks no stack as cut, whether it is or not.
-    if summary.samples > 0 && (meta.duration > 0 || summary.truncated_samples > 0) {
+    if summary.samples > 0 && (meta.has_times() || summary.truncated_samples > 0) {
         // Rounded down, so that 100% means every one.
         text += &format!("; {:.1}% of stacks whole", (summary.percent_whole() * 10.0).floor() / 10.0);
     }
@@ -90,11 +93,25 @@ pub(super) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summ
         text += &format!("\n{}", share_of_process(summary.on_cpu_ns, process_time));
     }
     if let Some(&(cut, samples)) = summary.cuts.first() {
-        text += &format!("\n{} cut because {}\n  {}", counted(samples, "stack"), cut.cause(), cut.cure(meta));
+        text += &format!("\n{} cut because {}\n  {}", counted(samples, "stack"), cut.cause(), cut.cure(meta, FLAGS));
     }
     if let Some(&(cut, time)) = summary.cut_waits.first().filter(|(_, time)| percent(*time, summary.off_cpu_ns) >= 0.1)
     {
-        text += &format!("\n{} off CPU has cut stacks because {}\n  {}", duration(time), cut.cause(), cut.cure(meta));
+        text += &format!(
+            "\n{} off CPU has cut stacks because {}\n  {}",
+            time_weight(time),
+            cut.cause(),
+            cut.cure(meta, FLAGS)
+        );
+    }
+    for (time, what) in [
+        (summary.borrowed_ns, "has the stacks of similar waits, marked [borrowed]"),
+        (summary.uncertain_ns, "may have been interrupted while records were lost, marked [uncertain]"),
+    ] {
+        if time > 0 {
+            text +=
+                &format!("\n{} of the time off CPU {what}", crate::analysis::lacks::share(time, summary.off_cpu_ns));
+        }
     }
     if summary.percent_unnamed() >= 5.0 {
         let (share, cure) = (summary.percent_unnamed(), summary.naming_cure());
@@ -110,7 +127,7 @@ pub(super) fn part_of(part: &Summary, whole: &Summary) -> String {
 
 fn share_of_process(chosen_time: u64, process_time: u64) -> String {
     let share = percent(chosen_time, process_time).min(100.0);
-    format!("the chosen threads had {share:.1}% of their process's {} on CPU", duration(process_time))
+    format!("the chosen threads had {share:.1}% of their process's {} on CPU", time_weight(process_time))
 }
 
 /// What share of their processes' CPU time in `whole` went to the threads that `part` has, if `whole` tells.
@@ -145,14 +162,17 @@ fn why_empty(profile: &Profile, summary: &Summary) -> String {
     } else if let Some(gap) =
         main_gap.filter(|&gap| gap == Gap::GainedPrivileges || summary.on_cpu_ns > period.saturating_mul(5))
     {
-        format!("{}\n  {}", gap.cause(), gap.cure())
+        format!("{}\n  {}", gap.cause(), gap.cure(FLAGS))
     } else if profile.time_of_busy_children(summary).is_some() {
         "the target's children did the work\n  add --with-children".into()
     } else if others_time > period.saturating_mul(5) {
-        format!("only other threads than the chosen ones ran, for {}\n  `nperf top` shows which", duration(others_time))
+        format!(
+            "only other threads than the chosen ones ran, for {}\n  `nperf top` shows which",
+            time_weight(others_time)
+        )
     } else if meta.unit != Unit::Nanoseconds {
         format!("the target may have caused too few {} events\n  record for longer, or lower -c", meta.event)
-    } else if meta.duration < period.saturating_mul(20).max(50_000_000) {
+    } else if nanoseconds(meta.duration) < period.saturating_mul(20).max(50_000_000) {
         format!("it lasted only {}\n  give the target more work, or raise -F", duration(meta.duration))
     } else {
         "the target was probably idle\n  --off-cpu shows where it waits".into()
@@ -169,8 +189,8 @@ pub(super) fn json(profile: &Profile, whole: Option<&Summary>) -> Value {
         "event": meta.event,
         "unit": unit_name(meta.unit),
         "frequency": known(meta.frequency),
-        "started_unix_ns": known(meta.start_unix),
-        "duration_ns": known(meta.duration),
+        "started_unix_ns": known(meta.unix_start()),
+        "duration_ns": known(nanoseconds(meta.duration)),
         "weight": summary.weight,
         "samples": summary.samples,
         "unfiltered_samples": whole.unwrap_or(&summary).samples,
@@ -186,6 +206,8 @@ pub(super) fn json(profile: &Profile, whole: Option<&Summary>) -> Value {
         "unnamed_samples": summary.unnamed_samples,
         "on_cpu_ns": summary.on_cpu_ns,
         "off_cpu_ns": summary.off_cpu_ns,
+        "borrowed_off_cpu_ns": summary.borrowed_ns,
+        "uncertain_off_cpu_ns": summary.uncertain_ns,
         "truncated_off_cpu_ns_by_reason": summary.cut_waits.iter().map(|&(cut, time)| (cut.name(), time)).collect::<Value>(),
         "warnings": profile.quality.texts(),
         "threads": threads(profile).iter().map(|thread| json!({
@@ -225,7 +247,7 @@ pub(super) fn threads(profile: &Profile) -> Vec<ThreadWeight<'_>> {
     let mut by_name = BTreeMap::new();
     for (_, trace, total) in profile.traces() {
         let thread = &profile.tables.threads[trace.thread];
-        let (pid, tid, name, process) = (thread.pid, thread.tid, &*thread.name, &*thread.process);
+        let (pid, tid, name, process) = (thread.pid.0, thread.tid.0, &*thread.name, &*thread.process);
         let row = by_name.entry(trace.thread).or_insert(ThreadWeight { pid, tid, name, process, ..Default::default() });
         add(&mut row.samples, profile.samples_of(trace, total));
         add(if trace.state.is_on_cpu() { &mut row.on_cpu } else { &mut row.off_cpu }, total.weight);

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
 
+use crate::analysis::ranking::FunctionWeight;
+use crate::base::text::{self, percent, printable};
 use crate::format::file::buffered;
-use crate::profile::stats::FunctionWeight;
-use crate::text::{self, percent, printable};
 use crate::{Error, Result, Unit};
 
 pub(super) fn print(text: &str) -> Result<()> {
@@ -30,7 +30,7 @@ pub(super) fn terminal_size(stream: &impl IsTerminal) -> Option<(usize, usize)> 
 
 /// A weight in its unit, such as `1.25 s` or `12,345`.
 pub(super) fn amount(weight: u64, unit: Unit) -> String {
-    if unit == Unit::Nanoseconds { text::duration(weight) } else { text::count(weight) }
+    if unit == Unit::Nanoseconds { text::time_weight(weight) } else { text::count(weight) }
 }
 
 /// Lines of right-aligned figures, each followed by a name. The first row is the heading.

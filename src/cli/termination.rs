@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use nperf_sampler::{procfs, spawn_thread, sys};
+use nperf_sampler::{Pid, procfs, spawn_thread, sys};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, getpid, kill_process};
 use signal_hook::consts::{SIGTERM, SIGTTOU};
@@ -37,7 +37,6 @@ pub(super) fn watch() -> io::Result<()> {
     low_level::pipe::register(SIGTERM, bell)?;
     let null = File::options().write(true).open("/dev/null").ok();
     let work = move || {
-        sys::become_background_thread();
         if ear.read_exact(&mut [0]).is_ok() {
             hurry(null.as_ref());
         }
@@ -46,18 +45,18 @@ pub(super) fn watch() -> io::Result<()> {
 }
 
 fn hurry(null: Option<&File>) -> ! {
-    let pid = std::process::id();
+    let pid = Pid::own();
     let mut idle_rounds = 0;
-    let mut used = sys::process_cpu_time(pid).unwrap_or(0);
+    let mut used = sys::process_cpu_time(pid).unwrap_or_default();
     while idle_rounds < MOST_IDLE_ROUNDS {
         let were_stuck = stuck_streams();
         std::thread::sleep(PATIENCE_FOR_A_STREAM);
         if let Some(null) = null {
             mute(were_stuck, null);
         }
-        let before = std::mem::replace(&mut used, sys::process_cpu_time(pid).unwrap_or(0));
-        let has_worked = Duration::from_nanos(used.saturating_sub(before)) > PATIENCE_FOR_A_STREAM / 20;
-        let is_on_disk = |tid| procfs::stat(pid, tid).is_some_and(|stat| stat.state == b'D');
+        let before = std::mem::replace(&mut used, sys::process_cpu_time(pid).unwrap_or_default());
+        let has_worked = used.saturating_sub(before) > PATIENCE_FOR_A_STREAM / 20;
+        let is_on_disk = |task| procfs::stat(task).is_some_and(|stat| stat.state == b'D');
         idle_rounds = if has_worked || procfs::threads(pid).into_iter().any(is_on_disk) { 0 } else { idle_rounds + 1 };
     }
     if !is_full(io::stderr().as_fd()) {

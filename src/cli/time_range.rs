@@ -7,8 +7,8 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp, ToSpan};
 
 use super::values;
+use crate::analysis::filter::Moment;
 use crate::profile::Meta;
-use crate::profile::filter::Moment;
 
 const CURE: &str = "write it as 0.5s..1.5s, 2s.., 12:30:01..12:30:02.5 or 2025-06-01T12:30:01Z..";
 
@@ -34,17 +34,17 @@ impl TimeRange {
     /// What it came to, unless it counts from the start and so needs no telling.
     pub fn describe(self, meta: &Meta, zone: &TimeZone) -> Option<String> {
         let is_plain = [self.0, self.1].iter().flatten().all(|bound| matches!(bound, Bound::SinceStart(_)));
-        if is_plain || meta.start_unix == 0 {
+        if is_plain || meta.started_at.is_none() {
             return None;
         }
         let since_1970 = |moment| match moment {
-            Moment::SinceStart(time) => i128::from(meta.start_unix) + time.as_nanos() as i128,
+            Moment::SinceStart(time) => i128::from(meta.unix_start()) + time.as_nanos() as i128,
             Moment::SinceEpoch(time) => time.as_nanos() as i128,
         };
         let (from, to) = self.moments(meta, zone);
-        let from = from.map_or(meta.start_unix.into(), since_1970);
-        let to = to.map_or(i128::from(meta.start_unix) + i128::from(meta.duration), since_1970);
-        let offset = |time: i128| (time - i128::from(meta.start_unix)) as f64 / 1e9;
+        let from = from.map_or(meta.unix_start().into(), since_1970);
+        let to = to.map_or(i128::from(meta.unix_start()) + meta.duration.as_nanos() as i128, since_1970);
+        let offset = |time: i128| (time - i128::from(meta.unix_start())) as f64 / 1e9;
         let (first, last) = (local(from, zone), local(to, zone));
         Some(format!("--time is {first}..{last}, or {:.3}s..{:.3}s of the recording", offset(from), offset(to)))
     }
@@ -66,8 +66,8 @@ impl Bound {
 /// Of the instants at which clocks show that time, the first in the recording, or else the nearest to it. When
 /// clocks go back, one day has two.
 fn nearest(date: Option<Date>, time: Time, zone: &TimeZone, meta: &Meta) -> Timestamp {
-    let start = timestamp(meta.start_unix.into());
-    let end = timestamp(i128::from(meta.start_unix) + i128::from(meta.duration));
+    let start = timestamp(meta.unix_start().into());
+    let end = timestamp(i128::from(meta.unix_start()) + meta.duration.as_nanos() as i128);
     let first_day = zone.to_datetime(start).date();
     let days = date.map_or_else(|| [-1, 0, 1].map(|days| first_day.saturating_add(days.days())), |date| [date; 3]);
     let readings = days.map(|day| zone.to_ambiguous_timestamp(day.to_datetime(time)));
@@ -193,8 +193,8 @@ mod tests {
 
     /// What a text means for a minute's recording that began at `start`, two hours east of UTC in summer.
     fn moment_in(start: &str, text: &str) -> Option<Moment> {
-        let start_unix = start.parse::<Timestamp>().unwrap().as_nanosecond() as u64;
-        let meta = Meta { start_unix, duration: 60_000_000_000, ..Meta::default() };
+        let started_at = Some(start.parse::<Timestamp>().unwrap().into());
+        let meta = Meta { started_at, duration: Duration::from_secs(60), ..Meta::default() };
         Some(bound(text)?.moment(&meta, &TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()))
     }
 

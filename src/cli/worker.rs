@@ -7,10 +7,10 @@ use nperf_sampler::{THREAD_PREFIX, sys};
 
 use super::recording::Recording;
 use super::signals::Signals;
-use crate::profiler::Tap;
+use crate::profiler::Link;
 use crate::{Error, ErrorKind, Result};
 
-type Job<T> = (Box<dyn FnOnce(&Tap) -> T + Send>, Box<dyn FnOnce() + Send>);
+type Job<T> = (Box<dyn FnOnce(&Link) -> T + Send>, Box<dyn FnOnce() + Send>);
 
 /// Does its jobs in order. Nothing waits for the thread, which ends with its last job or with the process.
 pub(super) struct Worker<T> {
@@ -22,12 +22,12 @@ pub(super) struct Worker<T> {
 impl<T: Send + 'static> Worker<T> {
     pub fn start(name: &str, recording: &Recording) -> Result<Self> {
         let ((jobs, inbox), (outbox, results)) = (channel::<Job<T>>(), channel());
-        let tap = recording.profiler.tap()?;
+        let link = recording.link.clone();
         let work = move || {
             sys::become_background_thread();
-            tap.place_thread();
+            link.place_thread();
             for (job, bell) in inbox {
-                let _ = outbox.send(job(&tap));
+                let _ = outbox.send(job(&link));
                 bell();
             }
         };
@@ -42,7 +42,7 @@ impl<T: Send + 'static> Worker<T> {
     }
 
     /// Call this only while it is not busy. The end of the job ends a wait on `signals`.
-    pub fn begin(&mut self, signals: &Signals, job: impl FnOnce(&Tap) -> T + Send + 'static) {
+    pub fn begin(&mut self, signals: &Signals, job: impl FnOnce(&Link) -> T + Send + 'static) {
         self.is_busy = true;
         let _ = self.jobs.send((Box::new(job), signals.bell()));
     }

@@ -6,8 +6,8 @@ use std::io;
 use rustc_hash::FxHashSet;
 
 use crate::Profile;
+use crate::base::text::count;
 use crate::profile::tables::{LocationId, SpanId, StackId, Table, Tables};
-use crate::text::count;
 
 /// The most frames in a stack after inlining: 64 for each location that the recorder keeps.
 const MAX_FRAMES_IN_A_STACK: u64 = 1 << 20;
@@ -54,7 +54,7 @@ pub(super) fn check_tables(tables: &Tables, bytes: u64) -> io::Result<()> {
 
 /// Checks a profile that is to be written with each stack spelled out, and with a tree for each thread.
 pub(crate) fn check_spelled_out(profile: &Profile) -> io::Result<()> {
-    const CURE: &str = "; write .html or .data, or pick a part with --thread, --focus or --no-inline";
+    const CURE: &str = "; write .html or .data, or filter it down to some threads or functions";
     let tables = &profile.tables;
     let text = tables.locations.map(|location| {
         location.frames.iter().map(|frame| tables.functions[frame.function].len() as u64 + 16).sum::<u64>()

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::open::is_recording;
-use crate::Format;
+use super::magic::is_recording;
 
 /// What a path leads to.
 #[derive(Debug, PartialEq)]
@@ -87,12 +86,6 @@ pub(crate) enum Earlier {
     /// A profile is kept as `NAME.old`, and any other file stays where it is. Any name without a known ending means
     /// the native format, so a slip would otherwise cost a source file.
     KeepProfile,
-}
-
-impl Earlier {
-    pub fn for_format(format: Format) -> Self {
-        if format == Format::Native { Self::KeepProfile } else { Self::Discard }
-    }
 }
 
 pub(crate) fn buffered(out: impl Write, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {

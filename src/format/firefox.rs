@@ -9,10 +9,11 @@ use rustc_hash::FxHashMap;
 use super::frames::{Label, Labels, Scale, event_name, period};
 use super::timeline::{Track, each_track};
 use super::{GroupBy, Style};
+use crate::base::{Pid, Time, nanoseconds, text};
 use crate::profile::Total;
 use crate::profile::log::Entry;
 use crate::profile::tables::{ModuleKind, SpanId, StackId, TraceId};
-use crate::{Profile, State, Unit, text};
+use crate::{Profile, State, Unit};
 
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer::new(profile, style)?;
@@ -39,7 +40,7 @@ struct Writer<'a> {
     /// The weight that one of the viewer's samples stands for. It counts in 32-bit whole numbers.
     step: u64,
     categories: Categories,
-    processes: FxHashMap<u32, fx::ProcessHandle>,
+    processes: FxHashMap<Pid, fx::ProcessHandle>,
     /// The current thread's stacks, by what stands outside them.
     stacks: FxHashMap<(Option<fx::StackHandle>, StackId), Option<fx::StackHandle>>,
 }
@@ -54,7 +55,7 @@ impl<'a> Writer<'a> {
         })?;
         let name = style.title.as_ref().unwrap_or(&meta.target);
         let name = match scale.unit {
-            Unit::Nanoseconds => format!("{name} (1 sample = {})", text::duration(step)),
+            Unit::Nanoseconds => format!("{name} (1 sample = {})", text::time_weight(step)),
             Unit::Events => format!("{name} (1 sample = {step} {})", event_name(profile)),
             Unit::Samples if step != scale.parts => format!("{name} (1 sample = {} in the input)", step / scale.parts),
             Unit::Samples => name.clone(),
@@ -65,7 +66,7 @@ impl<'a> Writer<'a> {
         };
         let mut out = fx::Profile::new(
             &name,
-            fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(meta.start_unix)),
+            fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(meta.unix_start())),
             fx::SamplingInterval::from_nanos(interval.unwrap_or(1_000_000)),
         );
         out.set_symbolicated(true);
@@ -81,8 +82,8 @@ impl<'a> Writer<'a> {
         Ok(Self { profile, out, labels, scale, step, categories, processes, stacks })
     }
 
-    fn timestamp(&self, time: u64) -> fx::Timestamp {
-        fx::Timestamp::from_nanos_since_reference(time.saturating_sub(self.profile.meta.start))
+    fn timestamp(&self, time: Time) -> fx::Timestamp {
+        fx::Timestamp::from_nanos_since_reference(nanoseconds(time.since(self.profile.meta.start)))
     }
 
     /// How long an entry lasts, as far as its weight tells.
@@ -91,10 +92,15 @@ impl<'a> Writer<'a> {
     }
 
     fn track(&mut self, track: &Track) {
-        let (profile, source, start) = (self.profile, track.thread, self.timestamp(0));
+        let (profile, source, start) = (self.profile, track.thread, self.timestamp(Time::ZERO));
         let process = self.processes.entry(source.pid);
-        let process = *process.or_insert_with(|| self.out.add_process(&source.process, source.pid, start));
-        let thread = self.out.add_thread(process, source.tid, start, source.has_ids() && source.tid == source.pid);
+        let process = *process.or_insert_with(|| self.out.add_process(&source.process, source.pid.0, start));
+        let thread = self.out.add_thread(
+            process,
+            source.tid.0,
+            start,
+            source.has_ids() && source.tid == source.pid.main_thread(),
+        );
         self.out.set_thread_name(thread, track.name());
         self.stacks.clear();
 
@@ -109,12 +115,14 @@ impl<'a> Writer<'a> {
 
             let state = profile.tables.traces[entry.trace].state;
             // Samples with no times are laid out a millisecond apart.
-            let mut time = if profile.meta.duration == 0 { number * 1_000_000 } else { entry.time };
+            let mut time =
+                if profile.meta.has_times() { entry.time } else { Time::ZERO + Duration::from_millis(number) };
             let mut busy = if state.is_on_cpu() { self.length(entry) } else { 0 };
             // The viewer draws a stack only around its samples, so a long stretch gets one at either end.
             if state != State::Running && samples > 1 && self.length(entry) > 0 {
                 self.out.add_sample(thread, self.timestamp(time), *stack, fx::CpuDelta::ZERO, 1);
-                (time, samples) = (time.saturating_add(entry.weight - 1), samples - 1);
+                time = time + Duration::from_nanos(entry.weight - 1);
+                samples -= 1;
             }
             // With no CPU time at all, the viewer would draw an empty track.
             if profile.meta.unit != Unit::Nanoseconds && state.is_on_cpu() {
@@ -122,7 +130,7 @@ impl<'a> Writer<'a> {
             }
             self.out.add_sample(thread, self.timestamp(time), *stack, fx::CpuDelta::from_nanos(busy), samples);
         }
-        if profile.meta.duration > 0 {
+        if profile.meta.has_times() {
             self.span_markers(thread, &track.entries);
         }
     }
@@ -156,7 +164,7 @@ impl<'a> Writer<'a> {
             State::Kernel => self.categories.kernel,
             State::Running | State::Unsampled => fx::CategoryHandle::OTHER,
         };
-        self.labels.leaf(trace).map_or(top, |marker| self.call(thread, top, marker, category))
+        self.labels.leaf(trace).into_iter().fold(top, |top, marker| self.call(thread, top, marker, category))
     }
 
     fn call(
@@ -175,7 +183,7 @@ impl<'a> Writer<'a> {
     /// A marker for each run of entries inside one span.
     fn span_markers(&mut self, thread: fx::ThreadHandle, entries: &[Entry]) {
         let tables = &self.profile.tables;
-        let (mut open, mut path, mut end) = (Vec::<(SpanId, u64)>::new(), Vec::new(), 0);
+        let (mut open, mut path, mut end) = (Vec::<(SpanId, Time)>::new(), Vec::new(), Time::ZERO);
         // Counted time is put down where it was noticed, so it says nothing about when a span ended.
         let is_timed = |entry: &&Entry| !matches!(tables.traces[entry.trace].state, State::Kernel | State::Unsampled);
         for entry in entries.iter().filter(is_timed).map(Some).chain([None]) {
@@ -192,7 +200,7 @@ impl<'a> Writer<'a> {
                 self.out.add_marker(thread, timing, marker);
             }
             open.extend(path[kept..].iter().map(|&span| (span, now)));
-            end = now.saturating_add(entry.map_or(0, |entry| self.length(entry)));
+            end = now + Duration::from_nanos(entry.map_or(0, |entry| self.length(entry)));
         }
     }
 }

@@ -5,13 +5,10 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::{GroupBy, Style};
-use crate::profile::tables::{FunctionId, Id, SpanId, Table, ThreadId, Trace};
-use crate::profile::{TRUNCATED, Total};
-use crate::text::printable;
+use crate::base::text::printable;
+use crate::profile::tables::{FunctionId, Id, SpanId, Table, ThreadId};
+use crate::profile::{NO_STACK, TRUNCATED, Total, Trace};
 use crate::{Profile, State, Unit};
-
-/// Stands for a stack that would have no frame at all.
-pub(crate) const NO_STACK: &str = "[no stack]";
 
 /// A frame's text. Equal labels mean equal texts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -54,7 +51,7 @@ impl<'a> Labels<'a> {
             let root = group_by.root(thread).map(|root| labels.intern(clean(&root).into_owned().into()));
             labels.roots.push(root);
         }
-        for span in &tables.spans.rows()[1..] {
+        for span in tables.spans.rows().skip(1) {
             let label = labels.intern(format!("[span:{}]", clean(&span.name)).into());
             labels.spans.push(label);
         }
@@ -108,9 +105,9 @@ impl<'a> Labels<'a> {
         self.intern(text.into())
     }
 
-    /// The marker that ends a trace's stack.
-    pub fn leaf(&mut self, trace: &Trace) -> Option<Label> {
-        trace.state.marker().map(|marker| self.intern(marker.into()))
+    /// The markers that end a trace's stack, outermost first.
+    pub fn leaf(&mut self, trace: &Trace) -> Vec<Label> {
+        trace.leaf_markers().map(|marker| self.intern(marker.into())).collect()
     }
 }
 

@@ -12,7 +12,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Style;
 use crate::Profile;
-use crate::text::printable;
+use crate::base::text::printable;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(include_str!(concat!("../../web/src/", $name))),*] };
@@ -80,7 +80,7 @@ mod tests {
     #[test]
     fn no_name_becomes_markup() {
         let name = "</title></script><!--<script>\u{1b}";
-        let profile = crate::format::read(format!("{name};{name} 3\n").as_bytes(), name).unwrap();
+        let profile = crate::import::read_bytes(format!("{name};{name} 3\n").as_bytes(), name).unwrap();
         let mut page = Vec::new();
         write(&profile, &Style::default(), &mut page).unwrap();
         let page = String::from_utf8(page).unwrap();

@@ -53,6 +53,11 @@ impl Format {
         FORMATS[self as usize].1
     }
 
+    /// What becomes of a file that one of this format replaces.
+    pub(crate) fn earlier(self) -> Earlier {
+        if self == Self::Native { Earlier::KeepProfile } else { Earlier::Discard }
+    }
+
     /// The format whose ending a file name has, and that ending.
     pub(crate) fn of_ending(path: &Path) -> Option<(Self, &'static str)> {
         let name = path.file_name()?.as_encoded_bytes().to_ascii_lowercase();
@@ -87,7 +92,7 @@ impl Format {
 
     fn unchecked_writer(self) -> Result<Writer> {
         match self {
-            Self::Native => Ok(super::native::write),
+            Self::Native => Ok(|profile, _, out| super::native::write(profile, out)),
             Self::Folded => Ok(super::folded::write),
             #[cfg(feature = "svg")]
             Self::Svg => Ok(super::svg::write),
@@ -130,7 +135,7 @@ impl Profile {
         let format = Format::of_path(path)?;
         let write = format.writer()?;
         Destination::of(path)
-            .and_then(|file| file.replace(Earlier::for_format(format), |out| write(self, &Style::default(), out)))
+            .and_then(|file| file.replace(format.earlier(), |out| write(self, &Style::default(), out)))
             .map(drop)
             .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))
     }

@@ -3,10 +3,11 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use crate::base::Time;
+use crate::base::text::printable;
 use crate::profile::log::Entry;
 use crate::profile::tables::{FileId, Location, SpanId, Tables, Thread};
 use crate::profile::{Profile, State, TRUNCATED};
-use crate::text::printable;
 
 /// One of perf's `-F` fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,15 +61,15 @@ pub(crate) fn write(profile: &Profile, layout: &Layout, out: &mut dyn Write) -> 
     let locations = tables.locations.map(|location| layout.location(tables, location));
     let spans = tables.spans.map(|span| layout.marker(&format!("[span:{}]", span.name), UNKNOWN));
     let event = if profile.meta.event.is_empty() { "samples".into() } else { word(&profile.meta.event) };
-    let origin = if layout.relative_time { profile.meta.start } else { 0 };
+    let origin = if layout.relative_time { profile.meta.start } else { Time::ZERO };
     let mut text = String::new();
-    profile.replay_in_order(|entry| {
+    profile.log.replay_in_order(|entry| {
         let trace = &tables.traces[entry.trace];
         text.clone_from(&threads[trace.thread]);
-        layout.heading(Entry { time: entry.time.saturating_sub(origin), ..entry }, &event, &mut text);
+        layout.heading(Entry { time: Time::ZERO + entry.time.since(origin), ..entry }, &event, &mut text);
         if has_frames {
             let heading = text.len();
-            if let Some(marker) = trace.state.marker() {
+            for marker in trace.leaf_markers().rev() {
                 text += &layout.marker(marker, if trace.state == State::Kernel { KERNEL } else { UNKNOWN });
             }
             text.extend(tables.locations_of(trace.stack).map(|location| &*locations[location]));
@@ -121,7 +122,7 @@ impl Layout {
             let _ = write!(text, "[{:03}] ", entry.cpu.map_or(-1, i64::from));
         }
         if self.has(Field::Time) {
-            let (seconds, fraction) = (entry.time / 1_000_000_000, entry.time % 1_000_000_000);
+            let (seconds, fraction) = (entry.time.as_nanos() / 1_000_000_000, entry.time.as_nanos() % 1_000_000_000);
             let (fraction, digits) = if self.nanoseconds { (fraction, 9) } else { (fraction / 1000, 6) };
             let _ = write!(text, "{seconds}.{fraction:0digits$}: ");
         }
@@ -141,10 +142,10 @@ impl Layout {
         let module = if path.is_empty() { UNKNOWN.into() } else { word(path) };
         // Readers strip the last offset from a name, and a stand-in ends in one of its own.
         let offset =
-            (self.has(Field::Symoff) || !location.named).then(|| location.address.saturating_sub(location.start));
+            (self.has(Field::Symoff) || !location.named).then(|| location.address.0.saturating_sub(location.start.0));
         let mut text = String::new();
         for frame in location.frames.iter().rev() {
-            text += &self.frame(location.address, &tables.functions[frame.function], offset, &module);
+            text += &self.frame(location.address.0, &tables.functions[frame.function], offset, &module);
             if self.has(Field::Srcline) {
                 let file = if frame.file == FileId::UNKNOWN { "??" } else { &tables.files[frame.file] };
                 let _ = writeln!(text, "  {}:{}", printable(file.rsplit('/').next().unwrap_or(file)), frame.line);

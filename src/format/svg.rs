@@ -10,9 +10,9 @@ use inferno::flamegraph::{self, Direction, Options};
 use super::Style;
 use super::frames::{event_name, foldable};
 use super::tree::{LEAST_HEIGHT, LEFT_OUT, Tree};
+use crate::base::text::printable;
 use crate::profile::TRUNCATED;
 use crate::profile::tables::ModuleKind;
-use crate::text::printable;
 use crate::{Profile, State, Unit};
 
 /// In percent, as inferno has it.
@@ -171,7 +171,7 @@ fn color_frames(
     colors: &mut PaletteMap,
 ) -> Vec<String> {
     let tables = &profile.tables;
-    let in_kernel = tables.locations.rows().iter().filter(|at| tables.modules[at.module].kind == ModuleKind::Kernel);
+    let in_kernel = tables.locations.rows().filter(|at| tables.modules[at.module].kind == ModuleKind::Kernel);
     let kernel_names: rustc_hash::FxHashSet<_> =
         in_kernel.flat_map(|at| &at.frames).map(|frame| foldable(&tables.functions[frame.function])).collect();
     let mut is_drawn = [false; STATES.len()];

@@ -42,7 +42,7 @@ impl<'a> Tree<'a> {
         let mut labels = Labels::new(profile, style.group_by, foldable);
         let scale = Scale::new(profile, style);
         // Room for what one thread would need spares most of the copying as the tree grows.
-        let frames = tables.stacks.rows()[1..].iter().map(|node| tables.locations[node.location].frames.len());
+        let frames = tables.stacks.rows().skip(1).map(|node| tables.locations[node.location].frames.len());
         let mut nodes = Vec::with_capacity(frames.sum::<usize>().min(1 << 20));
         nodes.push(Node::default());
         let later_children = FxHashMap::with_capacity_and_hasher(tables.traces.len(), Default::default());
@@ -61,7 +61,7 @@ impl<'a> Tree<'a> {
                 }
                 reached.insert((base, stack), node);
             }
-            if let Some(marker) = labels.leaf(trace) {
+            for marker in labels.leaf(trace) {
                 node = growth.child(node, marker);
             }
             growth.add(node, scale.weigh(trace.state, total));

@@ -4,12 +4,17 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use nperf_sampler::{Batch, Config, Event, Rate, Role, Sampler, Scope, Task, sys};
+use nperf_sampler::{Batch, Config, Event, Rate, Role, Sampler, Scope, Switches, Task, sys};
 use nperf_unwind::{Method, Registers};
 
-use super::{Pipeline, Selection, Settings};
-use crate::Profile;
-use crate::profile::Meta;
+use super::{Events, Input, Pipeline, Settings};
+use crate::account::Terms;
+use crate::base::{Pid, Time, Vocabulary};
+use crate::code::KernelNames;
+use crate::machine::Machine;
+use crate::profile::{Meta, Profile};
+use crate::stacks::Unwinding;
+use crate::tasks::Selection;
 
 /// Recurses 40 deep. The innermost six levels take one of two paths by the bits of `path`.
 #[inline(never)]
@@ -32,14 +37,14 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
             (0..).take_while(|_| !done.load(Relaxed)).for_each(|path| _ = black_box(descend(40, path)));
             let _ = held.recv();
         });
-        let task = Task { pid: std::process::id(), tid: tid.recv().unwrap() };
+        let task = Task { pid: Pid::own(), tid: tid.recv().unwrap() };
         let config = Config {
             event: Event { kernel: false, ..Event::named("task-clock").unwrap() },
             rate: Rate::Frequency(10_000),
             register_mask: Registers::PERF_MASK,
             stack_bytes: Some(16 << 10),
             ring_bytes: None,
-            switches: false,
+            switches: Switches::Off,
         };
         let mut sampler =
             Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
@@ -48,7 +53,7 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
             sampler.set_enabled(true);
             let mut taken = 0;
             while taken < samples {
-                let batch = sampler.next_batch(u64::MAX).unwrap();
+                let batch = sampler.next_batch(Time::MAX).unwrap();
                 taken += batch.records().count();
                 batches.push(batch.clone());
                 sampler.recycle(batch);
@@ -63,31 +68,28 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
 /// Handles the records `rounds` times, as a pipeline that has fallen behind would. Gives the seconds that took.
 fn replay(task: Task, batches: &[Batch], workers: usize, rounds: usize) -> (Profile, f64) {
     let settings = Settings {
-        is_live: true,
-        same_kernel: false,
-        cache: None,
-        method: Method::Auto,
-        stitch: false,
-        follows_threads: false,
-        sees_outsiders: false,
-        reads_titles: false,
-        terms: super::Terms::NONE,
+        machine: Machine::live(),
+        events: Events::OnThreads,
         selection: Selection::default(),
+        unwinding: Unwinding { method: Method::Auto, stitches: false, reads_chains: false, workers },
         search: Default::default(),
-        workers,
+        kernel_names: KernelNames::Running { cache: None },
+        spans: None,
+        terms: Terms::default(),
+        vocabulary: Vocabulary::default(),
     };
-    let mut pipeline = Pipeline::new(settings, Meta::default(), None).unwrap();
-    pipeline.adopt(task, true, false);
+    let mut pipeline = Pipeline::new(settings, Meta::default()).unwrap();
+    pipeline.adopt_running(task.pid, false, |thread| thread == task);
     let records =
         batches.iter().flat_map(Batch::records).filter(|record| matches!(record.body, nperf_sampler::Body::Sample(_)));
-    let inputs: Vec<_> = records.map(|record| (record, Role::Main)).collect();
+    let inputs: Vec<_> = records.map(|record| Input { record, role: Role::Main }).collect();
     let start = Instant::now();
     for inputs in std::iter::repeat_n(&inputs, rounds).flat_map(|inputs| inputs.chunks(2000)) {
-        pipeline.handle(inputs, 0);
+        pipeline.handle(inputs, Time::ZERO);
     }
     let seconds = start.elapsed().as_secs_f64();
     pipeline.conclude(sys::now());
-    (pipeline.take_profile(), seconds)
+    (pipeline.finish().current, seconds)
 }
 
 #[test]

@@ -5,13 +5,21 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::log::{CHUNK_ENTRIES, Chunk, Entry};
+use super::data::{Profile, Total};
+use super::log::{CHUNK_ENTRIES, Chunk, Entry, Log};
+use super::meta::Meta;
+use super::quality::{Quality, Subject};
 use super::tables::*;
-use super::{Meta, Profile, Quality, Total};
+use super::trace::Trace;
+use crate::base::{ModuleAddress, Notice, Vocabulary};
 
 pub(crate) struct ProfileBuilder {
     /// The profile so far, less the entries that are not yet sealed.
     pub profile: Profile,
+    /// What notices call the settings.
+    pub vocabulary: Vocabulary,
+    /// Whether the log goes to a temporary file as it grows, on the calling thread.
+    spills: bool,
     unsealed: Vec<Entry>,
     modules: FxHashMap<Module, ModuleId>,
     functions: FxHashMap<Arc<str>, FunctionId>,
@@ -23,11 +31,11 @@ pub(crate) struct ProfileBuilder {
     traces: FxHashMap<Trace, TraceId>,
 }
 
-fn intern<I: Id, T: Clone + Eq + Hash>(index: &mut FxHashMap<T, I>, table: &mut Table<I, T>, row: T) -> I {
+fn intern<I: Id, T: Clone + Eq + Hash>(index: &mut FxHashMap<T, I>, table: &mut SharedTable<I, T>, row: T) -> I {
     *index.entry(row).or_insert_with_key(|row| table.push(row.clone()))
 }
 
-fn intern_text<I: Id>(index: &mut FxHashMap<Arc<str>, I>, table: &mut Table<I, Arc<str>>, text: &str) -> I {
+fn intern_text<I: Id>(index: &mut FxHashMap<Arc<str>, I>, table: &mut SharedTable<I, Arc<str>>, text: &str) -> I {
     index.get(text).copied().unwrap_or_else(|| intern(index, table, text.into()))
 }
 
@@ -38,9 +46,11 @@ impl ProfileBuilder {
                 meta,
                 quality,
                 tables: Tables::default(),
-                totals: Table::default(),
-                log: Default::default(),
+                totals: SharedTable::default(),
+                log: Log::default(),
             },
+            vocabulary: Vocabulary::default(),
+            spills: false,
             unsealed: Vec::new(),
             modules: FxHashMap::default(),
             functions: FxHashMap::default(),
@@ -51,6 +61,16 @@ impl ProfileBuilder {
             spans: FxHashMap::default(),
             traces: FxHashMap::default(),
         }
+    }
+
+    /// Keeps the log in a temporary file. With no room for one, the chunks stay in memory.
+    pub fn spilling(self) -> Self {
+        Self { spills: true, ..self }
+    }
+
+    /// Adds a warning to the profile.
+    pub fn notify(&mut self, subject: Subject, notice: Notice) {
+        self.profile.quality.warn_about(subject, notice.words(self.vocabulary));
     }
 
     pub fn module(&mut self, module: Module) -> ModuleId {
@@ -71,21 +91,25 @@ impl ProfileBuilder {
     }
 
     /// A new location with no frames yet. [`Self::name`] gives it some; else it gets a stand-in.
-    pub fn unnamed_location(&mut self, module: ModuleId, address: u64, start: u64) -> LocationId {
+    pub fn unnamed_location(&mut self, module: ModuleId, address: ModuleAddress, start: ModuleAddress) -> LocationId {
         self.profile.tables.locations.push(Location { module, address, start, frames: Box::default(), named: false })
     }
 
     /// Replaces a location's frames. With none, it is a function without a name that begins at `start`.
-    pub fn name(&mut self, location: LocationId, start: u64, frames: Box<[Frame]>) {
+    pub fn name(&mut self, location: LocationId, start: ModuleAddress, frames: Box<[Frame]>) {
         let location = &mut self.profile.tables.locations[location];
-        (location.start, location.named, location.frames) = (start, !frames.is_empty(), frames);
+        location.start = start;
+        location.named = !frames.is_empty();
+        location.frames = frames;
     }
 
     /// The frame that stands in for a function without a name.
-    pub fn stand_in(&mut self, module: &Module, start: u64) -> Frame {
+    pub fn stand_in(&mut self, module: &Module, start: ModuleAddress) -> Frame {
         let name = match module.kind {
             // A function's start is not known here, and a frame for each address would only be noise.
-            ModuleKind::Jit | ModuleKind::Unknown | ModuleKind::Kernel if start == 0 => module.file_name().to_owned(),
+            ModuleKind::Jit | ModuleKind::Unknown | ModuleKind::Kernel if start == ModuleAddress::UNKNOWN => {
+                module.file_name().to_owned()
+            }
             _ => format!("{}+{start:#x}", module.file_name()),
         };
         Frame { function: self.function(&name), file: FileId::UNKNOWN, line: 0 }
@@ -111,32 +135,57 @@ impl ProfileBuilder {
         id
     }
 
-    /// Adds an entry. Returns the chunk that it filled, if it did.
-    pub fn push(&mut self, entry: Entry) -> Option<Chunk> {
+    pub fn push(&mut self, entry: Entry) {
         let total = &mut self.profile.totals[entry.trace];
         total.weight = total.weight.saturating_add(entry.weight);
         total.entries += 1;
         self.unsealed.push(entry);
-        if self.unsealed.len() == CHUNK_ENTRIES { self.seal() } else { None }
+        if self.unsealed.len() == CHUNK_ENTRIES {
+            self.seal();
+        }
     }
 
-    /// Moves the newest entries to the log, and returns their chunk.
-    pub fn seal(&mut self) -> Option<Chunk> {
-        let chunk = (!self.unsealed.is_empty()).then(|| Chunk::encode(&self.unsealed))?;
-        self.unsealed.clear();
-        self.profile.log.push(chunk.clone());
-        Some(chunk)
+    /// Moves the newest entries to the log.
+    pub fn seal(&mut self) {
+        if !self.unsealed.is_empty() {
+            let chunk = Chunk::encode(&self.unsealed);
+            self.unsealed.clear();
+            self.push_chunk(chunk);
+        }
+    }
+
+    /// Adds entries to the log whose weights are in the totals already.
+    pub fn push_chunk(&mut self, chunk: Chunk) {
+        let log = &mut self.profile.log;
+        log.push(chunk);
+        if self.spills && log.is_worth_spilling() {
+            self.spills = log.spill().is_ok();
+        }
+    }
+
+    /// Starts the tables and the log afresh, and returns the old ones. Those can still be given names, but no entries.
+    pub fn start_afresh(&mut self) -> Self {
+        self.seal();
+        let Profile { meta, quality, .. } = &self.profile;
+        let fresh = Self { vocabulary: self.vocabulary, ..Self::new(meta.clone(), quality.clone()) };
+        let old = std::mem::replace(self, fresh);
+        Self { stacks: FxHashMap::default(), traces: FxHashMap::default(), ..old }
     }
 
     pub fn finish(mut self) -> Profile {
         self.seal();
-        for id in (0..self.profile.tables.locations.len()).map(LocationId::from_index) {
+        self.add_stand_ins();
+        self.profile
+    }
+
+    /// Gives each location that has no frames a stand-in.
+    pub fn add_stand_ins(&mut self) {
+        for id in self.profile.tables.locations.ids() {
             let Location { module, start, ref frames, .. } = self.profile.tables.locations[id];
             if frames.is_empty() {
                 let module = self.profile.tables.modules[module].clone();
                 self.profile.tables.locations[id].frames = Box::new([self.stand_in(&module, start)]);
             }
         }
-        self.profile
     }
 }

@@ -1,86 +1,126 @@
-//! Copies traces from one profile into another, with only the rows that they use.
-//! Filtering, merging and cutting out a stretch of time are all built on this.
+//! Copies entries from one profile into another, with only the rows that they use.
+//! Filters, merges, snapshots and estimates are all built on this.
+
+use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::ProfileBuilder;
-use super::tables::*;
+use super::builder::ProfileBuilder;
+use super::data::Profile;
+use super::log::Entry;
+use super::table::{FunctionId, LocationId, SpanId, StackId, TraceId};
+use super::tables::{Frame, Location};
+use super::trace::Trace;
+use crate::base::Time;
 
-/// Remembers what it has copied, so use one for each pair of source and builder.
+/// A frame of the source, as the choice of what to keep sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct FrameChoice {
+    pub function: FunctionId,
+    pub is_inlined: bool,
+}
+
 pub(crate) struct Copier<'a> {
-    from: &'a Tables,
-    /// Whether to keep a frame, given its function and whether it was inlined.
-    keep: &'a dyn Fn(FunctionId, bool) -> bool,
-    /// `None` stands for a location that has no frame left.
+    from: &'a Profile,
+    pub into: &'a mut ProfileBuilder,
+    keeps_frame: &'a dyn Fn(FrameChoice) -> bool,
+    /// What has been copied so far. `None` stands for a location that has no frame left.
     locations: FxHashMap<LocationId, Option<LocationId>>,
     stacks: FxHashMap<StackId, StackId>,
     traces: FxHashMap<TraceId, TraceId>,
 }
 
 impl<'a> Copier<'a> {
-    pub fn new(from: &'a Tables) -> Self {
-        Self::keeping(from, &|_, _| true)
-    }
-
-    /// Leaves out the frames that `keep` rejects, given their function and whether they were inlined.
-    pub fn keeping(from: &'a Tables, keep: &'a dyn Fn(FunctionId, bool) -> bool) -> Self {
-        let stacks = FxHashMap::from_iter([(StackId::EMPTY, StackId::EMPTY)]);
-        Self { from, keep, locations: FxHashMap::default(), stacks, traces: FxHashMap::default() }
-    }
-
-    pub fn trace(&mut self, id: TraceId, into: &mut ProfileBuilder) -> TraceId {
-        if let Some(&copy) = self.traces.get(&id) {
-            return copy;
+    pub fn new(from: &'a Profile, into: &'a mut ProfileBuilder) -> Self {
+        Self {
+            from,
+            into,
+            keeps_frame: &|_| true,
+            locations: FxHashMap::default(),
+            stacks: FxHashMap::from_iter([(StackId::EMPTY, StackId::EMPTY)]),
+            traces: FxHashMap::default(),
         }
-        let trace = self.from.traces[id];
-        let spans: Vec<_> = self.from.spans_of(trace.span).collect();
-        let trace = Trace {
-            thread: into.thread(self.from.threads[trace.thread].clone()),
-            span: spans.iter().rfold(SpanId::NONE, |parent, name| into.span(parent, name)),
-            stack: self.stack(trace.stack, into),
-            ..trace
-        };
-        let copy = into.trace(trace);
-        self.traces.insert(id, copy);
-        copy
     }
 
-    fn stack(&mut self, mut id: StackId, into: &mut ProfileBuilder) -> StackId {
-        let mut missing = Vec::new();
-        let mut copy = loop {
-            if let Some(&copy) = self.stacks.get(&id) {
-                break copy;
-            }
-            missing.push(id);
-            id = self.from.stacks[id].caller;
-        };
-        for id in missing.into_iter().rev() {
-            if let Some(location) = self.location(self.from.stacks[id].location, into) {
-                copy = into.stack(copy, location);
-            }
-            self.stacks.insert(id, copy);
-        }
-        copy
+    /// Leaves out the frames that `keeps_frame` rejects.
+    pub fn keeping(self, keeps_frame: &'a dyn Fn(FrameChoice) -> bool) -> Self {
+        Self { keeps_frame, ..self }
     }
 
-    fn location(&mut self, id: LocationId, into: &mut ProfileBuilder) -> Option<LocationId> {
-        let (from, keep) = (self.from, self.keep);
-        *self.locations.entry(id).or_insert_with(|| {
-            let location = &from.locations[id];
-            let module = &from.modules[location.module];
-            let frames: Box<[_]> = if location.frames.is_empty() {
-                Box::new([into.stand_in(module, location.start)])
-            } else {
-                let kept = location.frames.iter().enumerate().filter(|(depth, frame)| keep(frame.function, *depth > 0));
-                kept.map(|(_, frame)| Frame {
-                    function: into.function(&from.functions[frame.function]),
-                    file: into.file(&from.files[frame.file]),
-                    line: frame.line,
-                })
-                .collect()
-            };
-            let module = (!frames.is_empty()).then(|| into.module(module.clone()))?;
-            Some(into.location(Location { module, frames, ..*location }))
+    /// Hands `edit` at least the entries that reach `since`. It copies what it wants of each with [`Self::push`].
+    pub fn replay(mut self, since: Time, mut edit: impl FnMut(Entry, &mut Self)) -> io::Result<()> {
+        self.from.log.replay_since(since, |entry| {
+            edit(entry, &mut self);
+            Ok(())
         })
+    }
+
+    /// Adds an entry whose trace is one of the source's.
+    pub fn push(&mut self, entry: Entry) {
+        let trace = match self.traces.get(&entry.trace) {
+            Some(&copy) => copy,
+            None => {
+                let copy = self.trace(self.from.tables.traces[entry.trace]);
+                let copy = self.into.trace(copy);
+                self.traces.insert(entry.trace, copy);
+                copy
+            }
+        };
+        self.into.push(Entry { trace, ..entry });
+    }
+
+    /// Copies the rows that a trace of the source refers to, and gives it their new ids.
+    pub fn trace(&mut self, trace: Trace) -> Trace {
+        let tables = &self.from.tables;
+        let thread = self.into.thread(tables.threads[trace.thread].clone());
+        let names: Vec<_> = tables.spans_of(trace.span).collect();
+        let span = names.iter().rfold(SpanId::NONE, |parent, name| self.into.span(parent, name));
+        Trace { thread, span, stack: self.stack(trace.stack), ..trace }
+    }
+
+    fn stack(&mut self, stack: StackId) -> StackId {
+        let tables = &self.from.tables;
+        let (missing, known) = tables.unknown_part(stack, |node| self.stacks.get(&node).copied());
+        let mut copy = known.unwrap_or(StackId::EMPTY);
+        for node in missing.into_iter().rev() {
+            copy = self.call(copy, tables.stacks[node].location);
+            self.stacks.insert(node, copy);
+        }
+        copy
+    }
+
+    /// Adds a location of the source to a stack of the copy.
+    pub fn call(&mut self, caller: StackId, location: LocationId) -> StackId {
+        let copy = match self.locations.get(&location) {
+            Some(&copy) => copy,
+            None => {
+                let copy = self.copy_location(location);
+                self.locations.insert(location, copy);
+                copy
+            }
+        };
+        copy.map_or(caller, |location| self.into.stack(caller, location))
+    }
+
+    fn copy_location(&mut self, id: LocationId) -> Option<LocationId> {
+        let tables = &self.from.tables;
+        let location = &tables.locations[id];
+        let module = &tables.modules[location.module];
+        let mut frames = Vec::new();
+        if location.frames.is_empty() {
+            frames.push(self.into.stand_in(module, location.start));
+        }
+        for (depth, frame) in location.frames.iter().enumerate() {
+            if (self.keeps_frame)(FrameChoice { function: frame.function, is_inlined: depth > 0 }) {
+                let function = self.into.function(&tables.functions[frame.function]);
+                let file = self.into.file(&tables.files[frame.file]);
+                frames.push(Frame { function, file, line: frame.line });
+            }
+        }
+        if frames.is_empty() {
+            return None;
+        }
+        let module = self.into.module(module.clone());
+        Some(self.into.location(Location { module, frames: frames.into(), ..*location }))
     }
 }

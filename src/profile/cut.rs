@@ -1,7 +1,8 @@
 //! Why a stack does not reach its thread's root, and what helps.
 
-use super::Meta;
-use crate::advice::root_lacks;
+use super::meta::Meta;
+use crate::base::privileges::root_lacks;
+use crate::base::{Tuning, Vocabulary};
 
 /// The most stack that the kernel copies into a sample.
 const LARGEST_COPY: u64 = 65_528;
@@ -27,85 +28,127 @@ pub(crate) enum Cut {
     GeneratedCode = 16,
 }
 
-/// For each cause in turn: its name, and what happened.
-const CUTS: [(Cut, &str, &str); 16] = [
-    (Cut::Unstated, "unstated", "the input marks them as cut"),
-    (Cut::CopyTooShort, "copy_too_short", "they are deeper than the kernel's copy"),
-    (Cut::StackUnreadable, "stack_unreadable", "nperf may not read the target's memory"),
-    (
-        Cut::StackChanged,
-        "stack_changed",
-        "they are deeper than the kernel's copy, and changed before the rest could be read",
-    ),
-    (Cut::AmbiguousCaller, "ambiguous_caller", "several callers took turns beyond the kernel's copy"),
-    (Cut::NoUnwindInfo, "no_unwind_info", "some code has neither unwind tables nor frame pointers"),
-    (Cut::BadUnwindInfo, "bad_unwind_info", "some unwind tables are damaged or wrong"),
-    (Cut::UnknownCode, "unknown_code", "a return address leads to no code"),
-    (Cut::UnreadableFile, "unreadable_file", "a mapped file could not be opened"),
-    (Cut::MissingRegister, "missing_register", "a frame needs a register that was not saved"),
-    (Cut::TooDeep, "too_deep", "they are deeper than 16,384 frames"),
-    (
-        Cut::NoUserStack,
-        "no_user_stack",
-        "the thread had no user stack, as while it starts or exits, or runs 32-bit code",
-    ),
-    (Cut::WaitNotSampled, "wait_not_sampled", "the waits were too short and too few for a sample to catch one"),
-    (Cut::FramePointerChain, "frame_pointer_chain", "the chain of frame pointers ends early"),
-    (Cut::NotRecorded, "not_recorded", "perf recorded no stacks"),
-    (Cut::GeneratedCode, "generated_code", "they pass through generated code that keeps no frame pointers"),
-];
-
 impl Cut {
+    const ALL: [Self; 16] = [
+        Self::Unstated,
+        Self::CopyTooShort,
+        Self::StackUnreadable,
+        Self::StackChanged,
+        Self::AmbiguousCaller,
+        Self::NoUnwindInfo,
+        Self::BadUnwindInfo,
+        Self::UnknownCode,
+        Self::UnreadableFile,
+        Self::MissingRegister,
+        Self::TooDeep,
+        Self::NoUserStack,
+        Self::WaitNotSampled,
+        Self::FramePointerChain,
+        Self::NotRecorded,
+        Self::GeneratedCode,
+    ];
+
     /// A number from a later release reads as [`Cut::Unstated`].
     pub fn from_number(number: u64) -> Self {
-        CUTS.iter().map(|row| row.0).find(|&cut| cut as u64 == number).unwrap_or(Self::Unstated)
+        Self::ALL.into_iter().find(|&cut| cut as u64 == number).unwrap_or(Self::Unstated)
     }
 
+    /// What JSON calls it.
     pub fn name(self) -> &'static str {
-        CUTS[self as usize - 1].1
+        match self {
+            Self::Unstated => "unstated",
+            Self::CopyTooShort => "copy_too_short",
+            Self::StackUnreadable => "stack_unreadable",
+            Self::StackChanged => "stack_changed",
+            Self::AmbiguousCaller => "ambiguous_caller",
+            Self::NoUnwindInfo => "no_unwind_info",
+            Self::BadUnwindInfo => "bad_unwind_info",
+            Self::UnknownCode => "unknown_code",
+            Self::UnreadableFile => "unreadable_file",
+            Self::MissingRegister => "missing_register",
+            Self::TooDeep => "too_deep",
+            Self::NoUserStack => "no_user_stack",
+            Self::WaitNotSampled => "wait_not_sampled",
+            Self::FramePointerChain => "frame_pointer_chain",
+            Self::NotRecorded => "not_recorded",
+            Self::GeneratedCode => "generated_code",
+        }
     }
 
     /// Completes "stacks are cut because …".
     pub fn cause(self) -> &'static str {
-        CUTS[self as usize - 1].2
+        match self {
+            Self::Unstated => "the input marks them as cut",
+            Self::CopyTooShort => "they are deeper than the kernel's copy",
+            Self::StackUnreadable => "nperf may not read the target's memory",
+            Self::StackChanged => "they are deeper than the kernel's copy, and changed before the rest could be read",
+            Self::AmbiguousCaller => "several callers took turns beyond the kernel's copy",
+            Self::NoUnwindInfo => "some code has neither unwind tables nor frame pointers",
+            Self::BadUnwindInfo => "some unwind tables are damaged or wrong",
+            Self::UnknownCode => "a return address leads to no code",
+            Self::UnreadableFile => "a mapped file could not be opened",
+            Self::MissingRegister => "a frame needs a register that was not saved",
+            Self::TooDeep => "they are deeper than 16,384 frames",
+            Self::NoUserStack => "the thread had no user stack, as while it starts or exits, or runs 32-bit code",
+            Self::WaitNotSampled => "the waits were too short and too few for a sample to catch one",
+            Self::FramePointerChain => "the chain of frame pointers ends early",
+            Self::NotRecorded => "perf recorded no stacks",
+            Self::GeneratedCode => "they pass through generated code that keeps no frame pointers",
+        }
     }
 
     /// What would help the next recording, of all that this one did not have already.
-    pub fn cure(self, meta: &Meta) -> String {
+    pub fn cure(self, meta: &Meta, vocabulary: Vocabulary) -> String {
         let may_copy_more = meta.stack_bytes < LARGEST_COPY;
+        let larger_copy = if may_copy_more { vocabulary.tuning(Tuning::LargestStackCopy) } else { None };
         let had_the_kernel = !meta.event.ends_with(":u");
         match self {
-            Self::Unstated => "record again with nperf to learn why",
-            Self::CopyTooShort if may_copy_more => {
-                "record with nperf and without --no-stitch, or use --call-graph dwarf,65528"
+            Self::Unstated => "record again with nperf to learn why".into(),
+            Self::CopyTooShort => {
+                let mut cure = "record with nperf".to_owned();
+                if let Some(no_stitching) = vocabulary.tuning(Tuning::NoStitching) {
+                    cure += &format!(" and without {no_stitching}");
+                }
+                if let Some(larger_copy) = larger_copy {
+                    cure += &format!(", or use {larger_copy}");
+                }
+                cure
             }
-            Self::CopyTooShort => "record with nperf and without --no-stitch",
-            Self::StackUnreadable if meta.as_root => return root_lacks("SYS_PTRACE"),
+            Self::StackUnreadable if meta.as_root => root_lacks("SYS_PTRACE"),
             Self::StackUnreadable => {
                 "run as root, or grant cap_sys_ptrace and cap_dac_read_search; `nperf doctor -p PID` has the command"
+                    .into()
             }
-            Self::StackChanged if may_copy_more => "use --call-graph dwarf,65528, and leave nperf a free CPU",
-            Self::StackChanged => "the copy is at its largest; with a free CPU, nperf reads the rest sooner",
-            Self::AmbiguousCaller if may_copy_more => "use --call-graph dwarf,65528",
-            Self::AmbiguousCaller => "the copy is at its largest; the frames that are shown are right",
-            Self::NoUnwindInfo => "build it with -fasynchronous-unwind-tables or -C force-unwind-tables",
-            Self::BadUnwindInfo => "rebuild that code",
-            Self::UnknownCode => "the code may switch stacks or have wrong unwind tables; the frames shown are right",
-            Self::UnreadableFile if meta.as_root => "keep the file in place for a second after it is mapped",
-            Self::UnreadableFile => "run as root, which can open deleted and sandboxed files",
+            Self::StackChanged => match larger_copy {
+                Some(larger_copy) => format!("use {larger_copy}, and leave nperf a free CPU"),
+                None => "the copy is at its largest; with a free CPU, nperf reads the rest sooner".into(),
+            },
+            Self::AmbiguousCaller => match larger_copy {
+                Some(larger_copy) => format!("use {larger_copy}"),
+                None => "the copy is at its largest; the frames that are shown are right".into(),
+            },
+            Self::NoUnwindInfo => "build it with -fasynchronous-unwind-tables or -C force-unwind-tables".into(),
+            Self::BadUnwindInfo => "rebuild that code".into(),
+            Self::UnknownCode => {
+                "the code may switch stacks or have wrong unwind tables; the frames shown are right".into()
+            }
+            Self::UnreadableFile if meta.as_root => "keep the file in place for a second after it is mapped".into(),
+            Self::UnreadableFile => "run as root, which can open deleted and sandboxed files".into(),
             Self::MissingRegister if had_the_kernel || meta.as_root => {
-                "a thread that is already asleep shows only two registers; begin to record before it sleeps"
+                "a thread that is already asleep shows only two registers; begin to record before it sleeps".into()
             }
-            Self::MissingRegister => "for blocked threads, run as root or grant cap_perfmon",
-            Self::TooDeep => "the innermost frames are kept",
-            Self::NoUserStack => "nothing can be done",
-            Self::WaitNotSampled if had_the_kernel => "record for longer",
-            Self::WaitNotSampled => "record for longer; with cap_perfmon, nperf samples at the switch itself",
-            Self::FramePointerChain => "record with --call-graph auto, or build everything with frame pointers",
-            Self::NotRecorded => "record with nperf, or give perf -g",
-            Self::GeneratedCode => "only its runtime can keep them, and a few stubs never do",
+            Self::MissingRegister => "for blocked threads, run as root or grant cap_perfmon".into(),
+            Self::TooDeep => "the innermost frames are kept".into(),
+            Self::NoUserStack => "nothing can be done".into(),
+            Self::WaitNotSampled if had_the_kernel => "record for longer".into(),
+            Self::WaitNotSampled => "record for longer; with cap_perfmon, nperf samples at the switch itself".into(),
+            Self::FramePointerChain => match vocabulary.tuning(Tuning::UnwindTables) {
+                Some(tables) => format!("record with {tables}, or build everything with frame pointers"),
+                None => "record with nperf, or build everything with frame pointers".into(),
+            },
+            Self::NotRecorded => "record with nperf, or use `perf record -g`".into(),
+            Self::GeneratedCode => "only its runtime can keep them, and a few stubs never do".into(),
         }
-        .into()
     }
 }
 
@@ -116,10 +159,12 @@ mod tests {
     #[test]
     fn no_cure_offers_what_the_recording_had() {
         let meta = Meta { event: "task-clock".into(), stack_bytes: LARGEST_COPY, as_root: true, ..Meta::default() };
-        for (number, (cut, ..)) in (1..).zip(CUTS) {
-            let cure = cut.cure(&meta);
+        let tunings = |tuning| (tuning == Tuning::LargestStackCopy).then_some("a larger copy");
+        let vocabulary = Vocabulary { tunings, ..Vocabulary::default() };
+        for (number, cut) in (1..).zip(Cut::ALL) {
+            let cure = cut.cure(&meta, vocabulary);
             assert_eq!(cut as u64, number);
-            assert!(["as root", "dwarf,", "cap_perfmon"].iter().all(|had| !cure.contains(had)), "{cure}");
+            assert!(["as root", "a larger copy", "cap_perfmon"].iter().all(|had| !cure.contains(had)), "{cure}");
         }
     }
 }

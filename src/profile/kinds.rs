@@ -1,4 +1,4 @@
-//! The small enums that describe a sample: its state and its unit.
+//! The small enums that describe a sample: its state and its unit, and the frames that mark them.
 
 /// What a thread was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +15,9 @@ pub enum State {
     /// On a CPU, counted but caught by no sample: `[unsampled]`.
     Unsampled,
 }
+
+pub(crate) const STATES: [State; 5] =
+    [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled];
 
 impl State {
     /// Whether this is CPU time.
@@ -49,3 +52,9 @@ pub enum Unit {
 
 /// The frame that stands for outer frames that are not known.
 pub(crate) const TRUNCATED: &str = "[truncated]";
+/// Stands for a stack that would have no frame at all.
+pub(crate) const NO_STACK: &str = "[no stack]";
+/// Follows the stack of a wait that has it from a similar wait.
+pub(crate) const BORROWED: &str = "[borrowed]";
+/// Follows the stack of a wait during which records were lost.
+pub(crate) const UNCERTAIN: &str = "[uncertain]";

@@ -1,8 +1,13 @@
 //! What a profile lacks: counts of what was missed, and warnings. Each knows which part of the profile it is about.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
+
+use super::tables::Tables;
+use crate::base::{Pid, Time, nanoseconds};
 
 /// What is counted beside the samples. The numbers are stored in profiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,10 +22,13 @@ pub(crate) enum Tally {
     ProcessTime = 3,
     /// The nanoseconds run by the children that the targets had at the start, which are not sampled.
     ChildrenTime = 4,
+    /// Records that a full ring dropped, when some of them may have told of context switches.
+    LostSwitches = 5,
 }
 
 impl Tally {
-    pub const ALL: [Self; 5] = [Self::Lost, Self::Skipped, Self::Throttled, Self::ProcessTime, Self::ChildrenTime];
+    pub const ALL: [Self; 6] =
+        [Self::Lost, Self::Skipped, Self::Throttled, Self::ProcessTime, Self::ChildrenTime, Self::LostSwitches];
 }
 
 /// An amount that came about at some time within a stretch.
@@ -28,24 +36,25 @@ impl Tally {
 pub(crate) struct Count {
     pub tally: Tally,
     pub amount: u64,
-    pub during: Range<u64>,
+    pub during: Range<Time>,
 }
 
 impl Count {
     /// The part that falls in `window`, if the amount is spread evenly. It is rounded up, so that no loss vanishes.
-    pub fn within(&self, window: &Range<u64>) -> Option<Self> {
+    pub fn within(&self, window: &Range<Time>) -> Option<Self> {
         let during = overlap(&self.during, window)?;
-        let amount = scale(self.amount, during.end - during.start, self.during.end - self.during.start);
+        let length = |stretch: &Range<Time>| nanoseconds(stretch.end.since(stretch.start));
+        let amount = scale(self.amount, length(&during), length(&self.during));
         Some(Self { tally: self.tally, amount, during })
     }
 }
 
 /// `amount` times `part / whole`, rounded up. `part` is at most `whole`, which is not 0.
-pub(crate) fn scale(amount: u64, part: u64, whole: u64) -> u64 {
+fn scale(amount: u64, part: u64, whole: u64) -> u64 {
     (u128::from(amount) * u128::from(part)).div_ceil(whole.into()) as u64
 }
 
-pub(crate) fn overlap(a: &Range<u64>, b: &Range<u64>) -> Option<Range<u64>> {
+pub(crate) fn overlap(a: &Range<Time>, b: &Range<Time>) -> Option<Range<Time>> {
     let both = a.start.max(b.start)..a.end.min(b.end);
     (!both.is_empty()).then_some(both)
 }
@@ -54,10 +63,10 @@ pub(crate) fn overlap(a: &Range<u64>, b: &Range<u64>) -> Option<Range<u64>> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Recording,
-    Process(u32),
+    Process(Pid),
     /// By its path.
     Module(String),
-    Stretch(Range<u64>),
+    Stretch(Range<Time>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +77,8 @@ pub(crate) struct Warning {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Quality {
-    pub counts: Vec<Count>,
+    /// Shared between clones, since a long recording has many.
+    counts: Arc<Vec<Count>>,
     pub warnings: Vec<Warning>,
 }
 
@@ -77,11 +87,19 @@ impl Quality {
     /// More than a person would read.
     const MAX_SHOWN_WARNINGS: usize = 100;
 
-    pub fn count(&mut self, tally: Tally, amount: u64, during: Range<u64>) {
+    /// An empty stretch is taken for its first nanosecond.
+    pub fn count(&mut self, tally: Tally, amount: u64, during: Range<Time>) {
+        const INSTANT: Duration = Duration::from_nanos(1);
         if amount > 0 {
-            let start = during.start.min(u64::MAX - 1);
-            self.counts.push(Count { tally, amount, during: start..during.end.max(start + 1) });
+            let start = during.start.min(Time::MAX - INSTANT);
+            let during = start..during.end.max(start + INSTANT);
+            Arc::make_mut(&mut self.counts).push(Count { tally, amount, during });
         }
+    }
+
+    /// In the order that they were made.
+    pub fn counts(&self) -> &[Count] {
+        &self.counts
     }
 
     pub fn total(&self, tally: Tally) -> u64 {
@@ -123,13 +141,13 @@ impl Quality {
     }
 
     /// What holds for that stretch of time.
-    pub fn within(&self, window: &Range<u64>) -> Self {
+    pub fn within(&self, window: &Range<Time>) -> Self {
         let applies = |warning: &&Warning| match &warning.subject {
             Subject::Stretch(stretch) => overlap(stretch, window).is_some(),
             _ => true,
         };
         Self {
-            counts: self.counts.iter().filter_map(|count| count.within(window)).collect(),
+            counts: Arc::new(self.counts.iter().filter_map(|count| count.within(window)).collect()),
             warnings: self.warnings.iter().filter(applies).cloned().collect(),
         }
     }
@@ -137,26 +155,25 @@ impl Quality {
     /// Keeps `part` in `whole` of the lost samples. With a `whole` of 0 it is not known whose they were, so all stay.
     pub fn keep_share_of_losses(&mut self, part: u64, whole: u64) {
         if whole > 0 {
-            for count in self.counts.iter_mut().filter(|count| count.tally == Tally::Lost) {
+            let counts = Arc::make_mut(&mut self.counts);
+            for count in counts.iter_mut().filter(|count| count.tally == Tally::Lost) {
                 count.amount = scale(count.amount, part, whole);
             }
-            self.counts.retain(|count| count.amount > 0);
+            counts.retain(|count| count.amount > 0);
         }
     }
 
     /// Drops what is over by `time`.
-    pub fn forget_before(&mut self, time: u64) {
-        self.counts.retain(|count| count.during.end > time);
+    pub fn forget_before(&mut self, time: Time) {
+        Arc::make_mut(&mut self.counts).retain(|count| count.during.end > time);
         self.warnings.retain(|warning| !matches!(&warning.subject, Subject::Stretch(stretch) if stretch.end <= time));
     }
-}
 
-impl super::Profile {
-    /// Drops the warnings about processes and modules that this part of a profile does not have.
-    pub(crate) fn drop_foreign_warnings(&mut self) {
-        let pids: FxHashSet<_> = self.tables.threads.rows().iter().map(|thread| thread.pid).collect();
-        let paths: FxHashSet<_> = self.tables.modules.rows().iter().map(|module| &*module.path).collect();
-        self.quality.warnings.retain(|warning| match &warning.subject {
+    /// Drops the warnings about processes and modules that are not in `tables`.
+    pub fn drop_foreign_warnings(&mut self, tables: &Tables) {
+        let pids: FxHashSet<_> = tables.threads.rows().map(|thread| thread.pid).collect();
+        let paths: FxHashSet<_> = tables.modules.rows().map(|module| &*module.path).collect();
+        self.warnings.retain(|warning| match &warning.subject {
             Subject::Process(pid) => pids.contains(pid),
             Subject::Module(path) => paths.contains(path.as_str()),
             Subject::Recording | Subject::Stretch(_) => true,
@@ -171,12 +188,13 @@ mod tests {
     #[test]
     fn a_window_has_its_share_of_each_count_and_no_other_times_warning() {
         let mut quality = Quality::default();
-        quality.count(Tally::Lost, 100, 1000..2000);
-        quality.warn_about(Subject::Stretch(1000..2000), "early");
+        let stretch = |range: Range<u64>| Time::from_nanos(range.start)..Time::from_nanos(range.end);
+        quality.count(Tally::Lost, 100, stretch(1000..2000));
+        quality.warn_about(Subject::Stretch(stretch(1000..2000)), "early");
         quality.warn("always");
-        let lost = |window| quality.within(&window).total(Tally::Lost);
+        let lost = |window| quality.within(&stretch(window)).total(Tally::Lost);
         assert_eq!([lost(0..3000), lost(1500..3000), lost(1999..3000), lost(2000..3000)], [100, 50, 1, 0]);
-        assert_eq!(quality.within(&(2000..3000)).texts(), ["always"]);
+        assert_eq!(quality.within(&stretch(2000..3000)).texts(), ["always"]);
     }
 
     #[test]
@@ -184,7 +202,7 @@ mod tests {
         let mut quality = Quality::default();
         quality.warn("standing");
         for pid in 0..5000 {
-            quality.warn_about(Subject::Process(pid), format!("process {pid}"));
+            quality.warn_about(Subject::Process(Pid(pid)), format!("process {pid}"));
         }
         let texts: Vec<_> = quality.all_texts().collect();
         assert_eq!((texts.len(), texts[0], texts[999]), (1000, "standing", "process 4999"));

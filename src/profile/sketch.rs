@@ -1,13 +1,23 @@
 //! Builds small profiles for tests, from stacks written as text.
 
+use std::time::{Duration, SystemTime};
+
 use super::log::Entry;
 use super::tables::*;
-use super::{Cut, Meta, Profile, ProfileBuilder, Quality, State, TRUNCATED};
+use super::{
+    BORROWED, Cut, Meta, Profile, ProfileBuilder, Quality, STATES, StackSource, State, TRUNCATED, Trace, UNCERTAIN,
+};
+use crate::base::{ModuleAddress, Pid, Tid, Time};
 
+/// The weight of a millisecond.
 pub(crate) const MS: u64 = 1_000_000;
-/// The recording begins at this time on the samples' clock, and at 2024-02-29 23:59:58 UTC.
-pub(crate) const START: u64 = 5000 * MS;
-pub(crate) const START_UNIX: u64 = 1_709_251_198_000 * MS;
+/// The recording begins at this time on the samples' clock.
+pub(crate) const START: Time = Time::from_nanos(5000 * MS);
+
+/// The same moment on the wall clock: 2024-02-29 23:59:58 UTC.
+pub(crate) fn started_at() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_709_251_198)
+}
 
 pub(crate) struct Sketch {
     pub builder: ProfileBuilder,
@@ -17,8 +27,14 @@ pub(crate) struct Sketch {
 impl Sketch {
     /// A recording of ten seconds.
     pub fn new() -> Self {
-        let (event, duration) = ("task-clock".into(), 10_000 * MS);
-        let meta = Meta { event, period: MS, start: START, start_unix: START_UNIX, duration, ..Meta::default() };
+        let meta = Meta {
+            event: "task-clock".into(),
+            period: MS,
+            start: START,
+            started_at: Some(started_at()),
+            duration: Duration::from_secs(10),
+            ..Meta::default()
+        };
         let module = Module { kind: ModuleKind::Elf, path: "/opt/my app".into(), build_id: [1].into() };
         Self { builder: ProfileBuilder::new(meta, Quality::default()), module }
     }
@@ -27,12 +43,16 @@ impl Sketch {
     pub fn trace(&mut self, (name, tid): (&str, u32), stack: &str) -> TraceId {
         let builder = &mut self.builder;
         let module = builder.module(self.module.clone());
-        let thread = builder.thread(Thread { pid: tid / 10 * 10, tid, name: name.into(), process: "app".into() });
-        let (span, state) = (SpanId::NONE, State::Running);
-        let mut trace = Trace { thread, span, stack: StackId::EMPTY, state, cut: None, gap: None, stitched: false };
+        let pid = Pid(tid / 10 * 10);
+        let thread = builder.thread(Thread { pid, tid: Tid(tid), name: name.into(), process: "app".into() });
+        let mut trace = Trace::new(thread, StackId::EMPTY, State::Running);
         for part in stack.split(';').filter(|part| !part.is_empty()) {
-            if let Some(state) = super::stats::STATES.into_iter().find(|state| state.marker() == Some(part)) {
+            if let Some(state) = STATES.into_iter().find(|state| state.marker() == Some(part)) {
                 trace.state = state;
+            } else if part == BORROWED {
+                trace.wait.source = StackSource::Borrowed;
+            } else if part == UNCERTAIN {
+                trace.wait.is_uncertain = true;
             } else if let Some(span) = part.strip_prefix("[span:") {
                 trace.span = builder.span(trace.span, span.trim_end_matches(']'));
             } else if part == TRUNCATED {
@@ -46,8 +66,14 @@ impl Sketch {
                         line: line.parse().unwrap(),
                     }
                 });
-                let (frames, named) = (frames.collect(), !part.contains("+0x"));
-                let location = builder.location(Location { module, address: 0x1010, start: 0x1000, frames, named });
+                let frames = frames.collect();
+                let location = builder.location(Location {
+                    module,
+                    address: ModuleAddress(0x1010),
+                    start: ModuleAddress(0x1000),
+                    frames,
+                    named: !part.contains("+0x"),
+                });
                 trace.stack = builder.stack(trace.stack, location);
             }
         }
@@ -57,7 +83,8 @@ impl Sketch {
     /// Times and weights are in milliseconds. Each thread runs on the CPU of its id's last digit.
     pub fn add(mut self, thread: (&str, u32), stack: &str, time: u64, weight: u64) -> Self {
         let trace = self.trace(thread, stack);
-        self.builder.push(Entry { time: START + time * MS, trace, cpu: Some(thread.1 % 10), weight: weight * MS });
+        let time = START + Duration::from_millis(time);
+        self.builder.push(Entry { time, trace, cpu: Some(thread.1 % 10), weight: weight * MS });
         self
     }
 

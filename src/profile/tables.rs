@@ -1,108 +1,19 @@
 //! The tables that samples refer to. A row only ever refers to earlier rows.
 
-use std::marker::PhantomData;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use super::{Cut, Gap, State};
-
-/// A row number of one table.
-pub(crate) trait Id: Copy {
-    fn from_index(index: usize) -> Self;
-    fn index(self) -> usize;
-}
-
-macro_rules! ids {
-    ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub(crate) struct $name(pub u32);
-
-        impl Id for $name {
-            fn from_index(index: usize) -> Self {
-                Self(index as u32)
-            }
-            fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    )*};
-}
-ids!(ModuleId, FunctionId, FileId, LocationId, StackId, ThreadId, SpanId, TraceId);
-
-impl FileId {
-    pub const UNKNOWN: Self = Self(0);
-}
-
-impl StackId {
-    pub const EMPTY: Self = Self(0);
-}
-
-impl SpanId {
-    pub const NONE: Self = Self(0);
-}
-
-/// Rows that only their own kind of id can index.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Table<I, T> {
-    rows: Vec<T>,
-    id: PhantomData<I>,
-}
-
-impl<I, T> Default for Table<I, T> {
-    fn default() -> Self {
-        Vec::new().into()
-    }
-}
-
-impl<I, T> From<Vec<T>> for Table<I, T> {
-    fn from(rows: Vec<T>) -> Self {
-        Self { rows, id: PhantomData }
-    }
-}
-
-impl<I: Id, T> Table<I, T> {
-    pub fn push(&mut self, row: T) -> I {
-        self.rows.push(row);
-        I::from_index(self.rows.len() - 1)
-    }
-
-    pub fn len(&self) -> usize {
-        self.rows.len()
-    }
-
-    pub fn rows(&self) -> &[T] {
-        &self.rows
-    }
-
-    /// A table with the same ids, and a value made from each row.
-    pub fn map<U>(&self, make: impl FnMut(&T) -> U) -> Table<I, U> {
-        self.rows.iter().map(make).collect::<Vec<_>>().into()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
-        self.rows.iter().enumerate().map(|(index, row)| (I::from_index(index), row))
-    }
-}
-
-impl<I: Id, T> Index<I> for Table<I, T> {
-    type Output = T;
-    fn index(&self, id: I) -> &T {
-        &self.rows[id.index()]
-    }
-}
-
-impl<I: Id, T> IndexMut<I> for Table<I, T> {
-    fn index_mut(&mut self, id: I) -> &mut T {
-        &mut self.rows[id.index()]
-    }
-}
+pub(crate) use super::table::{
+    FileId, FunctionId, Id, LocationId, ModuleId, SharedTable, SpanId, StackId, Table, ThreadId, TraceId,
+};
+use super::trace::Trace;
+use crate::base::{ModuleAddress, Pid, Tid};
 
 /// What the addresses in a module mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ModuleKind {
     /// ELF addresses, as the file's symbols have them.
     Elf,
-    /// Kernel addresses. The path is `[kernel.kallsyms]`.
+    /// Offsets from the start of the kernel or of one of its modules. The path is `[kernel.kallsyms]`.
     Kernel,
     /// Process addresses of generated code.
     Jit,
@@ -119,6 +30,11 @@ pub(crate) struct Module {
 }
 
 impl Module {
+    /// One that is no file, and so has no build id.
+    pub fn pseudo(kind: ModuleKind, name: &str) -> Self {
+        Self { kind, path: name.into(), build_id: Box::default() }
+    }
+
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -137,9 +53,9 @@ pub(crate) struct Frame {
 pub(crate) struct Location {
     pub module: ModuleId,
     /// For a caller, one less than the return address, so that it lies in the call instruction.
-    pub address: u64,
+    pub address: ModuleAddress,
     /// Where the function starts, or `address` if nothing says so.
-    pub start: u64,
+    pub start: ModuleAddress,
     /// The physical function, then those inlined into it, outermost first. Never empty in a finished profile.
     pub frames: Box<[Frame]>,
     /// False when `frames` is only the stand-in `FILE+0xSTART`.
@@ -156,8 +72,8 @@ pub(crate) struct StackNode {
 /// A thread under one name: one that is renamed has a row for each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Thread {
-    pub pid: u32,
-    pub tid: u32,
+    pub pid: Pid,
+    pub tid: Tid,
     pub name: Arc<str>,
     /// The name of its process.
     pub process: Arc<str>,
@@ -166,7 +82,7 @@ pub(crate) struct Thread {
 impl Thread {
     /// Threads from folded text have none.
     pub fn has_ids(&self) -> bool {
-        (self.pid, self.tid) != (0, 0)
+        self.pid != Pid::NONE || self.tid != Tid::NONE
     }
 
     /// False for the first frame of a folded line, which may be a function and so is in the stack as well.
@@ -182,55 +98,47 @@ pub(crate) struct SpanNode {
     pub name: Arc<str>,
 }
 
-/// All that samples can have in common: the key that they are added up by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Trace {
-    pub thread: ThreadId,
-    pub span: SpanId,
-    pub stack: StackId,
-    pub state: State,
-    /// Why the outer frames are not known, if they are not.
-    pub cut: Option<Cut>,
-    /// Why time in [`State::Unsampled`] has no sample, if that is known.
-    pub gap: Option<Gap>,
-    /// The outer frames were read from the live stack.
-    pub stitched: bool,
-}
-
 /// Row 0 of `files`, `stacks` and `spans` stands for "none", and holds nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tables {
-    pub modules: Table<ModuleId, Module>,
+    pub modules: SharedTable<ModuleId, Module>,
     /// Each name stands once, so equal ids mean equal names.
-    pub functions: Table<FunctionId, Arc<str>>,
-    pub files: Table<FileId, Arc<str>>,
-    pub locations: Table<LocationId, Location>,
-    pub stacks: Table<StackId, StackNode>,
-    pub threads: Table<ThreadId, Thread>,
-    pub spans: Table<SpanId, SpanNode>,
-    pub traces: Table<TraceId, Trace>,
+    pub functions: SharedTable<FunctionId, Arc<str>>,
+    pub files: SharedTable<FileId, Arc<str>>,
+    pub locations: SharedTable<LocationId, Location>,
+    pub stacks: SharedTable<StackId, StackNode>,
+    pub threads: SharedTable<ThreadId, Thread>,
+    pub spans: SharedTable<SpanId, SpanNode>,
+    pub traces: SharedTable<TraceId, Trace>,
 }
 
 impl Default for Tables {
     fn default() -> Self {
         Self {
-            modules: Table::default(),
-            functions: Table::default(),
-            files: vec![Arc::default()].into(),
-            locations: Table::default(),
-            stacks: vec![StackNode::default()].into(),
-            threads: Table::default(),
-            spans: vec![SpanNode::default()].into(),
-            traces: Table::default(),
+            modules: SharedTable::default(),
+            functions: SharedTable::default(),
+            files: SharedTable::from_iter([Arc::default()]),
+            locations: SharedTable::default(),
+            stacks: SharedTable::from_iter([StackNode::default()]),
+            threads: SharedTable::default(),
+            spans: SharedTable::from_iter([SpanNode::default()]),
+            traces: SharedTable::default(),
         }
     }
 }
 
 impl Tables {
+    pub fn is_in_kernel(&self, location: LocationId) -> bool {
+        self.modules[self.locations[location].module].kind == ModuleKind::Kernel
+    }
+
     /// The locations of a stack, leaf first.
     pub fn locations_of(&self, mut stack: StackId) -> impl Iterator<Item = LocationId> {
         std::iter::from_fn(move || {
-            let node = (stack != StackId::EMPTY).then(|| self.stacks[stack])?;
+            if stack == StackId::EMPTY {
+                return None;
+            }
+            let node = self.stacks[stack];
             stack = node.caller;
             Some(node.location)
         })
@@ -261,7 +169,10 @@ impl Tables {
     /// The names of a span and of those around it, innermost first.
     pub fn spans_of(&self, mut span: SpanId) -> impl Iterator<Item = &str> {
         std::iter::from_fn(move || {
-            let node = (span != SpanId::NONE).then(|| &self.spans[span])?;
+            if span == SpanId::NONE {
+                return None;
+            }
+            let node = &self.spans[span];
             span = node.parent;
             Some(&*node.name)
         })

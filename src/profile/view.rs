@@ -1,12 +1,15 @@
 //! Walks a profile: its stacks with their totals, or its samples in time order.
 
+use std::fmt;
 use std::time::{Duration, SystemTime};
-use std::{fmt, io};
 
+use super::data::Profile;
+use super::kinds::{State, Unit};
 use super::log::Entry;
-use super::tables::{self, FileId, Location, Tables, Thread, Trace, TraceId};
-use super::{Profile, State, Tally, Unit};
-use crate::{Error, Result};
+use super::quality::Tally;
+use super::tables::{self, FileId, Location, Tables, Thread, TraceId};
+use super::trace::{StackSource, Trace};
+use crate::base::{Error, Result};
 
 /// One call stack of one thread in one state, with the weight of all its samples.
 #[derive(Clone, Copy)]
@@ -44,12 +47,12 @@ impl Profile {
 
     /// How long the recording lasted. Folded text does not say.
     pub fn duration(&self) -> Option<Duration> {
-        (self.meta.duration != 0).then(|| Duration::from_nanos(self.meta.duration))
+        self.meta.has_times().then_some(self.meta.duration)
     }
 
     /// When the recording began, if that is known.
     pub fn started_at(&self) -> Option<SystemTime> {
-        (self.meta.start_unix != 0).then(|| SystemTime::UNIX_EPOCH + Duration::from_nanos(self.meta.start_unix))
+        self.meta.started_at
     }
 
     /// The number of samples of running threads. Waits are measured, not sampled, and do not count.
@@ -99,42 +102,11 @@ impl Profile {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn for_each_sample<'a>(&'a self, mut visit: impl FnMut(Sample<'a>)) -> Result<()> {
-        let replayed = self.replay_in_order(|entry| {
+        let replayed = self.log.replay_in_order(|entry| {
             visit(Sample { stack: Stack { profile: self, id: entry.trace }, entry });
             Ok(())
         });
         replayed.map_err(|error| Error::io("read the samples", &error))
-    }
-
-    /// Visits the log in exact time order, holding back only the entries that a later one may precede.
-    pub(crate) fn replay_in_order(&self, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io::Result<()> {
-        const BATCH: usize = 16_384;
-        // For each batch of entries, the earliest time in it or in any later one.
-        let (mut earliest, mut seen) = (Vec::new(), 0);
-        self.log.replay(|entry| {
-            earliest.resize(seen / BATCH + 1, u64::MAX);
-            earliest[seen / BATCH] = entry.time.min(earliest[seen / BATCH]);
-            seen += 1;
-            Ok(())
-        })?;
-        for batch in (1..earliest.len()).rev() {
-            earliest[batch - 1] = earliest[batch - 1].min(earliest[batch]);
-        }
-        let (mut held, mut left_over, mut seen) = (Vec::<Entry>::new(), 0, 0usize);
-        self.log.replay(|entry| {
-            // Waiting until the entries have doubled keeps the sorting from growing quadratic.
-            if seen.is_multiple_of(BATCH) && held.len() >= 2 * left_over {
-                held.sort_by_key(|entry| entry.time);
-                let ready = held.partition_point(|entry| entry.time <= earliest[seen / BATCH]);
-                held.drain(..ready).try_for_each(&mut visit)?;
-                left_over = held.len();
-            }
-            held.push(entry);
-            seen += 1;
-            Ok(())
-        })?;
-        held.sort_by_key(|entry| entry.time);
-        held.into_iter().try_for_each(visit)
     }
 }
 
@@ -154,12 +126,12 @@ impl<'a> Stack<'a> {
 
     /// The id of the process, or 0 if that is not known.
     pub fn pid(&self) -> u32 {
-        self.thread().pid
+        self.thread().pid.0
     }
 
     /// The id of the thread, or 0 if that is not known.
     pub fn tid(&self) -> u32 {
-        self.thread().tid
+        self.thread().tid.0
     }
 
     /// The names of the spans that were open, innermost first.
@@ -189,6 +161,16 @@ impl<'a> Stack<'a> {
     /// Whether there are outer frames that are not known.
     pub fn is_truncated(&self) -> bool {
         self.trace().cut.is_some()
+    }
+
+    /// Whether these are waits whose own stack was not read, so that they have the frames of a similar one.
+    pub fn is_borrowed(&self) -> bool {
+        self.trace().wait.source == StackSource::Borrowed
+    }
+
+    /// Whether these are waits during which records were lost, so that the thread may have run in between.
+    pub fn is_uncertain(&self) -> bool {
+        self.trace().wait.is_uncertain
     }
 }
 
@@ -222,7 +204,7 @@ impl<'a> Sample<'a> {
     /// When it was taken, or when the stretch began, counted from the start of the recording.
     pub fn time(&self) -> Option<Duration> {
         let meta = &self.stack.profile.meta;
-        (meta.duration != 0).then(|| Duration::from_nanos(self.entry.time.saturating_sub(meta.start)))
+        meta.has_times().then(|| self.entry.time.since(meta.start))
     }
 
     /// The CPU that it was taken on, if that is known.

@@ -3,39 +3,16 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
-use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use nperf_sampler::Rate;
-use nperf_symbolize::Search;
 
 use super::callbacks::Rule;
-use super::store::Turnover;
-use super::targets::Targets;
-use super::{Profiler, Stream, launch};
-use crate::{Profile, Result};
-
-/// Everything that a recording is told. The command line sets a few of these that [`Builder`] does not offer.
-#[derive(Clone)]
-pub(crate) struct Options {
-    pub targets: Targets,
-    pub thread_names: Vec<String>,
-    pub event: String,
-    pub rate: Rate,
-    pub frame_pointers: bool,
-    pub stack_bytes: Option<usize>,
-    pub ring_bytes: Option<usize>,
-    pub stitch: bool,
-    pub off_cpu: bool,
-    pub delay: Duration,
-    pub duration: Option<Duration>,
-    pub history: Option<Duration>,
-    pub turnover: Turnover,
-    pub own_cpus: Option<Vec<u32>>,
-    /// The whole process is the profiler's: its affinity is the user's wish, and all its threads are placed.
-    pub owns_process: bool,
-    pub search: Search,
-}
+use super::handle::{Hooks, Profiler, Starting};
+use super::launch::launch;
+use super::options::Options;
+use crate::base::{Pid, Result, Tid};
+use crate::profile::Profile;
 
 /// Sets up a [`Profiler`]. Nothing is checked until [`start`](Self::start).
 ///
@@ -44,37 +21,17 @@ pub(crate) struct Options {
 #[must_use = "call `start` to begin sampling"]
 pub struct Builder {
     pub(crate) options: Options,
-    pub(super) rules: Vec<Rule>,
-    /// Runs on the profiler's thread when the recording has ended.
-    pub(crate) on_end: Option<Box<dyn FnOnce() + Send>>,
-    /// Where to write the native format as the recording goes. Its name and file may be sent once sampling has
-    /// begun, so that a recording which fails to start disturbs no earlier one.
-    pub(crate) stream: Option<Receiver<Stream>>,
+    pub(crate) hooks: Hooks,
+}
+
+impl Profiler {
+    /// The settings, at their defaults.
+    pub fn builder() -> Builder {
+        Builder { options: Options::default(), hooks: Hooks::default() }
+    }
 }
 
 impl Builder {
-    pub(super) fn new() -> Self {
-        let options = Options {
-            targets: Targets::default(),
-            thread_names: Vec::new(),
-            event: "task-clock".into(),
-            rate: Rate::Frequency(997),
-            frame_pointers: false,
-            stack_bytes: None,
-            ring_bytes: None,
-            stitch: true,
-            off_cpu: false,
-            delay: Duration::ZERO,
-            duration: None,
-            history: None,
-            turnover: Turnover::default(),
-            own_cpus: None,
-            owns_process: false,
-            search: Search::default(),
-        };
-        Self { options, rules: Vec::new(), on_end: None, stream: None }
-    }
-
     /// Samples a second of each running thread; 997 by default. Above the kernel's maximum it is lowered,
     /// with a warning in the profile.
     pub fn frequency(mut self, hertz: u32) -> Self {
@@ -112,13 +69,13 @@ impl Builder {
     /// Callbacks run one at a time on a thread of the profiler's. While they are slow, up to 64 spans wait and
     /// the rest are counted in a warning, as are callbacks that panic. Stopping waits up to 2 s for them.
     pub fn on_slow_span(mut self, name: &str, limit: Duration, callback: impl FnMut(Profile) + Send + 'static) -> Self {
-        self.rules.push(Rule { name: name.into(), limit, callback: Box::new(callback) });
+        self.hooks.rules.push(Rule { name: name.into(), limit, callback: Box::new(callback) });
         self
     }
 
     /// Samples a process, with the threads and children that it starts later.
     pub fn process(mut self, pid: u32) -> Self {
-        self.options.targets.pids.push(pid);
+        self.options.targets.pids.push(Pid(pid));
         self
     }
 
@@ -137,7 +94,7 @@ impl Builder {
 
     /// Samples one thread, of any process. One that is gone costs a warning, unless no target is left.
     pub fn thread(mut self, tid: u32) -> Self {
-        self.options.targets.tids.push(tid);
+        self.options.targets.tids.push(Tid(tid));
         self
     }
 
@@ -191,7 +148,7 @@ impl Builder {
     /// It fails when a setting makes no sense, a target is missing, or the kernel or a sandbox forbids it.
     /// The error says which, and what to do.
     pub fn start(self) -> Result<Profiler> {
-        Profiler::begin(self, None)?.wait()
+        Starting::begin(self.options, self.hooks, None)?.wait()
     }
 
     /// Runs a command, and samples it with its threads and children from its first instruction.
@@ -207,7 +164,7 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn spawn(self, command: Command) -> Result<(Profiler, Child)> {
-        launch::launch(self, command)
+        launch(self.options, self.hooks, command)
     }
 }
 

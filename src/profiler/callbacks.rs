@@ -3,18 +3,19 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
-use nperf_sampler::{THREAD_PREFIX, sys};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use nperf_sampler::spawn_thread;
 
-use super::session::Request;
-use super::{Link, Parts};
+use super::link::{Link, Request};
+use super::snapshot::Snapshot;
+use crate::base::text::percent;
+use crate::base::{Error, Notice, Result, Vocabulary, nanoseconds};
+use crate::instrument::{SlowSpan, Watch};
 use crate::profile::tables::Thread;
-use crate::span::{SlowSpan, Watch};
-use crate::text::duration;
-use crate::{Error, Profile, Result, Unit};
+use crate::profile::{Profile, Unit};
 
 /// How long stopping waits for callbacks.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -27,87 +28,111 @@ pub(super) struct Rule {
 
 pub(super) struct Callbacks {
     watch: Watch,
-    /// The thread sends a warning for each kind of failure, and hangs up when it is done.
-    warnings: Receiver<String>,
-    given_up: Arc<AtomicBool>,
+    /// The thread sends one for each callback that fails, and hangs up when it is done.
+    notices: Receiver<Notice>,
+    is_given_up: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
 
 impl Callbacks {
-    pub fn start(mut rules: Vec<Rule>, link: Link) -> Result<Self> {
-        let limits = rules.iter().map(|rule| (rule.name.clone(), rule.limit.as_nanos().try_into().unwrap_or(u64::MAX)));
-        let ((watch, slow_spans), (warn, warnings)) = (Watch::new(limits.collect()), unbounded());
-        let given_up = Arc::new(AtomicBool::new(false));
-        let is_given_up = given_up.clone();
-        let (settled, has_settled) = unbounded::<()>();
-        let work = move || {
-            sys::become_background_thread();
-            let (mut parts, mut has_failed) = (None::<Arc<Parts>>, vec![false; rules.len()]);
-            link.send(Request::Place(sys::thread_id()));
-            drop(settled);
-            for span in slow_spans.iter().take_while(|_| !is_given_up.load(Ordering::Relaxed)) {
-                // One snapshot serves all the spans that had ended by then.
-                parts = parts.filter(|parts| parts.end >= span.end).or_else(|| link.ask(Request::Snapshot).ok());
-                let profile = parts.as_ref().and_then(|parts| samples_of(&span, parts).ok());
-                parts.take_if(|_| slow_spans.is_empty());
-                let Rule { name, callback, .. } = &mut rules[span.rule];
-                let succeeded =
-                    profile.is_some_and(|profile| catch_unwind(AssertUnwindSafe(|| callback(profile))).is_ok());
-                if !succeeded && !std::mem::replace(&mut has_failed[span.rule], true) {
-                    let _ =
-                        warn.send(format!("the callback for the slow span `{name}` panicked or could not be called"));
-                }
-            }
-        };
-        let thread = thread::Builder::new().name(format!("{THREAD_PREFIX}slow")).spawn(work);
-        let thread = thread.map_err(|cause| Error::io("start a thread", &cause))?;
+    pub fn start(rules: Vec<Rule>, link: Link) -> Result<Self> {
+        let (watch, slow_spans) = Watch::new(rules.iter().map(|rule| (rule.name.clone(), rule.limit)).collect());
+        let (notify, notices) = unbounded();
+        let is_given_up = Arc::new(AtomicBool::new(false));
+        let caller = Caller { rules, link: link.clone(), slow_spans, notify, is_given_up: is_given_up.clone() };
         // It starts on the caller's CPU, and would never get to leave it if that is a real-time thread which spins.
-        let _ = has_settled.recv();
-        Ok(Self { watch, warnings, given_up, thread })
+        // `spawn_thread` lets it run first.
+        let (thread, tid) =
+            spawn_thread("slow", move || caller.run()).map_err(|cause| Error::io("start a thread", &cause))?;
+        link.send(Request::Place(tid));
+        Ok(Self { watch, notices, is_given_up, thread })
     }
 
-    /// Lets the callbacks that are due run, and returns warnings for the profile.
-    pub fn finish(self) -> Vec<String> {
-        let Self { watch, warnings, given_up, thread } = self;
-        let missed = Some(watch.missed()).filter(|&missed| missed > 0);
-        let mut said: Vec<_> = missed
-            .iter()
-            .map(|missed| format!("{missed} slow spans were dropped while their callbacks were busy"))
-            .collect();
-        drop(watch);
+    /// Lets the callbacks that are due run, and returns what went wrong.
+    pub fn finish(self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        if self.watch.missed() > 0 {
+            notices.push(Notice::SlowSpansDropped(self.watch.missed()));
+        }
+        drop(self.watch);
         loop {
-            match warnings.recv_timeout(PATIENCE) {
-                Ok(warning) => said.push(warning),
-                Err(RecvTimeoutError::Disconnected) => break drop(thread.join()),
+            match self.notices.recv_timeout(PATIENCE) {
+                Ok(notice) => notices.push(notice),
+                Err(RecvTimeoutError::Disconnected) => {
+                    let _ = self.thread.join();
+                    return notices;
+                }
                 Err(RecvTimeoutError::Timeout) => {
-                    given_up.store(true, Ordering::Relaxed);
-                    break said
-                        .push("a slow-span callback was still running at the end; those after it were dropped".into());
+                    self.is_given_up.store(true, Ordering::Relaxed);
+                    notices.push(Notice::CallbackStillRunning);
+                    return notices;
                 }
             }
         }
-        said
     }
 }
 
-fn samples_of(span: &SlowSpan, parts: &Parts) -> Result<Profile> {
+/// What the thread owns.
+struct Caller {
+    rules: Vec<Rule>,
+    link: Link,
+    slow_spans: Receiver<SlowSpan>,
+    notify: Sender<Notice>,
+    is_given_up: Arc<AtomicBool>,
+}
+
+impl Caller {
+    fn run(mut self) {
+        let mut snapshot: Option<Arc<Snapshot>> = None;
+        let mut has_failed = vec![false; self.rules.len()];
+        for span in &self.slow_spans {
+            if self.is_given_up.load(Ordering::Relaxed) {
+                return;
+            }
+            // One snapshot serves all the spans that had ended by then.
+            if snapshot.as_ref().is_none_or(|snapshot| snapshot.end < span.end) {
+                snapshot = self.link.snapshot().ok();
+            }
+            let profile = snapshot.as_ref().and_then(|snapshot| samples_of(&span, snapshot).ok());
+            if self.slow_spans.is_empty() {
+                snapshot = None;
+            }
+            let Rule { name, callback, .. } = &mut self.rules[span.rule];
+            let has_succeeded =
+                profile.is_some_and(|profile| catch_unwind(AssertUnwindSafe(|| callback(profile))).is_ok());
+            if !has_succeeded && !has_failed[span.rule] {
+                has_failed[span.rule] = true;
+                let _ = self.notify.send(Notice::CallbackFailed { span: name.clone() });
+            }
+        }
+    }
+}
+
+fn samples_of(span: &SlowSpan, snapshot: &Snapshot) -> Result<Profile> {
     let mut stretches = span.stretches.clone();
     stretches.sort_unstable_by_key(|stretch| (stretch.tid, stretch.start));
-    let mut profile = parts.cut(span.start..span.end, |thread: &Thread, time| {
-        let at = stretches.partition_point(|stretch| (stretch.tid, stretch.end) <= (thread.tid, time));
-        stretches.get(at).filter(|stretch| stretch.tid == thread.tid).map(|stretch| stretch.start..stretch.end)
+    let mut profile = snapshot.cut(span.start..span.end, &|thread: &Thread, time| {
+        let next = stretches.partition_point(|stretch| (stretch.tid, stretch.end) <= (thread.tid, time));
+        stretches.get(next).filter(|stretch| stretch.tid == thread.tid).map(|stretch| stretch.start..stretch.end)
     })?;
     // One instance of a span is a whole piece of work, whatever the recording around it.
     profile.meta.is_stretch = false;
-    let (summary, length) = (profile.summary(), span.end - span.start);
-    let only_waited = profile.unit() == Unit::Nanoseconds && summary.weight < length / 10;
-    if only_waited && profile.lost_samples() == 0 && length >= 2 * profile.meta.period {
-        let cure = match profile.meta.off_cpu {
-            true => "it was a future, and no thread waits for one that is pending",
-            false => "`Builder::off_cpu(true)` shows where its thread waited",
-        };
-        let (length, on_cpu) = (duration(length), duration(summary.on_cpu_ns));
-        profile.quality.warn(format!("the span waited for nearly all of its {length}, and ran for {on_cpu}\n  {cure}"));
+    if let Some(notice) = why_nearly_empty(&profile, span.end.since(span.start)) {
+        profile.quality.warn(notice.words(Vocabulary::default()));
     }
     Ok(profile)
+}
+
+/// For the profile of a span that lasted `length`, if it explains hardly any of that.
+fn why_nearly_empty(profile: &Profile, length: Duration) -> Option<Notice> {
+    const NEARLY_EMPTY_PERCENT: f64 = 10.0;
+    let summary = profile.summary();
+    let is_nearly_empty =
+        profile.unit() == Unit::Nanoseconds && percent(summary.weight, nanoseconds(length)) < NEARLY_EMPTY_PERCENT;
+    let could_have_been_sampled = profile.lost_samples() == 0 && nanoseconds(length) >= 2 * profile.meta.period;
+    (is_nearly_empty && could_have_been_sampled).then(|| Notice::SpanOnlyWaited {
+        length,
+        on_cpu: Duration::from_nanos(summary.on_cpu_ns),
+        has_waits: profile.meta.off_cpu,
+    })
 }

@@ -4,10 +4,10 @@ use std::io;
 
 use nperf_sampler::{Error as Refusal, Event, Subject, procfs, sys};
 
-use crate::advice::gain;
-use crate::{Error, ErrorKind};
+use crate::base::privileges::gain;
+use crate::base::{Error, ErrorKind, Pid, Setting, Task, Vocabulary};
 
-pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
+pub(crate) fn sampler_error(refusal: Refusal, event: &Event, vocabulary: Vocabulary) -> Error {
     let name = &event.name;
     let (kind, message, cure) = match refusal {
         Refusal::Open(_, cause) if cause.raw_os_error() == Some(libc::EMFILE) => {
@@ -43,8 +43,10 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event) -> Error {
                 "sampling these threads takes at least {needed} descriptors, one for each thread and CPU, and the hard limit is {limit}"
             ),
             format!(
-                "raise it with `ulimit -n {}`, which takes CAP_SYS_RESOURCE, or sample whole CPUs (-a, -G)",
-                (needed + 1024).next_power_of_two()
+                "raise it with `ulimit -n {}`, which takes CAP_SYS_RESOURCE, or sample whole CPUs ({}, {})",
+                (needed + 1024).next_power_of_two(),
+                vocabulary.setting(Setting::AllCpus),
+                vocabulary.setting(Setting::Cgroup),
             ),
         ),
         Refusal::LockedMemory => (
@@ -72,8 +74,8 @@ fn user_name(uid: u32) -> String {
         .map_or(uid.to_string(), |name| format!("\"{name}\""))
 }
 
-fn why_closed(pid: u32) -> String {
-    match procfs::status(pid) {
+fn why_closed(pid: Pid) -> String {
+    match procfs::status(pid.main_thread()) {
         Some(status) if status.uid != sys::user_id() => format!("it belongs to user {}", user_name(status.uid)),
         _ => "it is not dumpable, or has more privileges than this process".into(),
     }
@@ -84,8 +86,8 @@ fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
     let what = match subject {
         Subject::Itself => "anything".into(),
         Subject::Cpu(_) => "whole CPUs".into(),
-        Subject::Thread { pid, .. } => {
-            let name = procfs::stat(pid, pid).map(|stat| stat.name).unwrap_or_default();
+        Subject::Thread(Task { pid, .. }) => {
+            let name = procfs::stat(Task::main(pid)).map(|stat| stat.name).unwrap_or_default();
             format!("process {pid} ({})", String::from_utf8_lossy(&name))
         }
     };
@@ -114,7 +116,7 @@ fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
              or under version 1's perf_event"
                 .into(),
         ),
-        Subject::Thread { pid, .. } if is_denied => (why_closed(pid), gain("PERFMON", None)),
+        Subject::Thread(Task { pid, .. }) if is_denied => (why_closed(pid), gain("PERFMON", None)),
         _ => (format!("perf_event_open failed: {cause}"), "`nperf doctor` shows what this kernel can do".into()),
     };
     let kind = if is_denied { ErrorKind::PermissionDenied } else { ErrorKind::Unsupported };

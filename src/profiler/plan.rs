@@ -1,223 +1,191 @@
-//! Turns options into an open sampler and a pipeline that knows what was there at the start.
+//! Turns options into an open sampler, and a pipeline that knows what was there at the start.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use nperf_sampler::{Config, Event, EventKind, Granted, Rate, Sampler, Task, procfs, sys};
-use nperf_unwind::{Method, Registers};
+use nperf_sampler::{Event, EventKind, Rate, Sampler, Switches, procfs, sys};
+use nperf_unwind::Method;
 
-use super::builder::Options;
-use super::explain;
-use super::launch::Gate;
+use super::config::{config, shortfalls};
+use super::explain::sampler_error;
+use super::gate::Gate;
+use super::options::Options;
 use super::placement::Placement;
+use super::resolve::resolve;
 use super::targets::Resolved;
-use crate::glob::Glob;
-use crate::pipeline::{Basis, Pipeline, Selection, Settings, Terms};
-use crate::profile::{Meta, Unit};
-use crate::span::SpanReader;
-use crate::text::count;
-use crate::{Error, ErrorKind, Result};
+use crate::account::{Basis, Terms};
+use crate::base::{Error, Glob, Notice, Pid, Result, Time};
+use crate::code::KernelNames;
+use crate::instrument::SpanReader;
+use crate::machine::Machine;
+use crate::pipeline::{Events, Pipeline, Settings};
+use crate::profile::{Meta, Subject, Unit};
+use crate::stacks::Unwinding;
+use crate::tasks::Selection;
+
+/// Enough to read /proc and open the first events. With none, every target would seem to be gone.
+const FIRST_DESCRIPTORS: u64 = 32;
+const MOST_WORKERS: usize = 16;
 
 pub(super) struct Plan {
     pub options: Options,
     pub targets: Resolved,
-    pub warnings: Vec<String>,
+    pub sampler: Sampler,
+    pub placement: Placement,
+    /// What has come up before there is a profile to note it in.
+    pub notices: Vec<Notice>,
     /// The most threads to unwind on.
     pub workers: usize,
     /// The event as it was asked for.
     event: Event,
     selection: Selection,
-    /// Holds a launched command back until its first instruction can be sampled.
     gate: Option<Gate>,
 }
 
-fn invalid(message: String, cure: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, message).with_cure(cure)
-}
-
-/// Parses perf's spelling of one event, with its modifiers.
-pub(crate) fn parse_event(text: &str) -> Result<Event> {
-    let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
-    // nperf unwinds from the interrupt's registers, so asking for a precise address changes nothing.
-    let has_known_modifiers = modifiers.chars().all(|letter| "ukpPH".contains(letter));
-    match Event::named(name) {
-        _ if text.contains([',', '{']) && !text.contains('/') => Err(invalid(
-            format!("`{text}` names several events, and a recording has one"),
-            "record each of them by itself",
-        )),
-        Some(event) if has_known_modifiers => {
-            let (user, kernel) = (modifiers.contains('u'), modifiers.contains('k'));
-            Ok(Event { user: user || !kernel, kernel: kernel || !user, ..event })
-        }
-        Some(_) => Err(invalid(
-            format!("the modifier in `{text}` is not supported"),
-            "use :u for user code or :k for the kernel",
-        )),
-        None if !has_known_modifiers => Err(invalid(
-            format!("`{text}` looks like a tracepoint, and nperf samples none"),
-            "for waits use --off-cpu; `nperf list` shows the events",
-        )),
-        None => {
-            Err(invalid(format!("there is no event named `{text}`"), "`nperf list` shows the events of this machine"))
-        }
-    }
-}
-
-/// What to ask the kernel for.
-pub(crate) fn config(options: &Options) -> Result<Config> {
-    let event = parse_event(&options.event)?;
-    match options.rate {
-        Rate::Frequency(0) => {
-            return Err(invalid("the frequency (-F) is 0".into(), "give samples a second, such as 997"));
-        }
-        Rate::Period(period) if period as i64 <= 0 => {
-            return Err(invalid(
-                format!("the period (-c) of {period} is out of range"),
-                "give events for each sample, such as 1000",
-            ));
-        }
-        _ => {}
-    }
-    if options.off_cpu && event.kind != EventKind::Clock {
-        let message = format!("off-CPU time cannot be added to `{}`, which is not a time", options.event);
-        return Err(invalid(message, "use the event task-clock"));
-    }
-    if options.off_cpu && options.targets.cpus.is_some() {
-        let message = "off-CPU time cannot be measured on some CPUs only (-C), as a thread may wake on another";
-        return Err(invalid(message.into(), "sample processes or all CPUs, and filter afterwards"));
-    }
-    if options.history.is_some_and(|history| history.is_zero()) {
-        return Err(invalid("the history is 0 long".into(), "give the time to keep, such as 60s"));
-    }
-    let Options { rate, stack_bytes, ring_bytes, off_cpu: switches, .. } = *options;
-    Ok(Config { event, rate, register_mask: Registers::PERF_MASK, stack_bytes, ring_bytes, switches })
-}
-
 impl Plan {
-    pub fn open(options: Options, mut gate: Option<Gate>) -> Result<(Self, Sampler, Placement)> {
-        let config = config(&options)?;
-        // Without descriptors /proc cannot be read, and every target would seem to be gone.
-        let needed = procfs::open_descriptors() + 32;
-        sys::reserve_descriptors(needed).map_err(|limit| {
-            explain::sampler_error(nperf_sampler::Error::Descriptors { needed, limit }, &config.event)
-        })?;
+    /// Opens the events, disabled.
+    pub fn open(options: Options, mut gate: Option<Gate>) -> Result<Self> {
+        let mut config = config(&options)?;
+        let event = config.event.clone();
+        let refuse = |refusal| sampler_error(refusal, &event, options.vocabulary);
+        let needed = procfs::open_descriptors() + FIRST_DESCRIPTORS;
+        sys::reserve_descriptors(needed)
+            .map_err(|limit| refuse(nperf_sampler::Error::Descriptors { needed, limit }))?;
         let names = options.thread_names.iter().map(|glob| Glob::new(glob)).collect::<Result<_>>()?;
+
         let launched = gate.as_mut().map(Gate::child).transpose()?;
-        let mut warnings = Vec::new();
-        let targets = options.targets.resolve(launched, options.delay.is_zero(), &mut warnings)?;
-        let placement = Placement::new(&options, &targets)?;
-        let sampler =
-            Sampler::open(&config, &targets.scope).map_err(|error| explain::sampler_error(error, &config.event))?;
-        targets.check_attached(sampler.tasks(), &mut warnings)?;
-        warnings.extend(notices(&config, &sampler.granted));
-        let own_pid = std::process::id();
+        let mut notices = Vec::new();
+        let targets = resolve(&options, launched, &mut notices)?;
+        if options.off_cpu && !targets.may_be_read() {
+            config.switches = Switches::WithManyStacks;
+        }
+        let mut placement = Placement::new(&options, &targets)?;
+        let sampler = Sampler::open(&config, &targets.scope).map_err(refuse)?;
+        placement.add_drain(sampler.drain_thread());
+        notices.extend(targets.check_attached(sampler.tasks())?);
+        notices.extend(shortfalls(&config, &sampler.granted));
+
         let selection = Selection {
             names,
-            only_pid: targets.is_own_process.then_some(own_pid),
+            only_pid: targets.is_own_process.then(Pid::own),
+            own_pid: (!targets.is_system_wide()).then(Pid::own),
             has_single_threads: !options.targets.tids.is_empty(),
-            own_pid: (!targets.is_system_wide()).then_some(own_pid),
+            reads_titles: options.targets.stores_args,
         };
-        if !options.delay.is_zero() {
-            gate.take().into_iter().for_each(Gate::open);
+        // With a delay, the command starts at once and is sampled later.
+        if !options.delay.is_zero()
+            && let Some(gate) = gate.take()
+        {
+            gate.open();
         }
-        let workers = placement.cpu_count().div_ceil(2).max(placement.cpu_count().min(2)).min(16);
-        Ok((Self { options, targets, warnings, workers, event: config.event, selection, gate }, sampler, placement))
+        // Half of the CPUs, but both of two.
+        let cpus = placement.cpu_count();
+        let workers = cpus.div_ceil(2).max(cpus.min(2)).min(MOST_WORKERS);
+        Ok(Self { options, targets, sampler, placement, notices, workers, event, selection, gate })
     }
 
     /// Starts the events, and tells a new pipeline of the threads and mappings that are already there.
-    pub fn begin(&mut self, sampler: &Sampler) -> Result<Pipeline> {
-        let Granted { event, rate, .. } = &sampler.granted;
-        let (is_clock, is_whole) = (event.kind == EventKind::Clock, self.event.user && self.event.kernel);
+    pub fn begin(&mut self) -> Result<Pipeline> {
         let start = sys::now();
-        let start_unix = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
-        let period = sampler.granted.fixed_period().unwrap_or(0);
-        let follows_threads = !self.targets.is_system_wide();
-        let terms = Terms {
-            basis: match () {
-                _ if !(is_clock && is_whole) => Basis::Nothing,
-                _ if follows_threads => Basis::Threads,
-                _ => Basis::Sum,
-            },
-            period,
-            cpus: sampler.cpus.len() as u64,
-            kernel_is_hidden: !event.kernel,
-            swaps_timers: !sampler.granted.inherits_guards,
-            start,
-        };
-        let settings = Settings {
-            is_live: true,
-            same_kernel: true,
-            cache: self.options.owns_process.then(runtime_folder).flatten(),
-            method: if self.options.frame_pointers { Method::FramePointers } else { Method::Auto },
-            stitch: self.options.stitch,
-            follows_threads,
-            sees_outsiders: !follows_threads && procfs::is_in_pid_namespace(),
-            reads_titles: self.options.targets.stores_args,
-            terms,
-            selection: self.selection.clone(),
-            search: self.options.search.clone(),
-            workers: self.workers,
-        };
-        let modifier = match (event.user, event.kernel) {
+        let meta = self.meta(start);
+        let mut pipeline =
+            Pipeline::new(self.settings(start), meta).map_err(|cause| Error::io("start a thread", &cause))?;
+        self.placement.add(pipeline.stacks.locations().namer.tid);
+        match self.gate.take() {
+            Some(gate) => {
+                for task in self.sampler.tasks() {
+                    pipeline.adopt_launched(task.pid);
+                }
+                gate.open();
+            }
+            None => {
+                self.sampler.set_enabled(true);
+                for (pid, is_followed) in self.targets.processes() {
+                    pipeline.adopt_running(pid, is_followed, |task| self.targets.names_thread(task));
+                }
+                self.notices.extend(self.check_thread_names(&pipeline));
+            }
+        }
+        for notice in self.notices.drain(..) {
+            pipeline.builder.notify(Subject::Recording, notice);
+        }
+        Ok(pipeline)
+    }
+
+    fn meta(&self, start: Time) -> Meta {
+        let started_at = Some(SystemTime::now());
+        let Self { options, sampler: Sampler { granted, .. }, .. } = self;
+        let modifier = match (granted.event.user, granted.event.kernel) {
             (true, true) => "",
             (true, false) => ":u",
             (false, _) => ":k",
         };
-        let meta = Meta {
+        let mut meta = Meta {
             target: self.targets.description.clone(),
             host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
-            event: format!("{}{modifier}", event.name),
-            unit: if is_clock { Unit::Nanoseconds } else { Unit::Events },
-            period,
-            frequency: if let &Rate::Frequency(hertz) = rate { hertz } else { 0 },
-            off_cpu: self.options.off_cpu,
+            event: format!("{}{modifier}", granted.event.name),
+            unit: if granted.event.kind == EventKind::Clock { Unit::Nanoseconds } else { Unit::Events },
+            period: granted.fixed_period().unwrap_or(0),
+            frequency: if let Rate::Frequency(hertz) = granted.rate { hertz } else { 0 },
+            off_cpu: options.off_cpu,
+            has_raw_waits: options.off_cpu,
             start,
-            start_unix,
-            stack_bytes: sampler.granted.stack_bytes as u64,
+            started_at,
+            duration: Duration::ZERO,
+            stack_bytes: granted.stack_bytes as u64,
             as_root: sys::user_id() == 0,
-            is_stretch: self.is_stretch(),
-            duration: 1,
+            // A launched command is a whole run, and so is what a program does between starting and stopping.
+            is_stretch: !options.targets.is_empty() || options.duration.is_some() || options.history.is_some(),
         };
-        let has_spans = !self.options.owns_process && self.targets.includes(std::process::id());
-        let pipeline = Pipeline::new(settings, meta, has_spans.then(SpanReader::new));
-        let mut pipeline = pipeline.map_err(|cause| Error::io("start a thread", &cause))?;
-        match self.gate.take() {
-            Some(gate) => {
-                sampler.tasks().iter().for_each(|task| pipeline.adopt_unborn(task.pid));
-                gate.open();
-            }
-            None => {
-                sampler.set_enabled(true);
-                self.adopt_tasks(&mut pipeline);
-            }
-        }
-        if is_whole && !event.kernel && !is_clock {
-            self.warnings.push(format!("{} in the kernel are left out, as this user may not sample there", event.name));
-        }
-        self.warnings.drain(..).for_each(|warning| pipeline.profile().quality.warn(warning));
-        Ok(pipeline)
+        meta.set_end(start);
+        meta
     }
 
-    /// A launched command is a whole run, and so is what a program does between starting and stopping its profiler.
-    fn is_stretch(&self) -> bool {
-        let Options { targets, duration, history, .. } = &self.options;
-        !targets.is_empty() || duration.is_some() || history.is_some()
+    fn settings(&self, start: Time) -> Settings {
+        let Self { options, sampler: Sampler { granted, cpus, .. }, .. } = self;
+        let is_all_cpu_time = self.event.kind == EventKind::Clock && self.event.user && self.event.kernel;
+        let (events, basis) = if self.targets.is_system_wide() {
+            (Events::OnCpus { see_outsiders: procfs::is_in_pid_namespace() }, Basis::Sum)
+        } else {
+            (Events::OnThreads, Basis::Threads)
+        };
+        let has_spans = !options.owns_process && self.targets.includes(Pid::own());
+        Settings {
+            machine: Machine::live(),
+            events,
+            selection: self.selection.clone(),
+            unwinding: Unwinding {
+                method: if options.frame_pointers { Method::FramePointers } else { Method::Auto },
+                stitches: options.stitch,
+                reads_chains: false,
+                workers: self.workers,
+            },
+            search: options.search.clone(),
+            kernel_names: KernelNames::Running { cache: if options.owns_process { runtime_folder() } else { None } },
+            spans: has_spans.then(SpanReader::new),
+            terms: Terms {
+                basis: if is_all_cpu_time { basis } else { Basis::Nothing },
+                period: Duration::from_nanos(granted.fixed_period().unwrap_or(0)),
+                cpus: cpus.len() as u32,
+                kernel_is_hidden: !granted.event.kernel,
+                swaps_timers: !granted.inherits_guards,
+                start,
+            },
+            vocabulary: options.vocabulary,
+        }
     }
 
-    fn adopt_tasks(&mut self, pipeline: &mut Pipeline) {
-        for (pid, is_followed) in self.targets.processes() {
-            for task in procfs::threads(pid).into_iter().map(|tid| Task { pid, tid }) {
-                pipeline.adopt(task, is_followed || self.targets.names_thread(task), is_followed);
-            }
-            pipeline.open_books(pid, is_followed);
+    /// Says which names there are, if no sampled thread has one of those that were asked for.
+    fn check_thread_names(&self, pipeline: &Pipeline) -> Option<Notice> {
+        const MOST_NAMES: usize = 30;
+        let sampled = || pipeline.tasks.threads().map(|(_, thread)| thread).filter(|thread| thread.is_sampled);
+        if self.selection.names.is_empty() || sampled().any(|thread| thread.is_wanted && thread.exited.is_none()) {
+            return None;
         }
-        if !self.selection.names.is_empty() && pipeline.sampled_tids().is_empty() {
-            let patterns = self.options.thread_names.join("` or `");
-            self.warnings.push(format!(
-                "no thread is named `{patterns}` so far; there are: {}",
-                pipeline.thread_names().join(", ")
-            ));
-        }
+        let names: BTreeSet<_> = sampled().map(|thread| thread.name.to_string()).collect();
+        let names = names.into_iter().take(MOST_NAMES).collect();
+        Some(Notice::NoThreadMatches { patterns: self.options.thread_names.clone(), names })
     }
 }
 
@@ -225,29 +193,4 @@ impl Plan {
 fn runtime_folder() -> Option<PathBuf> {
     let parent = if sys::user_id() == 0 { "/run".into() } else { std::env::var_os("XDG_RUNTIME_DIR")? };
     Some(Path::new(&parent).join("nperf"))
-}
-
-/// Where what was granted falls short of what was asked.
-fn notices(config: &Config, granted: &Granted) -> Vec<String> {
-    let mut notices = Vec::new();
-    if let Some(limit) = granted.clamped_to {
-        notices.push(format!(
-            "sampling at {} Hz, the kernel's maximum; to raise it: sudo sysctl kernel.perf_event_max_sample_rate=HZ",
-            count(limit)
-        ));
-    }
-    let samples_held = granted.ring_bytes / granted.stack_bytes;
-    let is_tight = (samples_held as u64) < granted.expected_frequency() / 100 || granted.ring_bytes <= 512 << 10;
-    let was_asked =
-        config.ring_bytes.is_some() || config.stack_bytes.is_some_and(|bytes| bytes > granted.stack_bytes + 8);
-    if granted.ring_bytes < granted.wanted_ring_bytes && (is_tight || was_asked) {
-        notices.push(format!(
-            "too little memory may be locked, so each ring has {} KiB instead of {} and a sample {} KiB of stack; \
-             bursts may lose samples and deep stacks need stitching. To lift that, raise `ulimit -l`",
-            granted.ring_bytes >> 10,
-            granted.wanted_ring_bytes >> 10,
-            granted.stack_bytes.div_ceil(1024),
-        ));
-    }
-    notices
 }

@@ -1,24 +1,26 @@
 //! Tells how much CPU time all that is sampled has used, by the best count that the kernel has of it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nperf_sampler::procfs::{self, CpuTimes};
 use nperf_sampler::{Sampler, Scope, sys};
 
 use super::targets::Resolved;
-use crate::pipeline::STALENESS;
+use crate::account::STALENESS;
+use crate::base::Time;
 
 pub(super) enum ScopeClock {
     /// The sampled events' own counts. Reading them interrupts the targets' CPUs.
     Events,
     Cgroup {
         folder: PathBuf,
-        baseline: u64,
+        baseline: Duration,
     },
     Cpus {
         cpus: Vec<u32>,
         baseline: CpuTimes,
-        start: u64,
+        start: Time,
     },
 }
 
@@ -33,7 +35,7 @@ impl ScopeClock {
             None => Self::Cpus { baseline: procfs::cpu_times(&cpus).unwrap_or_default(), cpus, start: sys::now() },
             Some(folder) => match procfs::cgroup_cpu_time(folder) {
                 Some(used) if cpus == sampler.cpus => {
-                    Self::Cgroup { folder: folder.clone(), baseline: used + STALENESS * cpus.len() as u64 }
+                    Self::Cgroup { folder: folder.clone(), baseline: used + STALENESS * cpus.len() as u32 }
                 }
                 _ => Self::Events,
             },
@@ -41,16 +43,16 @@ impl ScopeClock {
     }
 
     /// Since the start. Where the count is coarse, this is the least that it can mean.
-    pub fn read(&self, sampler: &Sampler) -> Option<u64> {
+    pub fn read(&self, sampler: &Sampler) -> Option<Duration> {
         match self {
-            Self::Events => Some(sampler.total_count()),
+            Self::Events => Some(Duration::from_nanos(sampler.total_count())),
             Self::Cgroup { folder, baseline } => Some(procfs::cgroup_cpu_time(folder)?.saturating_sub(*baseline)),
             Self::Cpus { cpus, baseline, start } => {
-                let available = sys::now().saturating_sub(*start) * cpus.len() as u64;
+                let available = sys::now().since(*start) * cpus.len() as u32;
                 let now = procfs::cpu_times(cpus)?;
                 let by_ticks = now.in_threads.saturating_sub(baseline.in_threads);
                 let by_idling = available.saturating_sub(now.elsewhere.saturating_sub(baseline.elsewhere));
-                let rounding = 2 * sys::clock_tick() * cpus.len() as u64;
+                let rounding = 2 * sys::clock_tick() * cpus.len() as u32;
                 Some(by_ticks.min(by_idling).saturating_sub(rounding))
             }
         }

@@ -1,327 +1,338 @@
 //! The profiler's main thread: feeds batches to the pipeline, keeps time, and answers requests.
+//!
+//! Whatever delays this thread delays the samples, so it writes no file, waits for no name and copies no table.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use nperf_sampler::{Batch, Body, Pace, Role, Sampler, Waker, procfs, sys};
+use nperf_sampler::{Batch, Pace, Role, Waker, sys};
 
-use super::builder::Options;
 use super::children::Children;
-use super::launch::Gate;
-use super::losses::Losses;
-use super::placement::Placement;
+use super::gate::Gate;
+use super::history::History;
+use super::link::{Reply, Request, Shared};
+use super::options::Options;
+use super::pace::{Pacer, tasks_are_changing};
 use super::plan::Plan;
 use super::repeats::Repeats;
 use super::scope_clock::ScopeClock;
-use super::store::Store;
-use super::{Parts, Shared, Stream, lock};
-use crate::Result;
-use crate::pipeline::{Depth, MILLISECOND, Pipeline, Ticket, is_due};
+use super::sink::{Mailbox, Update};
+use super::snapshot::Snapshot;
+use super::spool::Spool;
+use super::watch::{Watch, check_cpus};
+use crate::account::{CpuTime, Depth, PROBE_AFTER};
+use crate::base::{Notice, Result, Time, Timer, lock};
+use crate::pipeline::{FlushTicket, Input, Pipeline};
+use crate::profile::Subject;
 
-pub(super) enum Request {
-    Snapshot(Sender<Arc<Parts>>),
-    /// Answered by hanging up, once the last parts are in [`Shared`].
-    Stop {
-        _reply: Sender<Arc<Parts>>,
-    },
-    /// End at once; nobody wants the profile.
-    Abandon,
-    /// Another thread of the profiler's has started, and needs its CPUs.
-    Place(u32),
-}
+/// How often sinks get an update. With the journal's hold, this is what `kill -9` can cost.
+const UPDATE_INTERVAL: Duration = Duration::from_millis(400);
+/// When behind, up to this many batches for each worker are handled at once, so that the workers can share them.
+const BATCHES_FOR_A_WORKER: usize = 4;
+const MOST_BATCHES_AT_ONCE: usize = 32;
 
-/// The session's ends of its ties to the [`Profiler`](super::Profiler).
-pub(super) struct Ends {
+/// The session's ends of its ties to the profiler's handle.
+pub(super) struct Ties {
     pub inbox: Receiver<Request>,
+    /// Told once, when sampling or its delay has begun or has failed to.
     pub report: Sender<Result<Waker>>,
     pub shared: Arc<Shared>,
     pub on_end: Option<Box<dyn FnOnce() + Send>>,
-    pub stream: Option<Receiver<Stream>>,
 }
 
-/// How often the stored profile is brought up to date. With the journal's hold, this is what `kill -9` can cost.
-const STORE_INTERVAL: u64 = 400 * MILLISECOND;
-/// When behind, this many batches are handled at once, so that their samples can be shared among threads.
-const MOST_BATCHES_AT_ONCE: usize = 32;
-
-/// A snapshot that waits for the records up to its time, and then for their names and verdicts.
-struct Pending {
-    time: u64,
-    ticket: Option<Ticket>,
-    reply: Sender<Arc<Parts>>,
-}
-
-struct Session {
-    plan: Plan,
-    sampler: Sampler,
-    pipeline: Pipeline,
-    store: Store,
-    placement: Placement,
-    repeats: Option<Repeats>,
-    losses: Losses,
-    children: Children,
-    scope_clock: ScopeClock,
-    shared: Arc<Shared>,
-    pending: Vec<Pending>,
-    horizon: u64,
-    /// When each chore was last done.
-    stored: u64,
-    checked_targets: u64,
-    clocks_read: u64,
-    last_exit: u64,
-}
-
-pub(super) fn run(options: Options, gate: Option<Gate>, ends: Ends) {
+pub(super) fn run(options: Options, gate: Option<Gate>, Ties { inbox, report, shared, on_end }: Ties) {
     sys::become_background_thread();
-    let Ends { inbox, report, shared, on_end, stream } = ends;
-    let (plan, mut sampler, mut placement) = match Plan::open(options, gate) {
-        Ok(opened) => opened,
+    let mut plan = match Plan::open(options, gate) {
+        Ok(plan) => plan,
         Err(error) => return drop(report.send(Err(error))),
     };
-    placement.add_drain(sampler.drain_thread());
-    let (waker, mut stops) = (sampler.waker(), Vec::new());
-    let mut report = Some(report);
+    let waker = plan.sampler.waker();
+    let mut early_requests = Vec::new();
     if !plan.options.delay.is_zero() {
-        *lock(&shared.warnings) = plan.warnings.clone();
-        report.take().map(|report| report.send(Ok(waker.clone())));
-        wait_out_delay(&plan, &mut sampler, &inbox, &mut stops);
+        *lock(&shared.warnings) = plan.notices.iter().map(|notice| notice.words(plan.options.vocabulary)).collect();
+        let _ = report.send(Ok(waker.clone()));
+        early_requests = wait_out_delay(&mut plan, &inbox);
     }
-    let mut session = match Session::begin(plan, sampler, placement, shared.clone(), stream) {
+    // After a delay, nobody listens for this second report.
+    let mut session = match Session::begin(plan, shared) {
         Ok(session) => session,
-        Err(error) => return drop(report.map(|report| report.send(Err(error)))),
+        Err(error) => return drop(report.send(Err(error))),
     };
-    report.map(|report| report.send(Ok(waker)));
-    if session.sample(&inbox, &mut stops) {
-        session.read_clocks(Depth::Last);
-        session.sampler.set_enabled(false);
-        let end = sys::now();
-        if session.wait_for_stream(&inbox, &mut stops) {
-            session.conclude(end);
-        }
+    let _ = report.send(Ok(waker));
+
+    if session.sample(early_requests, &inbox) == Ending::Wanted {
+        session.conclude();
     }
-    // Whoever waits for an answer now takes the last parts, while the events and files are still being closed.
-    drop((inbox, stops, std::mem::take(&mut session.pending)));
-    on_end.into_iter().for_each(|on_end| on_end());
+    // Whoever waits for an answer now takes the last snapshot, while the events and files are still being closed.
+    drop(inbox);
+    session.stops.clear();
+    session.pending.clear();
+    if let Some(on_end) = on_end {
+        on_end();
+    }
     if session.plan.options.owns_process {
         // The process is about to exit, which frees all that was parsed at no cost.
         std::mem::forget(session.pipeline);
     }
 }
 
-fn nanoseconds(duration: Duration) -> u64 {
-    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+/// Returns the requests that came meanwhile. One to end cuts the delay short.
+fn wait_out_delay(plan: &mut Plan, inbox: &Receiver<Request>) -> Vec<Request> {
+    const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+    let end = sys::now() + plan.options.delay;
+    plan.sampler.set_pace(Pace { poll: CHECK_INTERVAL, tick: CHECK_INTERVAL });
+    let mut requests = Vec::new();
+    let is_to_end = |request: &Request| matches!(request, Request::Stop(_) | Request::Abandon);
+    while sys::now() < end && plan.targets.any_is_left() && !requests.iter().any(is_to_end) {
+        if let Some(batch) = plan.sampler.next_batch(end) {
+            plan.sampler.recycle(batch);
+        }
+        requests.extend(inbox.try_iter());
+    }
+    requests
 }
 
-/// Any request cuts the delay short, and is then among `early`.
-fn wait_out_delay(plan: &Plan, sampler: &mut Sampler, inbox: &Receiver<Request>, early: &mut Vec<Request>) {
-    let end = sys::now().saturating_add(nanoseconds(plan.options.delay));
-    let pace = Duration::from_millis(100);
-    sampler.set_pace(Pace { poll: pace, tick: pace });
-    while sys::now() < end
-        && plan.targets.any_is_left()
-        && early.iter().all(|request| matches!(request, Request::Snapshot(_) | Request::Place(_)))
-    {
-        if let Some(batch) = sampler.next_batch(end) {
-            sampler.recycle(batch);
-        }
-        early.extend(inbox.try_iter());
-    }
+#[derive(PartialEq)]
+enum Ending {
+    Wanted,
+    Abandoned,
+}
+
+/// A snapshot that waits for the records up to its time, and then for their names and verdicts.
+struct PendingSnapshot {
+    time: Time,
+    ticket: Option<FlushTicket>,
+    reply: Reply,
+}
+
+/// Where old samples go.
+enum Retention {
+    Everything(Spool),
+    History(History),
+}
+
+struct Session {
+    plan: Plan,
+    pipeline: Pipeline,
+    shared: Arc<Shared>,
+
+    repeats: Option<Repeats>,
+    pacer: Pacer,
+    watch: Watch,
+    children: Children,
+    scope_clock: ScopeClock,
+    reading: Timer,
+
+    retention: Retention,
+    sinks: Vec<Arc<Mailbox>>,
+    updating: Timer,
+    pending: Vec<PendingSnapshot>,
+    /// Those who have asked it to stop.
+    stops: Vec<Reply>,
 }
 
 impl Session {
-    fn begin(
-        mut plan: Plan,
-        sampler: Sampler,
-        mut placement: Placement,
-        shared: Arc<Shared>,
-        stream: Option<Receiver<Stream>>,
-    ) -> Result<Self> {
-        let mut pipeline = plan.begin(&sampler)?;
-        placement.add(pipeline.naming_thread());
-        let start = pipeline.profile().meta.start;
-        shared.start.store(start, Ordering::Relaxed);
-        *lock(&shared.warnings) = pipeline.profile().quality.all_texts().map(String::from).collect();
-        Ok(Self {
-            store: Store::new(plan.options.history.map(nanoseconds), plan.options.turnover, start, stream),
-            repeats: sampler.may_repeat().then(Repeats::default),
-            losses: Losses::new(start),
-            children: Children::new(std::mem::take(&mut plan.targets.children_left_out)),
-            scope_clock: ScopeClock::start(&plan.targets, &sampler),
-            plan,
-            sampler,
-            pipeline,
-            placement,
-            shared,
+    fn begin(mut plan: Plan, shared: Arc<Shared>) -> Result<Self> {
+        let pipeline = plan.begin()?;
+        let start = pipeline.builder.profile.meta.start;
+        *lock(&shared.start) = Some(start);
+        let session = Self {
+            repeats: plan.sampler.may_repeat().then(Repeats::default),
+            pacer: Pacer::new(plan.sampler.granted.expected_frequency(), start),
+            watch: Watch::new(start),
+            children: Children::new(&plan.targets.children_left_out),
+            scope_clock: ScopeClock::start(&plan.targets, &plan.sampler),
+            reading: Timer::starting_at(start),
+            retention: match plan.options.history {
+                Some(length) => Retention::History(History::new(length, plan.options.turnover, start)),
+                None => Retention::Everything(Spool::default()),
+            },
+            sinks: Vec::new(),
+            updating: Timer::starting_at(start),
             pending: Vec::new(),
-            horizon: start,
-            stored: start,
-            checked_targets: start,
-            clocks_read: start,
-            last_exit: 0,
-        })
+            stops: Vec::new(),
+            plan,
+            pipeline,
+            shared,
+        };
+        session.publish_warnings();
+        Ok(session)
     }
 
-    /// Returns when it is time to end, with whether the profile is wanted. `held` has the requests that came
-    /// early, and gets those that are answered by the end.
-    fn sample(&mut self, inbox: &Receiver<Request>, held: &mut Vec<Request>) -> bool {
-        let start = self.horizon;
-        let deadline =
-            self.plan.options.duration.map_or(u64::MAX, |duration| start.saturating_add(nanoseconds(duration)));
+    /// Returns when it is time to end.
+    fn sample(&mut self, mut requests: Vec<Request>, inbox: &Receiver<Request>) -> Ending {
+        let start = self.pipeline.builder.profile.meta.start;
+        let deadline = self.plan.options.duration.map_or(Time::MAX, |duration| start + duration);
         loop {
-            for request in std::mem::take(held).into_iter().chain(inbox.try_iter()) {
+            for request in requests.drain(..).chain(inbox.try_iter()) {
                 match request {
-                    Request::Snapshot(reply) => {
-                        self.read_clocks(Depth::Full);
-                        self.pending.push(Pending { time: sys::now(), ticket: None, reply });
-                        self.sampler.waker().wake();
-                    }
-                    Request::Stop { .. } => held.push(request),
-                    Request::Abandon => return false,
-                    Request::Place(tid) => self.placement.add(tid),
+                    Request::Snapshot(reply) => self.begin_snapshot(reply),
+                    Request::Stop(reply) => self.stops.push(reply),
+                    Request::Abandon => return Ending::Abandoned,
+                    Request::Place(tid) => self.plan.placement.add(tid),
+                    Request::AddSink(mailbox) => self.sinks.push(mailbox),
                 }
             }
-            if !held.is_empty() || self.targets_are_gone() || sys::now() >= deadline {
-                return true;
+            if !self.stops.is_empty()
+                || sys::now() >= deadline
+                || self.watch.targets_are_gone(&self.plan.targets, &self.pipeline)
+            {
+                return Ending::Wanted;
             }
-            let soon = Duration::from_millis(2);
-            let pace = self.pipeline.pace(self.sampler.granted.expected_frequency());
-            self.sampler.set_pace(if self.pending.is_empty() {
-                pace
-            } else {
-                Pace { poll: pace.poll.min(soon), tick: soon }
-            });
+
+            self.plan.sampler.set_pace(self.pacer.pace(&self.pipeline, !self.pending.is_empty()));
             if !self.take_batches(deadline) {
-                let warning = "the recording ended early, as its draining thread died; this is a bug in nperf";
-                self.pipeline.profile().quality.warn(warning);
-                return true;
+                self.pipeline.builder.notify(Subject::Recording, Notice::DrainDied);
+                return Ending::Wanted;
             }
             self.pipeline.tick();
-            if is_due(&mut self.clocks_read, self.pipeline.reading_interval(), self.horizon) {
-                self.read_clocks(Depth::Routine);
+            self.shared.samples.store(self.pipeline.journal.samples, Ordering::Relaxed);
+
+            let now = self.pipeline.clock.horizon;
+            if self.reading.is_due(CpuTime::reading_interval(tasks_are_changing(&self.pipeline)), now) {
+                self.read_cpu_time(Depth::Routine);
             }
-            self.shared.samples.store(self.pipeline.sample_count(), Ordering::Relaxed);
             self.answer_snapshots();
-            if is_due(&mut self.stored, STORE_INTERVAL, self.horizon) {
-                self.do_chores();
+            if self.updating.is_due(UPDATE_INTERVAL, now) {
+                self.do_periodic_work();
             }
         }
     }
 
-    fn read_clocks(&mut self, depth: Depth) {
-        self.pipeline.read_clocks(depth, || self.scope_clock.read(&self.sampler));
-        self.children.count(&mut self.pipeline.profile().quality);
-    }
-
-    /// An exit record comes a moment before /proc shows the exit, and may be lost.
-    fn targets_are_gone(&mut self) -> bool {
-        let interval = MILLISECOND * if self.checked_targets < self.last_exit + 300 * MILLISECOND { 20 } else { 900 };
-        is_due(&mut self.checked_targets, interval, self.horizon) && !self.plan.targets.any_is_left()
-    }
-
-    /// Waits for a batch, though not past `deadline`, and handles all that are waiting. False if none will come.
-    fn take_batches(&mut self, deadline: u64) -> bool {
-        let Some(first) = self.sampler.next_batch(deadline) else { return false };
-        let waiting = std::iter::from_fn(|| self.sampler.waiting_batch());
-        // Memory is given back only after the whole lot, so leave the drain most of it unless threads can help.
-        let most = if self.plan.workers > 1 { MOST_BATCHES_AT_ONCE.min(4 * self.plan.workers) } else { 1 };
+    /// Waits for a batch, though not past `deadline`, and handles those that are waiting. False if none will come.
+    fn take_batches(&mut self, deadline: Time) -> bool {
+        let sampler = &mut self.plan.sampler;
+        let Some(first) = sampler.next_batch(deadline) else { return false };
+        // Memory is given back only after all of them, so leave the drain most of it unless other threads can help.
+        let workers = self.plan.workers;
+        let most = if workers > 1 { MOST_BATCHES_AT_ONCE.min(BATCHES_FOR_A_WORKER * workers) } else { 1 };
+        let waiting = std::iter::from_fn(|| sampler.waiting_batch());
         let batches: Vec<_> = [first].into_iter().chain(waiting).take(most).collect();
+
         let mut inputs = Vec::with_capacity(128);
         for record in batches.iter().flat_map(Batch::records) {
-            self.losses.observe(&record);
-            let (role, cpu) = self.sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, 0));
+            let (role, cpu) = sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, 0));
             if !self.repeats.as_mut().is_some_and(|repeats| repeats.is_repeat(&record, cpu, role)) {
-                inputs.push((record, role));
+                inputs.push(Input { record, role });
             }
         }
-        self.horizon = batches.iter().fold(self.horizon, |horizon, batch| horizon.max(batch.horizon));
-        let exit = inputs.iter().rfind(|(record, _)| matches!(record.body, Body::Exit));
-        self.last_exit = exit.map_or(self.last_exit, |(record, _)| record.time);
-        self.pipeline.handle(&inputs, self.horizon);
-        self.pipeline.stack_tops.drain(..).for_each(|(tid, top)| self.sampler.set_stack_top(tid, top));
-        batches.into_iter().rev().for_each(|batch| self.sampler.recycle(batch));
+        let horizon = batches.iter().map(|batch| batch.horizon).max().unwrap_or_default();
+        self.pipeline.handle(&inputs, horizon);
+        for (tid, top) in self.pipeline.stacks.new_tops.drain(..) {
+            sampler.set_stack_top(tid, top);
+        }
+        for batch in batches.into_iter().rev() {
+            sampler.recycle(batch);
+        }
         true
     }
 
+    fn read_cpu_time(&mut self, depth: Depth) {
+        self.pipeline.cpu_time.read(depth, || self.scope_clock.read(&self.plan.sampler));
+        self.children.count(&mut self.pipeline.builder.profile.quality);
+    }
+
+    fn count_losses(&mut self) {
+        let Pipeline { losses, builder, cpu_time, .. } = &mut self.pipeline;
+        cpu_time.books.causes.lose(losses.count(|| self.plan.sampler.lost_samples(), builder));
+        self.shared.lost_samples.store(losses.samples, Ordering::Relaxed);
+    }
+
+    fn begin_snapshot(&mut self, reply: Reply) {
+        self.read_cpu_time(Depth::Full);
+        self.pending.push(PendingSnapshot { time: sys::now(), ticket: None, reply });
+        self.plan.sampler.waker().wake();
+    }
+
     fn answer_snapshots(&mut self) {
+        // By then, a wait that was open at the snapshot's time has ended or has had its stack read.
+        let grace = if self.pipeline.waits.is_some() { 2 * PROBE_AFTER } else { Duration::ZERO };
         for mut pending in std::mem::take(&mut self.pending) {
-            if pending.ticket.is_none() && self.horizon >= pending.time {
+            if pending.ticket.is_none() && self.pipeline.clock.horizon >= pending.time + grace {
                 self.count_losses();
                 pending.ticket = Some(self.pipeline.flush());
             }
             if pending.ticket.is_some_and(|ticket| self.pipeline.has_caught_up(ticket)) {
-                let _ = pending.reply.send(Arc::new(self.store.snapshot(pending.time, &mut self.pipeline)));
+                let raw = self.pipeline.snapshot();
+                let snapshot = Snapshot { raw, is_last: false, history: self.plan.options.history, end: pending.time };
+                let _ = pending.reply.send(Arc::new(snapshot));
             } else {
                 self.pending.push(pending);
             }
         }
     }
 
-    fn do_chores(&mut self) {
-        self.check_cpus();
+    fn do_periodic_work(&mut self) {
+        check_cpus(&self.plan.sampler.cpus, &self.plan.targets, &mut self.pipeline);
         self.count_losses();
-        if self.plan.options.off_cpu && self.plan.targets.cgroup.is_some() {
-            self.pipeline.end_waits_outside(&self.plan.targets.processes());
+        if self.pipeline.waits.is_some() && self.plan.targets.cgroup.is_some() {
+            self.watch.end_waits_outside_cgroup(&self.plan.targets, &mut self.pipeline);
         }
-        self.store.update(self.horizon, &mut self.pipeline);
-        self.publish();
-        if self.placement.is_due(self.horizon, self.pipeline.sample_count()) {
-            self.placement.avoid(&self.pipeline.sampled_tids());
-        }
-    }
-
-    /// A new CPU has no events, and the kernel ends those on a whole CPU for good when that goes offline.
-    fn check_cpus(&mut self) {
-        let Some(online) = procfs::online_cpus().ok().filter(|online| *online != self.sampler.cpus) else { return };
-        let first_missing =
-            |all: &[u32], from: &[u32]| all.iter().copied().find(|cpu| from.binary_search(cpu).is_err());
-        if let Some(cpu) = first_missing(&online, &self.sampler.cpus) {
-            self.pipeline.lack_a_cpu();
-            let warning = format!("CPU {cpu} came online during the recording, and nothing was sampled on it");
-            self.pipeline.profile().quality.warn(warning);
-        }
-        if self.plan.targets.is_system_wide()
-            && let Some(cpu) = first_missing(&self.sampler.cpus, &online)
-        {
-            let warning = format!("CPU {cpu} went offline, and nothing was sampled on it from then on");
-            self.pipeline.profile().quality.warn(warning);
-        }
-    }
-
-    fn count_losses(&mut self) {
-        self.losses.count(&self.sampler, &mut self.pipeline);
-        self.shared.lost_samples.store(self.losses.samples(), Ordering::Relaxed);
-    }
-
-    fn publish(&mut self) {
-        let texts = self.pipeline.profile().quality.all_texts();
-        *lock(&self.shared.warnings) = texts.map(String::from).collect();
-        if let Some(failure) = self.store.failure.take() {
-            *lock(&self.shared.stream_failure) = Some(failure);
-        }
-    }
-
-    /// A very short recording can end before its file is open. Returns whether the profile is still wanted.
-    fn wait_for_stream(&mut self, inbox: &Receiver<Request>, held: &mut Vec<Request>) -> bool {
-        while self.store.awaits_stream() {
-            match inbox.recv_timeout(Duration::from_millis(5)) {
-                Ok(Request::Abandon) => return false,
-                request => held.extend(request),
+        self.pipeline.builder.seal();
+        match &mut self.retention {
+            Retention::History(history) => history.forget_old(&mut self.pipeline),
+            Retention::Everything(spool) => {
+                let builder = &mut self.pipeline.builder;
+                if let Err(cause) = spool.update(&mut builder.profile.log, |tid| self.plan.placement.add(tid)) {
+                    builder.notify(Subject::Recording, Notice::NoTemporaryFile { why: cause.to_string() });
+                }
             }
         }
-        true
+        self.update_sinks();
+        self.publish_warnings();
+        self.plan.placement.review(&self.pipeline);
     }
 
-    fn conclude(&mut self, end: u64) {
-        while self.horizon < end && self.take_batches(0) {}
-        self.losses.conclude(end, &self.sampler, &mut self.pipeline);
+    fn update_sinks(&mut self) {
+        let renamed = self.pipeline.stacks.locations().take_renamed();
+        if self.sinks.is_empty() {
+            return;
+        }
+        // Shorter waits would change the list of open ones at every update.
+        let raw = self.pipeline.progress(UPDATE_INTERVAL);
+        let mut update = Update { raw, renamed, edition: 0, since: Time::ZERO };
+        if let Retention::History(history) = &self.retention {
+            update.edition = history.edition(&self.pipeline);
+            update.since = self.pipeline.clock.horizon - history.length;
+        }
+        for sink in &self.sinks {
+            sink.post(update.clone());
+        }
+    }
+
+    fn publish_warnings(&self) {
+        *lock(&self.shared.warnings) = self.pipeline.builder.profile.quality.all_texts().map(String::from).collect();
+    }
+
+    fn conclude(&mut self) {
+        self.read_cpu_time(Depth::Last);
+        // The events are disabled one by one, so the records from here on are incomplete.
+        let end = sys::now();
+        self.pipeline.clock.end = end;
+        self.plan.sampler.set_enabled(false);
+        let disabled = sys::now();
+        while self.pipeline.clock.horizon < disabled && self.take_batches(Time::ZERO) {}
+
         self.count_losses();
-        self.check_cpus();
+        let sampler = &self.plan.sampler;
+        let Pipeline { losses, builder, cpu_time, .. } = &mut self.pipeline;
+        let unreported =
+            losses.conclude(sampler.lost_samples().unwrap_or(0), sampler.may_have_overflowed(), end, builder);
+        cpu_time.books.causes.lose(unreported);
+        check_cpus(&sampler.cpus, &self.plan.targets, &mut self.pipeline);
         self.pipeline.conclude(end);
-        self.publish();
-        let (parts, written) = self.store.close(end, &mut self.pipeline);
-        *lock(&self.shared.last_stream_failure) = written.err();
-        *lock(&self.shared.last_parts) = Some(Arc::new(parts));
+
+        // The last names may wait for a download, and the samples need not.
+        if self.plan.options.search.fetch.is_some() {
+            self.update_sinks();
+        }
+        let raw = self.pipeline.finish();
+        self.update_sinks();
+        self.publish_warnings();
+        let last =
+            Snapshot { raw, is_last: true, history: self.plan.options.history, end: end + Duration::from_nanos(1) };
+        *lock(&self.shared.last_snapshot) = Some(Arc::new(last));
     }
 }

@@ -1,18 +1,21 @@
-//! What to sample: from ids, names and paths to a scope that exists, and whether any of it is left.
+//! What to sample, as it was given and as it was found, and whether any of it is left.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fmt::Display;
+use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use nperf_sampler::{Scope, Task, procfs};
+use nperf_sampler::procfs::{self, Stat};
+use nperf_sampler::{Scope, sys};
 
-use crate::{Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Notice, Pid, Result, Task, Tid, no_such_threads};
 
 /// The targets as they were given.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Targets {
-    pub pids: Vec<u32>,
-    pub tids: Vec<u32>,
+    pub pids: Vec<Pid>,
+    pub tids: Vec<Tid>,
     pub names: Vec<String>,
     /// Also the descendants that the processes already have.
     pub with_children: bool,
@@ -25,6 +28,21 @@ pub(crate) struct Targets {
     pub stores_args: bool,
 }
 
+impl Targets {
+    pub(super) fn has_tasks(&self) -> bool {
+        !(self.pids.is_empty() && self.tids.is_empty() && self.names.is_empty())
+    }
+
+    pub(super) fn has_cpus(&self) -> bool {
+        self.everything || self.cpus.is_some() || self.cgroup.is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_tasks() && !self.has_cpus()
+    }
+}
+
+/// The targets as they were found.
 pub(super) struct Resolved {
     pub scope: Scope,
     pub description: String,
@@ -32,233 +50,71 @@ pub(super) struct Resolved {
     pub is_own_process: bool,
     pub cgroup: Option<PathBuf>,
     /// The descendants that the processes already had, unless those are sampled too.
-    pub children_left_out: Vec<u32>,
-    /// The targets that can exit, with their start times, which a reused id would not share.
-    /// A process is given by its main thread, with `true`.
-    mortal: Vec<(Task, bool, u64)>,
+    pub children_left_out: Vec<Pid>,
+    /// The recording ends when none of these is left.
+    lifetimes: Vec<Lifetime>,
 }
 
-fn not_found(message: String, cure: &str) -> Error {
-    Error::new(ErrorKind::NotFound, message).with_cure(cure)
+/// A target that can exit.
+struct Lifetime {
+    task: Task,
+    /// It stands for its whole process.
+    is_process: bool,
+    /// A thread that was given its id later would have another.
+    start: Option<Duration>,
 }
 
-fn list(numbers: &[u32]) -> String {
-    let shown: Vec<_> = numbers.iter().take(8).map(u32::to_string).collect();
-    shown.join(", ") + &if numbers.len() > 8 { format!(" and {} more", numbers.len() - 8) } else { String::new() }
-}
-
-/// Whether a process has a thread that has not ended. Its main thread may have.
-fn is_alive(main: &procfs::Stat) -> bool {
-    !main.has_ended() || main.threads > 1
-}
-
-/// The live processes of that name, other than this one.
-pub(crate) fn processes_named(name: &str) -> Vec<u32> {
-    let is_named = |path: &Path| {
-        path.file_name().is_some_and(|file| file.to_string_lossy().trim_end_matches(" (deleted)") == name)
-    };
-    let matches = |&pid: &u32| {
-        let Some(stat) = procfs::stat(pid, pid).filter(is_alive) else { return false };
-        // The kernel keeps 15 bytes of a name. A script's name is its interpreter's first argument.
-        let is_cut_short = stat.name.len() == 15 && name.as_bytes().starts_with(&stat.name);
-        stat.name == name.as_bytes()
-            || procfs::command_line(pid)
-                .iter()
-                .take(if is_cut_short { 2 } else { 1 })
-                .any(|word| is_named(word.as_ref()))
-            || (is_cut_short && fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| is_named(&program)))
-    };
-    procfs::processes().into_iter().filter(|&pid| pid != std::process::id()).filter(matches).collect()
-}
-
-impl Targets {
-    fn has_tasks(&self) -> bool {
-        !(self.pids.is_empty() && self.tids.is_empty() && self.names.is_empty())
+impl Lifetime {
+    fn of(task: Task, is_process: bool) -> Self {
+        Self { task, is_process, start: procfs::stat(task).map(|stat| stat.start) }
     }
 
-    fn has_cpus(&self) -> bool {
-        self.everything || self.cpus.is_some() || self.cgroup.is_some()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        !self.has_tasks() && !self.has_cpus()
-    }
-
-    /// A command as a profile may show it.
-    fn describe(&self, words: &[String]) -> String {
-        match words {
-            [program, ..] if !self.stores_args => program.rsplit('/').next().unwrap_or_default().into(),
-            _ => words.join(" "),
+    fn goes_on(&self) -> bool {
+        match procfs::stat(self.task) {
+            Some(stat) if Some(stat.start) != self.start => false,
+            Some(stat) if self.is_process => is_alive(&stat),
+            Some(stat) => !stat.has_ended(),
+            // Reading also fails when this process is out of descriptors, and looking takes none.
+            None => Path::new(&format!("/proc/{}/task/{}", self.task.pid, self.task.tid)).exists(),
         }
-    }
-
-    pub(super) fn resolve(
-        &self,
-        launched: Option<u32>,
-        from_exec: bool,
-        warnings: &mut Vec<String>,
-    ) -> Result<Resolved> {
-        let mut resolved = match launched {
-            _ if self.with_children && self.pids.is_empty() && self.names.is_empty() => {
-                return Err(Error::new(ErrorKind::InvalidInput, "--with-children needs a running process")
-                    .with_cure("add -p PID or --name NAME; a launched command's children are always sampled"));
-            }
-            _ if self.has_tasks() && self.has_cpus() => {
-                let message =
-                    "processes or threads (-p, -t, --name) and whole CPUs (-a, -C, -G) cannot be sampled together";
-                return Err(
-                    Error::new(ErrorKind::InvalidInput, message).with_cure("give one kind, and filter afterwards")
-                );
-            }
-            _ if self.has_cpus() => self.resolve_cpus()?,
-            _ if self.has_tasks() => self.resolve_tasks(warnings)?,
-            Some(pid) => Resolved::new(Scope::Launched { pid, from_exec }, self.describe(&self.command)),
-            None => {
-                let pid = std::process::id();
-                let scope = Scope::Tasks { processes: vec![pid], children: false, threads: Vec::new() };
-                // Even the first word of a command line is whatever title the process has given itself.
-                let program = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
-                let words = if self.stores_args { procfs::command_line(pid) } else { vec![program] };
-                Resolved { is_own_process: true, ..Resolved::new(scope, self.describe(&words)) }
-            }
-        };
-        let main_thread = |&pid| (Task { pid, tid: pid }, true);
-        let mortal: Vec<_> = match &resolved.scope {
-            Scope::Launched { pid, .. } => vec![main_thread(pid)],
-            Scope::Tasks { processes, threads, .. } if !resolved.is_own_process => {
-                processes.iter().map(main_thread).chain(threads.iter().map(|&task| (task, false))).collect()
-            }
-            _ => Vec::new(),
-        };
-        let start = |task: Task| procfs::stat(task.pid, task.tid).map_or(u64::MAX, |stat| stat.start);
-        resolved.mortal = mortal.into_iter().map(|(task, is_process)| (task, is_process, start(task))).collect();
-        Ok(resolved)
-    }
-
-    fn resolve_tasks(&self, warnings: &mut Vec<String>) -> Result<Resolved> {
-        let mut processes = BTreeSet::new();
-        for &pid in &self.pids {
-            let status = procfs::status(pid)
-                .filter(|status| procfs::stat(status.pid, status.pid).is_some_and(|main| is_alive(&main)));
-            let status = status.ok_or_else(|| {
-                not_found(format!("there is no process {pid}"), "find its id with `pgrep -l NAME`, or use --name")
-            })?;
-            if status.pid != pid {
-                warnings.push(format!(
-                    "{pid} is a thread, so all of its process {} is sampled; -t takes single threads",
-                    status.pid
-                ));
-            }
-            processes.insert(status.pid);
-        }
-        for name in &self.names {
-            let found = processes_named(name);
-            if found.is_empty() {
-                return Err(not_found(
-                    format!("no process is named `{name}`"),
-                    "check with `ps -e`, or add --wait to wait for it",
-                ));
-            }
-            processes.extend(found);
-        }
-        let given = Vec::from_iter(processes.iter().copied());
-        let mut children_left_out = if given.is_empty() { Vec::new() } else { family_of(&given) };
-        children_left_out.retain(|pid| !processes.contains(pid));
-        if self.with_children {
-            processes.extend(children_left_out.drain(..));
-        }
-        let task = |&tid: &u32| Task { pid: procfs::status(tid).map_or(0, |status| status.pid), tid };
-        let threads: BTreeSet<_> = self.tids.iter().map(task).collect();
-        let (processes, threads) = (Vec::from_iter(processes), Vec::from_iter(threads));
-
-        let pids: BTreeSet<_> = processes.iter().copied().chain(threads.iter().map(|task| task.pid)).collect();
-        let name_of = |&pid: &u32| {
-            let name = String::from_utf8_lossy(&procfs::stat(pid, pid)?.name).into_owned();
-            Some(if self.stores_args { procfs::title(pid).unwrap_or(name) } else { name })
-        };
-        let names: Vec<_> = pids.iter().filter_map(name_of).collect::<BTreeSet<_>>().into_iter().take(8).collect();
-        let ids = [("pid", &given), ("tid", &self.tids)].into_iter().filter(|(_, ids)| !ids.is_empty());
-        let ids: Vec<_> = ids.map(|(kind, ids)| format!("{kind} {}", list(ids))).collect();
-        let children = if processes.len() > given.len() { ", with children" } else { "" };
-        let description = format!("{} ({}{children})", names.join(", "), ids.join("; "));
-        Ok(Resolved {
-            children_left_out,
-            ..Resolved::new(Scope::Tasks { processes, children: true, threads }, description)
-        })
-    }
-
-    fn resolve_cpus(&self) -> Result<Resolved> {
-        let online = procfs::online_cpus().map_err(|cause| Error::io("list the online CPUs", &cause))?;
-        let cpus = self.cpus.clone().unwrap_or_else(|| online.clone());
-        let cure = format!("the online CPUs are {}", list(&online));
-        match cpus.iter().find(|cpu| !online.contains(cpu)) {
-            Some(cpu) => return Err(not_found(format!("CPU {cpu} does not exist or is offline"), &cure)),
-            None if cpus.is_empty() => return Err(not_found("the list of CPUs is empty".into(), &cure)),
-            None => {}
-        }
-        let on = if self.cpus.is_some() { format!("CPU {}", list(&cpus)) } else { "all CPUs".into() };
-        let Some(name) = &self.cgroup else { return Ok(Resolved::new(Scope::Cpus { cpus, cgroup: None }, on)) };
-        let root = procfs::perf_cgroup_root();
-        let inside = root.iter().map(|root| root.join(name.strip_prefix("/").unwrap_or(name)));
-        let folder =
-            inside.chain([name.clone()]).find(|folder| folder.join("cgroup.procs").exists()).ok_or_else(|| {
-                let root =
-                    root.map_or("no hierarchy is mounted".into(), |root| format!("paths start at {}", root.display()));
-                not_found(
-                    format!("there is no cgroup {}", name.display()),
-                    &format!("`cat /proc/PID/cgroup` shows a process's; {root}"),
-                )
-            })?;
-        let file = File::open(&folder).map_err(|cause| Error::io(format_args!("open {}", folder.display()), &cause))?;
-        let description = format!("cgroup {} on {on}", name.display());
-        Ok(Resolved { cgroup: Some(folder), ..Resolved::new(Scope::Cpus { cpus, cgroup: Some(file) }, description) })
     }
 }
 
 impl Resolved {
-    fn new(scope: Scope, description: String) -> Self {
-        Self {
-            scope,
-            description,
-            is_own_process: false,
-            cgroup: None,
-            children_left_out: Vec::new(),
-            mortal: Vec::new(),
-        }
+    pub fn new(scope: Scope, description: String) -> Self {
+        let process = |&pid| Lifetime::of(Task::main(pid), true);
+        let lifetimes = match &scope {
+            Scope::Launched { pid, .. } => vec![process(pid)],
+            Scope::Tasks { processes, threads, .. } => {
+                processes.iter().map(process).chain(threads.iter().map(|&task| Lifetime::of(task, false))).collect()
+            }
+            Scope::Cpus { .. } => Vec::new(),
+        };
+        Self { scope, description, is_own_process: false, cgroup: None, children_left_out: Vec::new(), lifetimes }
     }
 
     pub fn is_system_wide(&self) -> bool {
         matches!(self.scope, Scope::Cpus { .. })
     }
 
-    /// Warns of the threads that were gone, and fails if nothing was left to attach to.
-    pub fn check_attached(&self, attached: &[Task], warnings: &mut Vec<String>) -> Result<()> {
-        let Scope::Tasks { threads, processes, .. } = &self.scope else { return Ok(()) };
+    /// Tells of the threads that were gone, and fails if nothing was left to attach to.
+    pub fn check_attached(&self, attached: &[Task]) -> Result<Option<Notice>> {
+        let Scope::Tasks { threads, processes, .. } = &self.scope else { return Ok(None) };
         let attached: BTreeSet<_> = attached.iter().collect();
-        let gone: Vec<_> =
-            threads.iter().filter(|task| !attached.contains(task)).map(|task| task.tid.to_string()).collect();
-        let said = if gone.len() == 1 {
-            format!("there is no thread {}", gone[0])
+        let gone: Vec<_> = threads.iter().filter(|task| !attached.contains(task)).map(|task| task.tid).collect();
+        if !attached.is_empty() {
+            Ok((!gone.is_empty()).then_some(Notice::ThreadsAreGone(gone)))
+        } else if gone.is_empty() {
+            let message = format!("process {} exited before it could be sampled", list(processes));
+            Err(not_found(message, "launch it under nperf instead"))
         } else {
-            format!("there are no threads {}", gone.join(", "))
-        };
-        match (attached.is_empty(), gone.is_empty()) {
-            (true, true) => Err(not_found(
-                format!("process {} exited before it could be sampled", list(processes)),
-                "launch it under nperf instead",
-            )),
-            (true, false) => Err(not_found(said, "`ps -L -p PID` lists the threads of a process")),
-            (false, false) => {
-                warnings.push(format!("{said}; the others are sampled"));
-                Ok(())
-            }
-            (false, true) => Ok(()),
+            Err(not_found(no_such_threads(&gone), "`ps -L -p PID` lists the threads of a process"))
         }
     }
 
     /// The processes that have sampled threads now, each with whether all its threads are.
-    pub fn processes(&self) -> BTreeMap<u32, bool> {
-        let whole = |pids: Vec<u32>| pids.into_iter().map(|pid| (pid, true)).collect();
+    pub fn processes(&self) -> BTreeMap<Pid, bool> {
+        let whole = |pids: Vec<Pid>| pids.into_iter().map(|pid| (pid, true)).collect();
         match (&self.scope, &self.cgroup) {
             (Scope::Tasks { processes, threads, .. }, _) => {
                 threads.iter().map(|task| (task.pid, false)).chain(processes.iter().map(|&pid| (pid, true))).collect()
@@ -269,7 +125,17 @@ impl Resolved {
         }
     }
 
-    pub fn includes(&self, pid: u32) -> bool {
+    /// Whether this user may read the targets' memory, to judge by the first few.
+    pub fn may_be_read(&self) -> bool {
+        const MOST_TRIED: usize = 8;
+        if self.lifetimes.is_empty() {
+            // Whoever may read the first process may read any.
+            return readable_thread(Pid(1)).is_some();
+        }
+        self.lifetimes.iter().take(MOST_TRIED).all(|target| readable_thread(target.task.pid).is_some())
+    }
+
+    pub fn includes(&self, pid: Pid) -> bool {
         match &self.scope {
             Scope::Launched { .. } => false,
             Scope::Tasks { .. } => self.processes().contains_key(&pid),
@@ -283,48 +149,93 @@ impl Resolved {
     }
 
     pub fn any_is_left(&self) -> bool {
-        let is_left = |&(task, is_process, start): &(Task, bool, u64)| {
-            match procfs::stat(task.pid, task.tid) {
-                Some(stat) => stat.start == start && if is_process { is_alive(&stat) } else { !stat.has_ended() },
-                // Reading also fails when this process is out of descriptors, and looking takes none.
-                None => Path::new(&format!("/proc/{}/task/{}", task.pid, task.tid)).exists(),
-            }
-        };
+        let cannot_exit = self.is_own_process || self.lifetimes.is_empty();
         self.cgroup.as_ref().is_none_or(|folder| folder.exists())
-            && (self.mortal.is_empty() || self.mortal.iter().any(is_left))
+            && (cannot_exit || self.lifetimes.iter().any(Lifetime::goes_on))
     }
 }
 
+pub(super) fn not_found(message: String, cure: &str) -> Error {
+    Error::new(ErrorKind::NotFound, message).with_cure(cure)
+}
+
+/// The first few, for a message.
+pub(super) fn list(items: &[impl Display]) -> String {
+    const MOST_SHOWN: usize = 8;
+    let shown: Vec<_> = items.iter().take(MOST_SHOWN).map(ToString::to_string).collect();
+    match items.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// Whether a process has a thread that has not ended. Its main thread may have.
+pub(super) fn is_alive(main: &Stat) -> bool {
+    !main.has_ended() || main.threads > 1
+}
+
+/// A thread through which this user may read the process's memory. A main thread that has exited has none.
+pub(crate) fn readable_thread(pid: Pid) -> Option<Task> {
+    const MOST_TRIED: usize = 4;
+    let is_readable = |task: &Task| {
+        let maps = procfs::maps(task.tid).unwrap_or_default();
+        procfs::parse_maps(&maps).next().is_some_and(|code| sys::read_memory(task.tid, code.start, &mut [0; 8]).is_ok())
+    };
+    procfs::threads(pid).into_iter().take(MOST_TRIED).find(is_readable)
+}
+
+/// The live processes of that name, other than this one.
+pub(crate) fn processes_named(name: &str) -> Vec<Pid> {
+    procfs::processes().into_iter().filter(|&pid| pid != Pid::own() && has_name(pid, name)).collect()
+}
+
+fn has_name(pid: Pid, name: &str) -> bool {
+    /// The kernel keeps this many bytes of a name.
+    const KEPT_BYTES: usize = 15;
+    let Some(stat) = procfs::stat(Task::main(pid)).filter(is_alive) else { return false };
+    if stat.name == name.as_bytes() {
+        return true;
+    }
+    let is_named = |path: &Path| {
+        path.file_name().is_some_and(|file| file.to_string_lossy().trim_end_matches(" (deleted)") == name)
+    };
+    let words = procfs::command_line(pid);
+    let is_word_named = |index: usize| words.get(index).is_some_and(|word| is_named(word.as_ref()));
+    let is_program_named = || fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| is_named(&program));
+    let is_cut_short = stat.name.len() == KEPT_BYTES && name.as_bytes().starts_with(&stat.name);
+    // A script's name is its interpreter's first argument.
+    is_word_named(0) || (is_cut_short && (is_word_named(1) || is_program_named()))
+}
+
 /// Those processes and their live descendants, less this process's own branch of the tree.
-fn family_of(roots: &[u32]) -> Vec<u32> {
-    let mut parents_and_children = BTreeSet::new();
-    for pid in procfs::processes().into_iter().filter(|&pid| pid != std::process::id()) {
-        if let Some(stat) = procfs::stat(pid, pid).filter(is_alive) {
-            parents_and_children.insert((stat.parent, pid));
+pub(super) fn family_of(roots: &[Pid]) -> Vec<Pid> {
+    let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
+    for pid in procfs::processes().into_iter().filter(|&pid| pid != Pid::own()) {
+        if let Some(stat) = procfs::stat(Task::main(pid)).filter(is_alive) {
+            children.entry(stat.parent).or_default().push(pid);
         }
     }
-    let mut family = BTreeSet::from_iter(roots.iter().copied());
+    let mut family = BTreeSet::new();
     let mut unvisited = roots.to_vec();
-    while let Some(parent) = unvisited.pop() {
-        for &(_, child) in parents_and_children.range((parent, 0)..=(parent, u32::MAX)) {
-            if family.insert(child) {
-                unvisited.push(child);
-            }
-        }
+    while let Some(pid) = unvisited.pop() {
+        family.insert(pid);
+        unvisited.extend(children.remove(&pid).unwrap_or_default());
     }
     family.into_iter().collect()
 }
 
 /// The processes in a cgroup and those below it.
-fn members_of(cgroup: &Path) -> Vec<u32> {
-    let (mut members, mut folders) = (Vec::new(), vec![cgroup.to_owned()]);
+fn members_of(cgroup: &Path) -> Vec<Pid> {
+    let mut members = Vec::new();
+    let mut folders = vec![cgroup.to_owned()];
     while let Some(folder) = folders.pop() {
         let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-        members.extend(listed.lines().filter_map(|pid| pid.parse::<u32>().ok()));
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        folders.extend(
-            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-        );
+        members.extend(listed.lines().filter_map(|pid| pid.parse().ok()).map(Pid));
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
+            }
+        }
     }
     members
 }

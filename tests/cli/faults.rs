@@ -11,7 +11,7 @@ fn busy_target(lab: &Lab) -> Running {
 }
 
 fn cpu_seconds(process: &Running) -> f64 {
-    nperf_sampler::sys::process_cpu_time(process.pid()).unwrap() as f64 / 1e9
+    nperf_sampler::sys::process_cpu_time(nperf_sampler::Pid(process.pid())).unwrap().as_secs_f64()
 }
 
 #[test]

@@ -166,15 +166,15 @@ fn data_on_stdout_pushes_the_commands_output_to_stderr() {
 
 #[test]
 fn own_threads_keep_off_a_pinned_targets_cpu() {
-    let cpus = nperf_sampler::sys::affinity(0).unwrap();
+    let cpus = nperf_sampler::sys::affinity(nperf_sampler::sys::thread_id()).unwrap();
     let [pinned, _, ..] = cpus[..] else { panic!("this test needs two CPUs") };
     let lab = Lab::new();
     lab.build("shares.c", "");
     let target = lab.start(&format!("taskset -c {pinned} ./shares 60000")).with_threads(1);
     for (flags, expected) in [(String::new(), &cpus[1..]), (format!("--own-cpus {pinned}"), &cpus[..1])] {
         let recorder = lab.start(&format!("nperf record -o a.folded {flags} -p {}", target.pid())).until_sampling();
-        for tid in nperf_sampler::procfs::threads(recorder.pid()) {
-            assert_eq!(nperf_sampler::sys::affinity(tid).unwrap(), expected);
+        for task in nperf_sampler::procfs::threads(nperf_sampler::Pid(recorder.pid())) {
+            assert_eq!(nperf_sampler::sys::affinity(task.tid).unwrap(), expected);
         }
     }
 }

@@ -46,11 +46,12 @@ fn rusts_locks_channels_and_sleeps_have_whole_stacks_for_any_user() {
 
 #[test]
 fn a_thread_that_shares_its_cpu_is_preempted_for_the_rest_of_the_time() {
-    let cpu = nperf_sampler::sys::affinity(0).unwrap()[0];
+    let cpu = nperf_sampler::sys::affinity(nperf_sampler::sys::thread_id()).unwrap()[0];
     for lab in USERS.iter().map(|make| make()) {
         lab.build("shares.c", "");
         let [target, _rival] = [(); 2].map(|()| lab.start(&format!("taskset -c {cpu} ./shares 60000")).with_threads(1));
-        let cpu_seconds = || nperf_sampler::sys::process_cpu_time(target.pid()).unwrap() as f64 / 1e9;
+        let cpu_seconds =
+            || nperf_sampler::sys::process_cpu_time(nperf_sampler::Pid(target.pid())).unwrap().as_secs_f64();
         let (start, before) = (std::time::Instant::now(), cpu_seconds());
         let stacks = lab.record(&format!("--off-cpu -d 1.5 -p {}", target.pid()));
         let truth = 100.0 - 100.0 * (cpu_seconds() - before) / start.elapsed().as_secs_f64();

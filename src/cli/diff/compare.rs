@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::folded_counts;
 use super::names::UNMATCHED;
-use crate::profile::stats::function_weights;
+use crate::analysis::ranking::function_weights;
 use crate::profile::tables::{Table, TraceId};
 use crate::{Error, Profile, Result, State};
 
@@ -139,8 +139,8 @@ fn points(growth: f64) -> f64 {
 /// What makes the second profile's weights comparable to the first's. Whole runs do the same work however long
 /// they take, but a longer stretch of a running program holds more.
 fn length_ratio([a, b]: &[Profile; 2]) -> f64 {
-    let are_stretches = [a, b].iter().all(|profile| profile.meta.is_stretch && profile.meta.duration > 0);
-    if are_stretches { a.meta.duration as f64 / b.meta.duration as f64 } else { 1.0 }
+    let are_stretches = [a, b].iter().all(|profile| profile.meta.is_stretch && profile.meta.has_times());
+    if are_stretches { a.meta.duration.div_duration_f64(b.meta.duration) } else { 1.0 }
 }
 
 fn cut_weight(profile: &Profile) -> u64 {
@@ -178,7 +178,7 @@ fn normal_tail(z: f64) -> f64 {
 fn squared_shares(profile: &Profile, whole: f64) -> Result<Table<TraceId, f64>> {
     let mut squares = profile.tables.traces.map(|_| 0.0);
     // A folded line stands for many samples, and a measured stretch for those that would have fallen in it.
-    let is_folded = profile.meta.duration == 0;
+    let is_folded = !profile.meta.has_times();
     let period = if is_folded { folded_counts::period(profile).unwrap_or(u64::MAX) } else { profile.meta.period };
     let replayed = profile.log.replay(|entry| {
         let is_many = period > 0 && (is_folded || profile.tables.traces[entry.trace].state != State::Running);
@@ -203,7 +203,7 @@ mod tests {
         for _ in 0..samples {
             let at = if dice.f64() < extra { 3 } else { (dice.f64().powi(3) * 40.0) as usize };
             let weight = if uneven { MS << dice.u32(..5) } else { MS };
-            sketch.builder.push(Entry { time: 0, trace: traces[at], cpu: None, weight });
+            sketch.builder.push(Entry { time: crate::base::Time::ZERO, trace: traces[at], cpu: None, weight });
         }
         sketch.finish()
     }
@@ -247,9 +247,9 @@ mod tests {
         let mut profiles = [1000, 300].map(|parse| of_parts(&[("main;parse", parse), ("main;hash", 510)]));
         assert_eq!(failing(&profiles, false, 2.0), [""; 0]);
         // In a stretch half as long, the same samples are twice the load.
-        for (profile, seconds) in profiles.iter_mut().zip([2000, 1000]) {
+        for (profile, seconds) in profiles.iter_mut().zip([2, 1]) {
             profile.meta.is_stretch = true;
-            profile.meta.duration = seconds * MS;
+            profile.meta.duration = std::time::Duration::from_secs(seconds);
         }
         assert_eq!(failing(&profiles, false, 2.0), ["hash"]);
     }

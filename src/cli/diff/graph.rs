@@ -7,12 +7,12 @@ use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 use rustc_hash::FxHashMap;
 
 use super::compare::Comparison;
+use crate::base::text::printable;
 use crate::format::Style;
 use crate::format::expansion::check_spelled_out;
 use crate::format::frames::{event_name, foldable};
 use crate::format::svg::{MAX_HEIGHT, WORTH_SEEING, shown};
 use crate::format::tree::{LEAST_HEIGHT, Tree};
-use crate::text::printable;
 use crate::{Profile, Unit};
 
 /// Of the whole width. It doubles until the folded text is within [`MAX_TEXT`].

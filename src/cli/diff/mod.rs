@@ -13,11 +13,12 @@ use std::process::ExitCode;
 use clap::{Args, ValueEnum};
 
 use super::filters::{FilterArgs, Filters};
+use super::vocabulary::FLAGS;
 use super::{Console, inputs, summary, table};
+use crate::analysis::merge::measure;
+use crate::base::text::percent;
 use crate::format::file::{Destination, Earlier};
 use crate::format::{GroupBy, Style, SvgStyle};
-use crate::profile::merge::measure;
-use crate::text::percent;
 use crate::{Error, ErrorKind, Profile, Result};
 use compare::Comparison;
 use tables::Report;
@@ -113,7 +114,8 @@ fn diff(args: &DiffArgs, console: Console) -> Result<bool> {
 
     let report = Report::new(&comparison, &profiles, &labels, args);
     let svg = SvgStyle { inverted: args.inverted, ..SvgStyle::default() };
-    let style = Style { title: args.title.clone(), group_by: args.group_by, svg, ..Style::default() };
+    let style =
+        Style { title: args.title.clone(), group_by: args.group_by, svg, vocabulary: FLAGS, ..Style::default() };
     let write = |kind, width, out: &mut dyn Write| match kind {
         Kind::Table => out.write_all(report.plain(width).as_bytes()),
         Kind::Markdown => out.write_all(report.markdown().as_bytes()),
@@ -181,7 +183,7 @@ fn check_count_is_known(profile: &Profile, label: &str) -> Result<()> {
     /// A round divisor that leaves fewer samples than this is more likely chance than the period.
     const FEWEST_ESTIMATED: u64 = 100;
     let is_known = |period: u64| !period.is_multiple_of(1000) || profile.summary().weight / period >= FEWEST_ESTIMATED;
-    if profile.meta.duration > 0 || folded_counts::period(profile).is_some_and(is_known) {
+    if profile.meta.has_times() || folded_counts::period(profile).is_some_and(is_known) {
         return Ok(());
     }
     let message = format!("cannot judge {label}: its weights are no counts, and do not show how many samples it holds");

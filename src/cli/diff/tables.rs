@@ -2,8 +2,8 @@
 
 use super::compare::{Change, Comparison, Row};
 use super::{DiffArgs, folded_counts};
+use crate::base::text::{count, counted, printable};
 use crate::cli::table::{self, amount, shorten};
-use crate::text::{count, counted, printable};
 use crate::{Profile, Unit};
 
 const HEADINGS: [&str; 6] = ["self A", "self B", "change", "total A", "total B", "change"];

@@ -3,19 +3,20 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::ops::Range;
+use std::time::Duration;
 
 use super::http::{self, Wish};
+use crate::base::Time;
 use crate::cli::signals::interest;
-use crate::pipeline::SECOND;
 
 /// How long a client may take to send its request, or go without taking any of the answer.
-const PATIENCE: u64 = 10 * SECOND;
-const LINGER: u64 = 2 * SECOND;
+const PATIENCE: Duration = Duration::from_secs(10);
+const LINGER: Duration = Duration::from_secs(2);
 
 enum Stage {
     Asking(Vec<u8>),
     /// For the profile of that stretch.
-    Waiting(Range<u64>),
+    Waiting(Range<Time>),
     Answering {
         answer: Vec<u8>,
         sent: usize,
@@ -30,13 +31,13 @@ pub(super) struct Client {
     stream: TcpStream,
     stage: Stage,
     /// When it is given up on, unless it is the one that waits.
-    deadline: u64,
+    deadline: Time,
     /// It may have left, or may only have said that it will send no more, as `nc` does.
     has_hung_up: bool,
 }
 
 impl Client {
-    pub fn new(id: u64, stream: TcpStream, now: u64) -> io::Result<Self> {
+    pub fn new(id: u64, stream: TcpStream, now: Time) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self { id, stream, stage: Stage::Asking(Vec::new()), deadline: now + PATIENCE, has_hung_up: false })
     }
@@ -52,12 +53,12 @@ impl Client {
     }
 
     /// The stretch of time whose profile it waits for.
-    pub fn awaited(&self) -> Option<&Range<u64>> {
+    pub fn awaited(&self) -> Option<&Range<Time>> {
         if let Stage::Waiting(times) = &self.stage { Some(times) } else { None }
     }
 
     /// When it is given up on, if it is not waiting for a profile.
-    pub fn deadline(&self) -> Option<u64> {
+    pub fn deadline(&self) -> Option<Time> {
         self.awaited().is_none().then_some(self.deadline)
     }
 
@@ -77,16 +78,16 @@ impl Client {
         self.stage = Stage::Closed;
     }
 
-    pub fn wait_for(&mut self, times: Range<u64>) {
+    pub fn wait_for(&mut self, times: Range<Time>) {
         self.stage = Stage::Waiting(times);
     }
 
-    pub fn answer(&mut self, answer: Vec<u8>, now: u64) {
+    pub fn answer(&mut self, answer: Vec<u8>, now: Time) {
         (self.stage, self.deadline) = (Stage::Answering { answer, sent: 0 }, now + PATIENCE);
     }
 
     /// Acts on the `events` that `poll` gave. Returns the seconds of a profile that it has just asked for.
-    pub fn advance(&mut self, events: libc::c_short, rules: http::Rules, now: u64) -> Option<u64> {
+    pub fn advance(&mut self, events: libc::c_short, rules: http::Rules, now: Time) -> Option<u64> {
         match (events != 0).then(|| self.transfer(events, rules, now)) {
             Some(Ok(Some(Wish::Profile { seconds }))) => return Some(seconds),
             Some(Ok(Some(Wish::Answer(answer)))) => self.answer(answer, now),
@@ -100,7 +101,7 @@ impl Client {
         None
     }
 
-    fn transfer(&mut self, events: libc::c_short, rules: http::Rules, now: u64) -> io::Result<Option<Wish>> {
+    fn transfer(&mut self, events: libc::c_short, rules: http::Rules, now: Time) -> io::Result<Option<Wish>> {
         let mut buffer = [0; http::MAX_HEAD];
         match &mut self.stage {
             Stage::Asking(head) => match self.stream.read(&mut buffer[..http::MAX_HEAD - head.len()])? {
@@ -137,30 +138,30 @@ mod tests {
     fn connect() -> (Client, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        (Client::new(0, listener.accept().unwrap().0, 0).unwrap(), peer)
+        (Client::new(0, listener.accept().unwrap().0, Time::ZERO).unwrap(), peer)
     }
 
     #[test]
     fn a_client_that_never_asks_is_timed_out() {
         let (mut client, mut peer) = connect();
-        client.advance(0, RULES, PATIENCE - 1);
+        client.advance(0, RULES, Time::ZERO + PATIENCE - Duration::from_nanos(1));
         assert!(!client.is_owed_an_answer());
-        client.advance(0, RULES, PATIENCE);
-        client.advance(libc::POLLOUT, RULES, PATIENCE);
+        client.advance(0, RULES, Time::ZERO + PATIENCE);
+        client.advance(libc::POLLOUT, RULES, Time::ZERO + PATIENCE);
         let mut answer = String::new();
         peer.read_to_string(&mut answer).unwrap();
         assert!(answer.starts_with("HTTP/1.1 408"), "{answer}");
-        client.advance(0, RULES, PATIENCE + LINGER);
+        client.advance(0, RULES, Time::ZERO + PATIENCE + LINGER);
         assert!(client.is_closed());
     }
 
     #[test]
     fn a_client_that_never_reads_blocks_nothing_and_is_timed_out() {
         let (mut client, _peer) = connect();
-        client.answer(vec![0; 64 << 20], 0);
-        (0..100).for_each(|_| _ = client.advance(libc::POLLOUT, RULES, 0));
+        client.answer(vec![0; 64 << 20], Time::ZERO);
+        (0..100).for_each(|_| _ = client.advance(libc::POLLOUT, RULES, Time::ZERO));
         assert!(client.is_owed_an_answer());
-        client.advance(0, RULES, PATIENCE);
+        client.advance(0, RULES, Time::ZERO + PATIENCE);
         assert!(client.is_closed());
     }
 }

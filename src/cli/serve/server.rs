@@ -6,32 +6,34 @@
 use std::io;
 use std::net::TcpListener;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use nperf_sampler::{procfs, sys};
 
 use super::client::Client;
 use super::http;
+use crate::base::Time;
 use crate::cli::recording::Recording;
 use crate::cli::signals::interest;
 use crate::cli::worker::Worker;
 use crate::cli::{Console, summary};
-use crate::pipeline::{MILLISECOND, SECOND};
-use crate::profiler::Tap;
+use crate::profiler::Link;
 use crate::{Format, Result};
 
 const MAX_CONNECTIONS: usize = 256;
 /// How many connections there are for each that may wait for a profile.
 const CONNECTIONS_A_PROFILE: usize = 4;
 /// Once the last profile is cut, how long the clients have to take theirs.
-const FAREWELL: u64 = 3 * SECOND;
+const FAREWELL: Duration = Duration::from_secs(3);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// How long the listener rests after `accept` has failed.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Server {
     /// Gone once sampling has ended.
     listener: Option<TcpListener>,
     /// Without a descriptor to spare, the listener would stay ready and `poll` would spin.
-    accept_from: u64,
+    accept_from: Time,
     clients: Vec<Client>,
     max_clients: usize,
     last_id: u64,
@@ -45,7 +47,7 @@ impl Server {
         let cutter = Worker::start("serve", recording)?;
         Ok(Self {
             listener: Some(listener),
-            accept_from: 0,
+            accept_from: Time::ZERO,
             clients: Vec::new(),
             max_clients: max_clients(),
             last_id: 0,
@@ -76,15 +78,15 @@ impl Server {
         let listener = self.listener.as_ref().filter(|_| now >= self.accept_from);
         events.extend(listener.map(|listener| interest(listener, libc::POLLIN)));
         let times = self.clients.iter().filter_map(|client| client.deadline().or(Some(client.awaited()?.end)));
-        let next = times.chain([self.accept_from]).filter(|&time| time > now).fold(now + SECOND, u64::min);
-        recording.signals.wait_with(&mut events, Duration::from_nanos(next - now));
+        let next = times.chain([self.accept_from]).filter(|&time| time > now).fold(now + LONGEST_SLEEP, Time::min);
+        recording.signals.wait_with(&mut events, next.since(now));
 
         let now = sys::now();
         let has_callers = events.get(self.clients.len()).is_some_and(|listener| listener.revents != 0);
         for (at, event) in events.iter().enumerate().take(self.clients.len()) {
             if let Some(seconds) = self.clients[at].advance(event.revents, self.rules, now) {
                 match self.admit(recording) {
-                    Ok(()) => self.clients[at].wait_for(now..now + seconds * SECOND),
+                    Ok(()) => self.clients[at].wait_for(now..now + Duration::from_secs(seconds)),
                     Err(why) => self.clients[at].answer(http::unavailable(&why), now),
                 }
             }
@@ -101,7 +103,7 @@ impl Server {
         if self.listener.is_none() {
             return Err("sampling has ended".into());
         }
-        if recording.shared.start.load(Ordering::Relaxed) == 0 {
+        if recording.link.shared.start().is_none() {
             return Err("sampling has not begun, because of --delay; try again later".into());
         }
         let most = self.max_clients / CONNECTIONS_A_PROFILE;
@@ -113,7 +115,7 @@ impl Server {
     }
 
     /// Takes only a few at a time, so that each is heard before a flood of others can push it out.
-    fn accept(&mut self, now: u64) {
+    fn accept(&mut self, now: Time) {
         for _ in 0..16 {
             match self.listener.as_ref().map(TcpListener::accept) {
                 Some(Ok((stream, _))) => {
@@ -125,7 +127,7 @@ impl Server {
                 }
                 Some(Err(cause)) if cause.kind() != io::ErrorKind::WouldBlock => {
                     self.drop_slowest();
-                    self.accept_from = now + 10 * MILLISECOND;
+                    self.accept_from = now + ACCEPT_PAUSE;
                     return;
                 }
                 _ => return,
@@ -141,18 +143,18 @@ impl Server {
         }
     }
 
-    fn cut_next(&mut self, recording: &Recording, now: u64) {
+    fn cut_next(&mut self, recording: &Recording, now: Time) {
         let waiting = self.clients.iter().filter_map(|client| Some((client.id, client.awaited()?.clone())));
         if let Some((id, times)) = waiting.min_by_key(|(_, times)| times.end)
             && (times.end <= now || self.listener.is_none())
             && !self.cutter.is_busy()
         {
             let console = self.console;
-            self.cutter.begin(&recording.signals, move |tap| (id, pprof(tap, times, console)));
+            self.cutter.begin(&recording.signals, move |link| (id, pprof(link, times, console)));
         }
     }
 
-    fn deliver(&mut self, now: u64) -> Result<()> {
+    fn deliver(&mut self, now: Time) -> Result<()> {
         if let Some((id, outcome)) = self.cutter.take()?
             && let Some(client) = self.clients.iter_mut().find(|client| client.id == id && !client.is_closed())
         {
@@ -175,8 +177,8 @@ fn max_clients() -> usize {
     }
 }
 
-fn pprof(tap: &Tap, times: Range<u64>, console: Console) -> Result<Vec<u8>> {
-    let profile = tap.parts()?.between(times)?;
+fn pprof(link: &Link, times: Range<Time>, console: Console) -> Result<Vec<u8>> {
+    let profile = link.snapshot()?.between(times)?;
     let summary = profile.summary();
     summary::warn_of_loss(&profile, &summary, console);
     if console.verbose > 0 {

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use nperf_sampler::THREAD_PREFIX;
 
+use crate::base::lock;
+use crate::base::text::{count, printable};
 use crate::cli::table;
-use crate::profiler::lock;
-use crate::text::{count, printable};
 
 const MAX_LINES: usize = 200;
 /// A longer line counts as several.

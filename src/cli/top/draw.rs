@@ -8,9 +8,9 @@ use ratatui::widgets::{Block, Paragraph, Widget, Wrap};
 
 use super::model::{Model, Page, Pane, Sort};
 use super::window::{ThreadRow, Window};
+use crate::base::text::printable;
 use crate::cli::summary::overview;
 use crate::cli::table::{clip, shorten};
-use crate::text::printable;
 
 const HELP: &str = "\
 ↑ ↓ PgUp PgDn  move; also j, k, Home and End

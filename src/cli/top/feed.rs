@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
+
+use nperf_sampler::sys::thread_cpu_time;
 
 use super::window::Window;
 use crate::Result;
 use crate::cli::output_names::expand;
 use crate::cli::recording::Recording;
 use crate::cli::worker::Worker;
-use crate::profiler::Parts;
+use crate::profiler::Snapshot;
 
 const FIRST_WAIT: Duration = Duration::from_millis(400);
 /// A window that is slow to cut is cut less often, to keep that below one part in this many of a CPU.
@@ -23,7 +24,7 @@ pub(super) enum News {
 }
 
 enum Done {
-    Cut(Result<(Arc<Parts>, Box<Window>, Duration)>),
+    Cut(Result<(Arc<Snapshot>, Box<Window>, Duration)>),
     Saved(Result<String>),
 }
 
@@ -33,7 +34,7 @@ pub(super) struct Feed {
     /// When to fetch next. Unset during a delay.
     due: Option<Instant>,
     /// What the last window was cut from.
-    parts: Option<Arc<Parts>>,
+    parts: Option<Arc<Snapshot>>,
     files: Vec<PathBuf>,
     pid: u32,
     pub wants_save: bool,
@@ -109,7 +110,7 @@ impl Feed {
             }
             None => None,
         };
-        if self.due.is_none() && recording.shared.start.load(Ordering::Relaxed) != 0 {
+        if self.due.is_none() && recording.link.shared.start().is_some() {
             self.due = Some(Instant::now() + FIRST_WAIT.min(self.interval));
         }
         self.wants_save |= recording.signals.take_dump();
@@ -125,33 +126,29 @@ impl Feed {
         if std::mem::take(&mut self.wants_save) {
             self.has_begun_save = true;
             let (files, pid) = (self.files.clone(), self.pid);
-            self.worker.begin(&recording.signals, move |tap| {
-                Done::Saved(kept.map_or_else(|| tap.parts(), Ok).and_then(|parts| save(&parts, &files, pid)))
+            self.worker.begin(&recording.signals, move |link| {
+                Done::Saved(kept.map_or_else(|| link.snapshot(), Ok).and_then(|parts| save(&parts, &files, pid)))
             });
         } else if std::mem::take(&mut self.wants_cut) || is_due {
             self.has_asked_for_last |= self.has_ended && kept.is_none();
             self.due = Some(Instant::now() + self.interval);
-            self.worker.begin(&recording.signals, move |tap| {
-                Done::Cut(kept.map_or_else(|| tap.parts(), Ok).and_then(|parts| {
-                    let began = thread_time();
-                    let window = Window::new(parts.since(parts.end.saturating_sub(length.as_nanos() as u64))?);
-                    Ok((parts, Box::new(window), thread_time().saturating_sub(began)))
+            self.worker.begin(&recording.signals, move |link| {
+                Done::Cut(kept.map_or_else(|| link.snapshot(), Ok).and_then(|parts| {
+                    // On a busy machine the wall clock would overstate the cost.
+                    let began = thread_cpu_time();
+                    let window = Window::new(parts.since(parts.end - length)?);
+                    Ok((parts, Box::new(window), thread_cpu_time().saturating_sub(began)))
                 }))
             });
         }
     }
 }
 
-/// The CPU time that this thread has used. On a busy machine the wall clock would overstate a cost.
-fn thread_time() -> Duration {
-    Duration::from_nanos(nperf_sampler::sys::thread_cpu_time())
-}
-
 /// One file that fails does not cost the others.
-fn save(parts: &Parts, patterns: &[PathBuf], pid: u32) -> Result<String> {
+fn save(parts: &Snapshot, patterns: &[PathBuf], pid: u32) -> Result<String> {
     let (profile, now) = (parts.whole()?, SystemTime::now());
     let paths: Vec<_> = patterns.iter().map(|pattern| expand(pattern, now, pid, false)).collect();
     paths.iter().map(|path| profile.save(path)).fold(Ok(()), Result::and)?;
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-    Ok(format!("saved the last {:.1} s to {}", profile.meta.duration as f64 / 1e9, names.join(", ")))
+    Ok(format!("saved the last {:.1} s to {}", profile.meta.duration.as_secs_f64(), names.join(", ")))
 }

@@ -15,7 +15,6 @@ mod window;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use clap::Args;
@@ -78,9 +77,8 @@ struct Limits {
 
 impl Limits {
     fn is_time_up(self, recording: &Recording) -> bool {
-        let start = recording.shared.start.load(Ordering::Relaxed);
-        let elapsed = Duration::from_nanos(sys::now().saturating_sub(start));
-        self.duration.is_some_and(|duration| start != 0 && elapsed >= duration)
+        let elapsed = recording.link.shared.start().map(|start| sys::now().since(start));
+        self.duration.zip(elapsed).is_some_and(|(duration, elapsed)| elapsed >= duration)
             || (self.command_is_timer && recording.child_has_exited())
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::feed::{Feed, News};
 use super::window::Window;
 use super::{EXITED, Limits};
+use crate::base::text::printable;
 use crate::cli::recording::Recording;
 use crate::cli::signals::interest;
 use crate::cli::{Console, table};
-use crate::text::printable;
 use crate::{Error, Result};
 
 const FUNCTIONS: usize = 15;

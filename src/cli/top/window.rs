@@ -4,11 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::Profile;
+use crate::analysis::Summary;
+use crate::analysis::ranking::function_weights;
+use crate::base::text::{count, counted, percent};
+use crate::base::{Tid, nanoseconds};
 use crate::profile::Tally;
-use crate::profile::stats::{Summary, function_weights};
-use crate::profile::tables::{StackId, Trace};
+use crate::profile::Trace;
+use crate::profile::tables::StackId;
 use crate::profile::{TRUNCATED, Unit};
-use crate::text::{count, counted, percent};
 
 pub(super) struct Window {
     pub profile: Profile,
@@ -42,7 +45,7 @@ const ITSELF: &str = "[self]";
 
 impl Window {
     pub fn new(profile: Profile) -> Self {
-        let mut threads = BTreeMap::<u32, ThreadRow>::new();
+        let mut threads = BTreeMap::<Tid, ThreadRow>::new();
         for (_, trace, total) in profile.traces() {
             let thread = &profile.tables.threads[trace.thread];
             let row = threads.entry(thread.tid).or_default();
@@ -50,7 +53,7 @@ impl Window {
             if *row.name != *thread.name {
                 row.name = thread.name.to_string();
             }
-            row.tid = thread.tid;
+            row.tid = thread.tid.0;
             *(if trace.state.is_on_cpu() { &mut row.on_cpu } else { &mut row.off_cpu }) += total.weight;
         }
         let mut window = Self { summary: profile.summary(), threads: Vec::new(), profile };
@@ -72,7 +75,7 @@ impl Window {
 
     /// A weight as a percentage of one CPU, or of all events.
     pub fn usage(&self, weight: u64) -> f64 {
-        percent(weight, if self.is_timed() { self.profile.meta.duration } else { self.summary.weight })
+        percent(weight, if self.is_timed() { nanoseconds(self.profile.meta.duration) } else { self.summary.weight })
     }
 
     /// How much was sampled, and how well.
@@ -83,7 +86,7 @@ impl Window {
             false => format!("{} {}", count(summary.weight), meta.event),
         };
         let (samples, lost) = (counted(summary.samples, "sample"), count(self.profile.lost_samples()));
-        let mut text = format!("last {:.1} s: {amount}, {samples}, {lost} lost", meta.duration as f64 / 1e9);
+        let mut text = format!("last {:.1} s: {amount}, {samples}, {lost} lost", meta.duration.as_secs_f64());
         if summary.samples > 0 {
             // Rounded down, so that 100% means every one.
             text += &format!(", {:.1}% of stacks whole", (summary.percent_whole() * 10.0).floor() / 10.0);
@@ -100,7 +103,7 @@ impl Window {
 
     fn traces(&self, tid: Option<u32>) -> impl Iterator<Item = (&Trace, u64)> {
         let traces = self.profile.traces().map(|(_, trace, total)| (trace, total.weight));
-        traces.filter(move |(trace, _)| tid.is_none_or(|tid| self.profile.tables.threads[trace.thread].tid == tid))
+        traces.filter(move |(trace, _)| tid.is_none_or(|tid| self.profile.tables.threads[trace.thread].tid == Tid(tid)))
     }
 
     /// The functions of one thread or of all.
@@ -129,7 +132,8 @@ impl Window {
         // For each name, its weight and the last stack that added to it.
         let (mut sides, mut whole) = ([BTreeMap::new(), BTreeMap::new()], 0);
         let traces = self.traces(tid).filter(|(trace, _)| trace.state.is_on_cpu() == on_cpu);
-        let traces = traces.filter(|(trace, _)| holds_it[trace.stack] || trace.state.marker() == Some(name));
+        let traces =
+            traces.filter(|(trace, _)| holds_it[trace.stack] || trace.leaf_markers().any(|marker| marker == name));
         for (number, (trace, weight)) in traces.enumerate() {
             whole += weight;
             let mut credit = |side: usize, neighbour| {
@@ -138,7 +142,8 @@ impl Window {
             };
             let frames = tables.frames_of(trace.stack).map(|frame| &*tables.functions[frame.function]);
             let mut inner = ITSELF;
-            for outer in trace.state.marker().into_iter().chain(frames).chain(trace.cut.map(|_| TRUNCATED)) {
+            let markers: Vec<&str> = trace.leaf_markers().rev().collect();
+            for outer in markers.into_iter().chain(frames).chain(trace.cut.map(|_| TRUNCATED)) {
                 if inner == name {
                     credit(0, outer);
                 }

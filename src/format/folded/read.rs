@@ -1,48 +1,48 @@
 //! Reads the folded stacks of any tool.
 
-use std::borrow::Cow;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::base::text::printable;
+use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::format::native::{MAX_DEPTH, MAX_NESTING};
 use crate::profile::log::Entry;
 use crate::profile::tables::*;
-use crate::profile::{Cut, Meta, ProfileBuilder, Quality, TRUNCATED};
-use crate::text::printable;
+use crate::profile::{
+    BORROWED, Cut, Meta, ProfileBuilder, Quality, StackSource, TRUNCATED, Trace, UNCERTAIN, WaitFacts,
+};
 use crate::{Error, ErrorKind, Profile, Result, State, Unit};
 
-const MAX_LINE: usize = 16 << 20;
+const MAX_LINE: u64 = 16 << 20;
 /// Weights are added up in billionths, so that fractions keep their proportions.
 const WHOLE: u128 = 1_000_000_000;
 
 /// `name` is what messages call the input.
-pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
+pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
     let refuse = |why: String| Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {why}"));
     let mut reader = Reader::new(name);
-    let (mut bytes, mut has_stray_bytes) = (Vec::new(), false);
+    // UTF-8, unless a BOM says that it is UTF-16. A byte that is neither becomes U+FFFD.
+    let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(input);
+    let mut input = BufReader::with_capacity(64 << 10, decoder);
+    let mut text = String::new();
     for number in 1u64.. {
-        bytes.clear();
-        let read = input.take(MAX_LINE as u64 + 1).read_until(b'\n', &mut bytes);
-        if read.map_err(|cause| Error::io(format_args!("read {name}"), &cause))? == 0 {
-            break;
-        }
-        if bytes == b"\n" {
-            continue;
-        }
-        let text = String::from_utf8_lossy(&bytes);
-        has_stray_bytes |= matches!(text, Cow::Owned(_));
-        let outcome = if bytes.contains(&0) {
-            Err("is not text")
-        } else if bytes.len() > MAX_LINE {
-            Err("is longer than the limit of 16 MiB")
-        } else {
+        text.clear();
+        let mut line = input.by_ref().take(MAX_LINE);
+        let read = line.read_line(&mut text);
+        let outcome = match read {
+            _ if line.limit() == 0 => Err("is longer than the limit of 16 MiB"),
+            Err(cause) => return Err(Error::io(format_args!("read {name}"), &cause)),
+            Ok(0) => break,
             // Old Macs end lines with CR alone, and files joined by `cat` have a BOM each.
-            text.split('\r').try_for_each(|line| reader.line(line.trim_start_matches('\u{feff}').trim_ascii_end()))
+            Ok(_) => {
+                text.split('\r').try_for_each(|line| reader.line(line.trim_start_matches('\u{feff}').trim_ascii_end()))
+            }
         };
         if let Err(why) = outcome {
             let excerpt: String = text.trim().chars().take(60).collect();
-            let quote = if bytes.contains(&0) { String::new() } else { format!(": `{}`", printable(&excerpt)) };
+            let quote = format!(": `{}`", printable(&excerpt));
             let verdict = if reader.stacks.is_empty() { "it is no profile that nperf knows: " } else { "" };
             return Err(refuse(format!("{verdict}line {number} {why}{quote}"))
                 .with_cure("nperf reads its own files, perf.data, and folded stacks such as `main;parse;next 12`"));
@@ -54,13 +54,6 @@ pub(crate) fn read(input: &mut dyn BufRead, name: &str) -> Result<Profile> {
     if !reader.has_single_counts {
         return Err(refuse("every line has two counts, as in a diff from difffolded.pl or inferno-diff-folded".into())
             .with_cure("give the two files that it was made from to `nperf diff A B`"));
-    }
-    if has_stray_bytes {
-        reader
-            .builder
-            .profile
-            .quality
-            .warn(format!("{name} is not all UTF-8; names show \u{fffd} for the other bytes"));
     }
     reader.finish().ok_or_else(|| refuse("its weights add up to more than 64 bits hold".into()))
 }
@@ -81,6 +74,11 @@ fn split_weight(line: &str) -> Option<(&str, u128)> {
     Some((stack, weight(word)?))
 }
 
+/// Takes `marker` off the end of `frames`, and says whether it was there.
+fn take_last(frames: &mut &[&str], marker: &str) -> bool {
+    frames.last() == Some(&marker) && frames.split_off_last().is_some()
+}
+
 fn span_name(frame: &str) -> Option<&str> {
     frame.strip_prefix("[span:")?.strip_suffix(']')
 }
@@ -95,6 +93,7 @@ struct Line {
     /// An index into `Reader::nodes`: the other frames.
     rest: usize,
     state: State,
+    wait: WaitFacts,
 }
 
 struct Reader {
@@ -148,8 +147,13 @@ impl Reader {
 
         let markers = [State::Blocked, State::Preempted, State::Kernel, State::Unsampled];
         let state = markers.into_iter().find(|state| state.marker() == frames.last().copied());
+        let mut wait = WaitFacts::default();
         if state.is_some() {
             frames.split_off_last();
+            wait.is_uncertain = take_last(&mut frames, UNCERTAIN);
+            if take_last(&mut frames, BORROWED) {
+                wait.source = StackSource::Borrowed;
+            }
         }
         let is_marker = |frame: &str| frame == TRUNCATED || span_name(frame).is_some();
         let first = frames.first().filter(|frame| !is_marker(frame)).map(|frame| self.name(frame));
@@ -168,7 +172,7 @@ impl Reader {
             self.nodes.add((caller, name))
         });
 
-        let at = self.stacks.add(Line { first, span, is_cut, rest, state: state.unwrap_or(State::Running) });
+        let at = self.stacks.add(Line { first, span, is_cut, rest, state: state.unwrap_or(State::Running), wait });
         self.weights.resize(self.stacks.rows.len(), 0);
         self.weights[at] = self.weights[at].saturating_add(weight);
         Ok(())
@@ -178,13 +182,13 @@ impl Reader {
     fn finish(self) -> Option<Profile> {
         let Self { mut builder, names, nodes, stacks, weights, threads, .. } = self;
         let weights = whole_weights(&weights, &mut builder.profile.quality)?;
-        let module =
-            builder.module(Module { kind: ModuleKind::Unknown, path: "[unknown]".into(), build_id: [].into() });
+        let module = builder.module(Module::pseudo(ModuleKind::Unknown, "[unknown]"));
         let mut locations = vec![None; names.rows.len()];
         let mut call = |builder: &mut ProfileBuilder, caller: StackId, name: usize| {
             let location = *locations[name].get_or_insert_with(|| {
                 let frame = Frame { function: builder.function(&names.rows[name]), file: FileId::UNKNOWN, line: 0 };
-                builder.location(Location { module, address: 0, start: 0, frames: [frame].into(), named: true })
+                let address = ModuleAddress::UNKNOWN;
+                builder.location(Location { module, address, start: address, frames: [frame].into(), named: true })
             });
             builder.stack(caller, location)
         };
@@ -194,7 +198,8 @@ impl Reader {
             let is_thread = line.first.is_some_and(|first| threads.contains(&first));
             // See `Thread::is_known`.
             let process = if is_thread { name } else { "" };
-            let thread = builder.thread(Thread { pid: 0, tid: 0, name: name.into(), process: process.into() });
+            let thread =
+                builder.thread(Thread { pid: Pid::NONE, tid: Tid::NONE, name: name.into(), process: process.into() });
             let mut node = line.rest;
             while node != 0 {
                 path.push(nodes.rows[node].1);
@@ -203,17 +208,10 @@ impl Reader {
             path.extend(line.first.filter(|_| !is_thread));
             let stack = path.drain(..).rfold(StackId::EMPTY, |caller, name| call(&mut builder, caller, name));
             let cut = line.is_cut.then_some(Cut::Unstated);
-            let trace = builder.trace(Trace {
-                thread,
-                span: line.span,
-                stack,
-                state: line.state,
-                cut,
-                gap: None,
-                stitched: false,
-            });
+            let trace =
+                builder.trace(Trace { span: line.span, cut, wait: line.wait, ..Trace::new(thread, stack, line.state) });
             builder.profile.meta.off_cpu |= !line.state.is_on_cpu();
-            builder.push(Entry { time: 0, trace, cpu: None, weight });
+            builder.push(Entry { time: Time::ZERO, trace, cpu: None, weight });
         }
         Some(builder.finish())
     }
@@ -228,7 +226,7 @@ fn whole_weights(weights: &[u128], quality: &mut Quality) -> Option<Vec<u64>> {
         step /= 1000;
     }
     if step != WHOLE {
-        let factor = crate::text::count((WHOLE / step) as u64);
+        let factor = crate::base::text::count((WHOLE / step) as u64);
         quality.warn(format!("some weights have fractions, so all were multiplied by {factor}"));
     }
     Some(weights.iter().map(|weight| (weight / step) as u64).collect())

@@ -1,14 +1,16 @@
 //! Made-up profiles with known figures, for the browser tests and the benchmark in `web/tests`.
 
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
+use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::profile::log::Entry;
 use crate::profile::tables::*;
-use crate::profile::{Cut, Meta, ProfileBuilder, Quality};
+use crate::profile::{Cut, Meta, ProfileBuilder, Quality, StackSource, Trace, WaitFacts};
 use crate::{Profile, State, Unit};
 
 const MS: u64 = 1_000_000;
-const START: u64 = 5000 * MS;
+const START: Time = Time::from_nanos(5000 * MS);
 
 fn builder(milliseconds: u64) -> ProfileBuilder {
     let meta = Meta {
@@ -17,8 +19,8 @@ fn builder(milliseconds: u64) -> ProfileBuilder {
         period: MS,
         frequency: 1000,
         start: START,
-        start_unix: 1_700_000_000_000 * MS,
-        duration: milliseconds * MS,
+        started_at: Some(SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000)),
+        duration: Duration::from_millis(milliseconds),
         ..Meta::default()
     };
     ProfileBuilder::new(meta, Quality::default())
@@ -30,7 +32,7 @@ fn location(builder: &mut ProfileBuilder, kind: ModuleKind, frames: &[(&str, u32
     let module = builder.module(Module { kind, path: path.into(), build_id: Box::default() });
     let file = builder.file("src/server.rs");
     let frames = frames.iter().map(|&(name, line)| Frame { function: builder.function(name), file, line }).collect();
-    builder.location(Location { module, address: 0, start: 0, frames, named: true })
+    builder.location(Location { module, address: ModuleAddress(0), start: ModuleAddress(0), frames, named: true })
 }
 
 fn calls(builder: &mut ProfileBuilder, frames: &[(&str, u32)]) -> StackId {
@@ -41,8 +43,8 @@ fn calls(builder: &mut ProfileBuilder, frames: &[(&str, u32)]) -> StackId {
 }
 
 fn running(builder: &mut ProfileBuilder, tid: u32, name: &str, stack: StackId) -> Trace {
-    let thread = builder.thread(Thread { pid: 100, tid, name: name.into(), process: "server".into() });
-    Trace { thread, span: SpanId::NONE, stack, state: State::Running, cut: None, gap: None, stitched: false }
+    let thread = builder.thread(Thread { pid: Pid(100), tid: Tid(tid), name: name.into(), process: "server".into() });
+    Trace::new(thread, stack, State::Running)
 }
 
 /// A sample in each of those milliseconds, or one stretch over them all.
@@ -50,7 +52,7 @@ fn spend(builder: &mut ProfileBuilder, trace: Trace, milliseconds: std::ops::Ran
     let length = if trace.state == State::Running { 1 } else { milliseconds.end - milliseconds.start };
     let trace = builder.trace(trace);
     for at in milliseconds.step_by(length as usize) {
-        builder.push(Entry { time: START + at * MS, trace, cpu: None, weight: length * MS });
+        builder.push(Entry { time: START + Duration::from_millis(at), trace, cpu: None, weight: length * MS });
     }
 }
 
@@ -65,7 +67,7 @@ pub(super) fn server() -> Profile {
     let wait = calls(b, &[("work", 40), ("wait", 50)]);
     let schedule = location(b, ModuleKind::Kernel, &[("schedule", 0)]);
     let stripped = b.module(Module { kind: ModuleKind::Elf, path: "/lib/libz.so".into(), build_id: Box::default() });
-    let unnamed = b.unnamed_location(stripped, 0x1234, 0x1200);
+    let unnamed = b.unnamed_location(stripped, ModuleAddress(0x1234), ModuleAddress(0x1200));
     let [mix, wait, unnamed] = [(main, mix), (wait, schedule), (StackId::EMPTY, unnamed)].map(|(a, l)| b.stack(a, l));
     let (main, worker) = (running(b, 100, "server", parse_early), running(b, 101, "worker", wait));
     let span = b.span(SpanId::NONE, "request");
@@ -75,8 +77,20 @@ pub(super) fn server() -> Profile {
     spend(b, Trace { stack: mix, state: State::Preempted, ..main }, 900..1000);
     spend(b, Trace { stack: unnamed, cut: Some(Cut::NoUnwindInfo), ..worker }, 900..1000);
     spend(b, Trace { state: State::Blocked, ..worker }, 0..900);
-    b.profile.quality.count(crate::profile::Tally::Lost, 250, 0..u64::MAX);
+    b.profile.quality.count(crate::profile::Tally::Lost, 250, Time::ZERO..Time::MAX);
     b.profile.quality.warn("thread 7 is gone\n  check the list");
+    builder.finish()
+}
+
+/// A thread that waits in one place three times: once for certain, once with a borrowed stack, and once with both marks.
+fn estimated() -> Profile {
+    let mut builder = builder(100);
+    let stack = calls(&mut builder, &[("main", 1), ("sleep", 2)]);
+    let own = Trace { state: State::Blocked, ..running(&mut builder, 100, "server", stack) };
+    let borrowed = WaitFacts { source: StackSource::Borrowed, ..WaitFacts::default() };
+    spend(&mut builder, own, 0..50);
+    spend(&mut builder, Trace { wait: borrowed, ..own }, 50..80);
+    spend(&mut builder, Trace { wait: WaitFacts { is_uncertain: true, ..borrowed }, ..own }, 80..100);
     builder.finish()
 }
 
@@ -127,7 +141,7 @@ fn busy(samples: u64, threads: u32) -> Profile {
     for (at, thread) in (0..samples).zip(threads.iter().cycle()) {
         let path = &paths[((paths.len() - 1) as f64).powf(dice.f64()) as usize];
         let trace = builder.trace(Trace { stack: path[path.len() - 1], ..*thread });
-        let time = START + at * MS / threads.len() as u64 + dice.u64(..20_000);
+        let time = START + Duration::from_nanos(at * MS / threads.len() as u64 + dice.u64(..20_000));
         builder.push(Entry { time, trace, cpu: None, weight: MS });
     }
     builder.finish()
@@ -150,7 +164,14 @@ fn for_tests() {
     let mut faults = server();
     (faults.meta.unit, faults.meta.event) = (Unit::Events, "page-faults:u".into());
     let empty = builder(1000).finish();
-    save(&[("server", server()), ("faults", faults), ("empty", empty), ("crowd", crowd()), ("deep", deep())]);
+    save(&[
+        ("server", server()),
+        ("faults", faults),
+        ("empty", empty),
+        ("crowd", crowd()),
+        ("deep", deep()),
+        ("estimated", estimated()),
+    ]);
 }
 
 #[test]

@@ -5,12 +5,13 @@ use std::io;
 use serde_json::{Value, json};
 
 use super::notices::notices;
+use crate::base::text::printable;
+use crate::base::{Time, nanoseconds};
 use crate::format::frames::Scale;
 use crate::format::{GroupBy, Style};
 use crate::profile::log::deflate;
 use crate::profile::tables::{Id, ModuleKind, TraceId};
-use crate::profile::varint;
-use crate::text::printable;
+use crate::profile::{StackSource, varint};
 use crate::{Profile, State, Unit};
 
 /// Past this many, entries are merged, so that a browser can still open a recording of hours.
@@ -24,7 +25,7 @@ pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<
     out.extend(head);
 
     let tables = &profile.tables;
-    let locations = tables.locations.rows();
+    let locations = &tables.locations.rows().collect::<Vec<_>>();
     column(&mut out, locations, |location| location.module.0.into());
     column(&mut out, locations, |location| location.named.into());
     column(&mut out, locations, |location| location.frames.len() as u64);
@@ -34,19 +35,21 @@ pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<
     column(&mut out, &frames, |frame| frame.line.into());
     // A caller is most often the row before.
     column(&mut out, &tables.stacks.iter().collect::<Vec<_>>(), |(id, node)| (id.0 - node.caller.0).into());
-    column(&mut out, tables.stacks.rows(), |node| node.location.0.into());
-    let traces = tables.traces.rows();
+    column(&mut out, &tables.stacks.rows().collect::<Vec<_>>(), |node| node.location.0.into());
+    let traces = &tables.traces.rows().collect::<Vec<_>>();
     column(&mut out, traces, |trace| trace.thread.0.into());
     column(&mut out, traces, |trace| trace.span.0.into());
     column(&mut out, traces, |trace| trace.stack.0.into());
     column(&mut out, traces, |trace| trace.state as u64);
     column(&mut out, traces, |trace| trace.cut.is_some().into());
+    column(&mut out, traces, |trace| (trace.wait.source == StackSource::Borrowed).into());
+    column(&mut out, traces, |trace| trace.wait.is_uncertain.into());
 
     let runs = runs(profile, stride)?;
     varint::put(&mut out, runs.len() as u64);
     let mut previous = 0;
     for run in &runs {
-        let microseconds = run.time.saturating_sub(profile.meta.start) / 1000;
+        let microseconds = nanoseconds(run.time.since(profile.meta.start)) / 1000;
         varint::put_step(&mut out, previous, microseconds);
         previous = microseconds;
     }
@@ -63,22 +66,22 @@ fn column<T>(out: &mut Vec<u8>, rows: &[T], cell: impl Fn(&T) -> u64) {
 
 fn head(profile: &Profile, style: &Style, title: &str, stride: u64) -> Value {
     let (meta, tables) = (&profile.meta, &profile.tables);
+    let summary = profile.summary();
     let groupings =
         [(GroupBy::Name, "name"), (GroupBy::Tid, "tid"), (GroupBy::Process, "process"), (GroupBy::None, "none")];
-    let threads = tables.threads.rows().iter().map(|thread| {
+    let threads = tables.threads.rows().map(|thread| {
         let roots = groupings.map(|(by, key)| (key, json!(by.root(thread).as_deref().map(printable))));
         json!({
             "name": printable(&thread.name),
             "process": printable(&thread.process),
-            "pid": thread.pid,
-            "tid": thread.tid,
+            "pid": thread.pid.0,
+            "tid": thread.tid.0,
             "roots": Value::from_iter(roots),
         })
     });
-    let modules = (tables.modules.rows().iter())
+    let modules = (tables.modules.rows())
         .map(|module| json!({ "name": printable(module.file_name()), "isKernel": module.kind == ModuleKind::Kernel }));
-    let spans =
-        tables.spans.rows().iter().map(|span| json!({ "name": printable(&span.name), "parent": span.parent.0 }));
+    let spans = tables.spans.rows().map(|span| json!({ "name": printable(&span.name), "parent": span.parent.0 }));
     let mut head = json!({
         "title": title,
         "target": printable(&meta.target),
@@ -93,15 +96,15 @@ fn head(profile: &Profile, style: &Style, title: &str, stride: u64) -> Value {
         "sampleWorth": Scale::new(profile, style).parts,
         "period": meta.period,
         "frequency": meta.frequency,
-        "startUnix": meta.start_unix,
-        "duration": meta.duration,
+        "startUnix": meta.unix_start(),
+        "duration": nanoseconds(meta.duration),
         "groupBy": groupings.iter().find(|row| row.0 == style.group_by).map(|row| row.1),
-        "unsampled": profile.summary().unsampled_by_cause(),
-        "notices": notices(profile, stride),
+        "unsampled": summary.unsampled_by_cause(),
+        "notices": notices(profile, &summary, style.vocabulary, stride),
     });
     // `json!` would copy these.
-    head["functions"] = tables.functions.rows().iter().map(|name| printable(name)).collect();
-    head["files"] = tables.files.rows().iter().map(|path| printable(path)).collect();
+    head["functions"] = tables.functions.rows().map(|name| printable(name)).collect();
+    head["files"] = tables.files.rows().map(|path| printable(path)).collect();
     head["modules"] = modules.collect();
     head["threads"] = threads.collect();
     head["spans"] = spans.collect();
@@ -111,7 +114,7 @@ fn head(profile: &Profile, style: &Style, title: &str, stride: u64) -> Value {
 /// Successive entries of one trace, at the time of the last.
 #[derive(Clone, Copy, Default)]
 struct Run {
-    time: u64,
+    time: Time,
     trace: TraceId,
     weight: u64,
     entries: u64,
@@ -119,9 +122,9 @@ struct Run {
 
 /// The log in runs of up to `stride` entries. Totals stay exact, and a stretch long enough to see keeps its place.
 fn runs(profile: &Profile, stride: u64) -> io::Result<Vec<Run>> {
-    if profile.meta.duration == 0 {
+    if !profile.meta.has_times() {
         let whole = |(trace, _, total): (_, _, crate::profile::Total)| Run {
-            time: 0,
+            time: Time::ZERO,
             trace,
             weight: total.weight,
             entries: total.entries,
@@ -133,7 +136,8 @@ fn runs(profile: &Profile, stride: u64) -> io::Result<Vec<Run>> {
     profile.log.replay(|entry| {
         let mut run = Run { time: entry.time, trace: entry.trace, weight: entry.weight, entries: 1 };
         let is_long = || {
-            profile.tables.traces[entry.trace].state != State::Running && entry.weight > profile.meta.duration / 4000
+            profile.tables.traces[entry.trace].state != State::Running
+                && entry.weight > nanoseconds(profile.meta.duration) / 4000
         };
         if let Some(earlier) = open.get_mut(entry.trace.index()).filter(|_| !is_long()) {
             let Run { weight, entries, .. } = std::mem::take(earlier);

@@ -10,9 +10,9 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::Style;
-use super::frames::{NO_STACK, Scale, event_name, period};
-use crate::profile::tables::{Id, LocationId, ModuleId, Tables, Trace};
-use crate::profile::{TRUNCATED, Total};
+use super::frames::{Scale, event_name, period};
+use crate::profile::tables::{Id, LocationId, ModuleId, Tables};
+use crate::profile::{NO_STACK, TRUNCATED, Total, Trace};
 use crate::{Profile, Unit};
 use messages as pb;
 
@@ -49,8 +49,8 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
     let comment = comments.map(|comment| rows.text(comment)).collect();
     let last = pb::Profile {
         sample: batch.sample,
-        time_nanos: signed(meta.start_unix),
-        duration_nanos: signed(meta.duration),
+        time_nanos: signed(meta.unix_start()),
+        duration_nanos: signed(crate::base::nanoseconds(meta.duration)),
         period_type: types.get(1).or(types.first()).copied(),
         period: signed(period(profile).unwrap_or(1)),
         comment,
@@ -108,7 +108,7 @@ impl<'a> Rows<'a> {
     fn sample(&mut self, trace: &Trace, value: Vec<i64>) -> pb::Sample {
         let tables = self.tables;
         let mut stack: Vec<_> = tables.locations_of(trace.stack).map(|location| self.location(location)).collect();
-        stack.splice(..0, trace.state.marker().map(|marker| self.marker(marker)));
+        stack.splice(..0, trace.leaf_markers().rev().map(|marker| self.marker(marker)));
         if trace.cut.is_some() || stack.is_empty() {
             stack.push(self.marker(if trace.cut.is_some() { TRUNCATED } else { NO_STACK }));
         }
@@ -120,9 +120,9 @@ impl<'a> Rows<'a> {
         let id = |id: u32| if thread.has_ids() { id.to_string() } else { String::new() };
         let labels = [
             ("thread", if thread.is_known() { &*thread.name } else { "" }),
-            ("tid", &id(thread.tid)),
+            ("tid", &id(thread.tid.0)),
             ("process", if thread.has_ids() { &thread.process } else { "" }),
-            ("pid", &id(thread.pid)),
+            ("pid", &id(thread.pid.0)),
             ("span", &spans.join("/")),
         ];
         let labels = labels.into_iter().filter(|(_, value)| !value.is_empty());
@@ -140,8 +140,8 @@ impl<'a> Rows<'a> {
             let lines = location.frames.iter().rev().map(line).collect();
             let mapping = self.mapping(location.module);
             let limit = &mut self.message.mapping[mapping as usize - 1].memory_limit;
-            *limit = location.address.saturating_add(1).max(*limit);
-            self.locations[id.index()] = self.add_location(mapping, location.address, lines);
+            *limit = location.address.0.saturating_add(1).max(*limit);
+            self.locations[id.index()] = self.add_location(mapping, location.address.0, lines);
         }
         self.locations[id.index()]
     }

@@ -55,8 +55,19 @@ fn lines_are_sorted_and_distinct_and_add_up() {
 
 #[test]
 fn any_stacks_come_back_exactly() {
-    const FRAMES: [&str; 9] =
-        ["main", "a", "a b", "f(int, 2)", "[truncated]", "[span:x]", "[off-cpu]", "[kernel]", "é_[k]"];
+    const FRAMES: [&str; 11] = [
+        "main",
+        "a",
+        "a b",
+        "f(int, 2)",
+        "[truncated]",
+        "[span:x]",
+        "[off-cpu]",
+        "[kernel]",
+        "[borrowed]",
+        "[uncertain]",
+        "é_[k]",
+    ];
     let mut dice = Rng::with_seed(1);
     for _ in 0..300 {
         let stack = |dice: &mut Rng| {
@@ -78,8 +89,8 @@ fn markers_are_read_as_spans_cuts_and_states() {
     assert_eq!(count(|trace| trace.span != SpanId::NONE), 2);
     assert_eq!(count(|trace| trace.cut.is_some()), 1);
     assert_eq!(count(|trace| trace.state == State::Blocked), 1);
-    assert_eq!((profile.meta.unit, profile.meta.duration), (Unit::Samples, 0));
-    assert!(!profile.tables.functions.rows().contains(&"worker".into()));
+    assert_eq!((profile.meta.unit, profile.meta.duration), (Unit::Samples, Duration::ZERO));
+    assert!(!profile.tables.functions.rows().any(|name| &**name == "worker"));
 }
 
 #[test]
@@ -103,6 +114,8 @@ fn text_reads_the_same_however_it_was_saved() {
     for variant in variants {
         assert_eq!(refolded(variant), clean, "{variant:?}");
     }
+    let utf16: Vec<_> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(refolded(utf16), clean);
     assert_eq!(refolded([gzip(b"a b;c 2\n"), gzip(b"d 1\n")].concat()), clean);
 }
 
@@ -119,13 +132,12 @@ fn fractions_keep_their_proportions_and_huge_weights_their_digits() {
 
 #[test]
 fn what_is_no_profile_is_refused_with_the_reason() {
-    let cases: [(&[u8], &str); 7] = [
+    let cases: [(&[u8], &str); 6] = [
         (b"\r\n", "empty"),
         (b"a 1\n\nb;c\n", "line 3"),
         (b"a 1\nb -2\n", "line 2"),
         (b"a NaN\n", "line 1"),
-        (b"\x7fELF\x02\x01\x01\0\0 1\n", "no profile"),
-        (b"\xff\xfea\0 \x001\0", "UTF-16"),
+        (b"\x7fELF\x02\x01\x01\0\0\xff\n", "no profile"),
         (&gzip(b"a 1\nb 2\n")[..20], "input"),
     ];
     for (input, reason) in cases {

@@ -7,7 +7,7 @@ fn merged(first: Profile, second: Profile) -> Result<Profile> {
 }
 
 fn thread_ids(profile: &Profile) -> usize {
-    profile.tables.threads.rows().iter().map(|thread| thread.tid).collect::<std::collections::HashSet<_>>().len()
+    profile.tables.threads.rows().map(|thread| thread.tid).collect::<std::collections::HashSet<_>>().len()
 }
 
 #[test]
@@ -23,12 +23,12 @@ fn weights_add_up_and_only_other_hosts_threads_stay_apart() {
 
 #[test]
 fn times_are_aligned_by_the_wall_clock() {
-    let mut builder = ProfileBuilder::new(Meta { start: 77, ..meta() }, Quality::default());
-    builder.profile.meta.start_unix -= 30 * MS;
+    let mut builder = ProfileBuilder::new(Meta { start: Time::from_nanos(77), ..meta() }, Quality::default());
+    builder.profile.meta.started_at = meta().started_at.map(|date| date - milliseconds(30));
     add(&mut builder, (1, "early"), &["run"], State::Running, 2, MS);
     let both = merged(server(), builder.finish()).unwrap();
-    let times: Vec<_> = entries(&both).iter().map(|entry| (entry.time - both.meta.start) / MS).collect();
-    assert_eq!((times[0], times[times.len() - 1], both.meta.duration), (2, 32, 130 * MS));
+    let times: Vec<_> = entries(&both).iter().map(|entry| entry.time.since(both.meta.start).as_millis()).collect();
+    assert_eq!((times[0], times[times.len() - 1], both.meta.duration), (2, 32, milliseconds(130)));
 }
 
 #[test]

@@ -7,15 +7,22 @@ mod folded;
 mod merge;
 mod native;
 
+use std::time::{Duration, SystemTime};
+
 use fastrand::Rng;
 
 use super::Style;
+use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::profile::log::Entry;
 use crate::profile::tables::*;
-use crate::profile::{Cut, Meta, ProfileBuilder, Quality};
+use crate::profile::{Cut, Gap, Meta, ProfileBuilder, Quality, StackSource, Tally, Trace, WaitFacts};
 use crate::{Format, Profile, Result, State};
 
 const MS: u64 = 1_000_000;
+
+fn milliseconds(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
 
 fn meta() -> Meta {
     Meta {
@@ -25,36 +32,39 @@ fn meta() -> Meta {
         period: MS,
         frequency: 1000,
         off_cpu: true,
-        start: 5000 * MS,
-        start_unix: 1_700_000_000_000 * MS,
-        duration: 100 * MS,
+        start: Time::from_nanos(5000 * MS),
+        started_at: Some(SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000)),
+        duration: milliseconds(100),
         ..Meta::default()
     }
 }
 
 /// Adds an entry at `at` milliseconds. Frames are outermost first, and `a+b` has `b` inlined into `a`.
 fn add(builder: &mut ProfileBuilder, (tid, name): (u32, &str), frames: &[&str], state: State, at: u64, weight: u64) {
-    let thread = builder.thread(Thread { pid: 10, tid, name: name.into(), process: "server".into() });
+    let thread = builder.thread(Thread { pid: Pid(10), tid: Tid(tid), name: name.into(), process: "server".into() });
     let module =
         builder.module(Module { kind: ModuleKind::Elf, path: "/bin/server".into(), build_id: [0xab, 1].into() });
-    let mut trace =
-        Trace { thread, span: SpanId::NONE, stack: StackId::EMPTY, state, cut: None, gap: None, stitched: false };
+    let mut trace = Trace::new(thread, StackId::EMPTY, state);
     for &frame in frames {
         if let Some(name) = frame.strip_prefix("span ") {
             trace.span = builder.span(trace.span, name);
+        } else if frame == "borrowed" {
+            trace.wait.source = StackSource::Borrowed;
+        } else if frame == "uncertain" {
+            trace.wait.is_uncertain = true;
         } else if frame == "cut" {
             trace.cut = Some(Cut::NoUnwindInfo);
         } else {
             let file = builder.file("src/server.rs");
             let frames = frame.split('+').map(|name| Frame { function: builder.function(name), file, line: 7 });
             let frames: Box<[_]> = frames.collect();
-            let address = 0x1000 + 16 * u64::from(frames[0].function.0);
+            let address = ModuleAddress(0x1000 + 16 * u64::from(frames[0].function.0));
             let location = builder.location(Location { module, address, start: address, frames, named: true });
             trace.stack = builder.stack(trace.stack, location);
         }
     }
     let trace = builder.trace(trace);
-    builder.push(Entry { time: builder.profile.meta.start + at * MS, trace, cpu: Some(0), weight });
+    builder.push(Entry { time: builder.profile.meta.start + milliseconds(at), trace, cpu: Some(0), weight });
 }
 
 /// Two threads, with every marker. The wait is logged after samples that came later.
@@ -83,7 +93,7 @@ fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<LocationId> {
     let module = builder.module(Module { kind, path: random_name(dice).into(), build_id: [dice.u8(..)].into() });
     let mut renamed = Vec::new();
     for _ in 0..dice.usize(1..6) {
-        builder.unnamed_location(module, number(dice), number(dice));
+        builder.unnamed_location(module, ModuleAddress(number(dice)), ModuleAddress(number(dice)));
         let location = LocationId::from_index(dice.usize(..builder.profile.tables.locations.len()));
         let frames = (0..dice.usize(0..4)).map(|_| Frame {
             function: builder.function(&random_name(dice)),
@@ -91,7 +101,7 @@ fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<LocationId> {
             line: number(dice) as u32,
         });
         let frames = frames.collect();
-        builder.name(location, number(dice), frames);
+        builder.name(location, ModuleAddress(number(dice)), frames);
         renamed.push(location);
     }
     for _ in 0..dice.usize(0..12) {
@@ -101,25 +111,31 @@ fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<LocationId> {
         let parent = SpanId::from_index(dice.usize(..tables.spans.len()));
         let (name, process) = (random_name(dice).into(), random_name(dice).into());
         let trace = Trace {
-            thread: builder.thread(Thread { pid: dice.u32(1..), tid: dice.u32(1..), name, process }),
+            thread: builder.thread(Thread { pid: Pid(dice.u32(1..)), tid: Tid(dice.u32(1..)), name, process }),
             span: if dice.bool() { parent } else { builder.span(parent, &random_name(dice)) },
             stack: if dice.bool() { caller } else { builder.stack(caller, location) },
             state: [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled][dice.usize(..5)],
             cut: dice.bool().then(|| Cut::from_number(dice.u64(1..15))),
-            gap: dice.bool().then(|| crate::profile::Gap::from_number(dice.u64(1..9))),
+            gap: dice.bool().then(|| Gap::from_number(dice.u64(1..9))),
             stitched: dice.bool(),
+            wait: WaitFacts {
+                source: [StackSource::Own, StackSource::Missing, StackSource::Borrowed][dice.usize(..3)],
+                stack_pointer: dice.bool().then(|| dice.i32(..)),
+                is_sum: dice.bool(),
+                is_uncertain: dice.bool(),
+            },
         };
         let trace = builder.trace(trace);
         for _ in 0..dice.usize(0..3) {
             let cpu = dice.bool().then(|| dice.u32(..256));
-            builder.push(Entry { time: number(dice), trace, cpu, weight: number(dice) >> 10 });
+            builder.push(Entry { time: Time::from_nanos(number(dice)), trace, cpu, weight: number(dice) >> 10 });
         }
     }
-    builder.profile.meta.duration += MS;
+    builder.profile.meta.duration += milliseconds(1);
     builder.profile.quality.count(
-        crate::profile::Tally::Lost,
+        Tally::Lost,
         dice.u64(..2),
-        meta().start..meta().start + dice.u64(..MS),
+        meta().start..meta().start + Duration::from_nanos(dice.u64(..MS)),
     );
     renamed
 }
@@ -143,7 +159,7 @@ fn text(profile: &Profile, format: Format) -> String {
 }
 
 fn open(bytes: impl AsRef<[u8]>) -> Result<Profile> {
-    super::read(bytes.as_ref(), "input")
+    crate::import::read_bytes(bytes.as_ref(), "input")
 }
 
 fn entries(profile: &Profile) -> Vec<Entry> {
@@ -184,11 +200,11 @@ fn large_profile() -> Profile {
             let (function, file, line) = functions[dice.usize(..functions.len())];
             Frame { function, file, line: line + dice.u32(..20) }
         });
-        let address = dice.u64(4096..3 << 20);
-        let start = address - dice.u64(..2000);
+        let address = ModuleAddress(dice.u64(4096..3 << 20));
+        let start = ModuleAddress(address.0 - dice.u64(..2000));
         builder.location(Location { module, address, start, frames: frames.into(), named: true });
     }
-    let thread = builder.thread(Thread { pid: 1, tid: 1, name: "rg".into(), process: "rg".into() });
+    let thread = builder.thread(Thread { pid: Pid(1), tid: Tid(1), name: "rg".into(), process: "rg".into() });
     let root = (0..8).fold(StackId::EMPTY, |caller, location| builder.stack(caller, LocationId(location)));
     let mut traces = Vec::new();
     for sample in 0..50_000 {
@@ -198,12 +214,16 @@ fn large_profile() -> Profile {
             for _ in 0..dice.usize(1..3) {
                 stack = builder.stack(stack, LocationId(dice.u32(..8000)));
             }
-            let (span, state) = (SpanId::NONE, State::Running);
-            traces.push(builder.trace(Trace { thread, span, stack, state, cut: None, gap: None, stitched: false }));
+            traces.push(builder.trace(Trace::new(thread, stack, State::Running)));
         }
         let is_new = builder.profile.totals[traces[traces.len() - 1]].entries == 0;
         let trace = traces[if is_new { traces.len() - 1 } else { skewed(&mut dice, traces.len()) }];
-        builder.push(Entry { time: sample * 100_000 + dice.u64(..2000), trace, cpu: Some(1), weight: 100_000 });
+        builder.push(Entry {
+            time: Time::from_nanos(sample * 100_000 + dice.u64(..2000)),
+            trace,
+            cpu: Some(1),
+            weight: 100_000,
+        });
         if sample % 5000 == 4999 {
             builder.seal();
         }

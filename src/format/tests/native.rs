@@ -15,11 +15,11 @@ fn assert_same(read: &Profile, written: &Profile) {
 fn streamed(seed: u64) -> (Vec<u8>, Profile) {
     let (mut builder, mut dice) = (ProfileBuilder::new(meta(), Quality::default()), Rng::with_seed(seed));
     let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file, 0).unwrap();
+    let mut writer = Writer::new(&mut file, Time::ZERO).unwrap();
     for _ in 0..4 {
         let renamed = grow(&mut builder, &mut dice);
-        let chunks = Vec::from_iter(builder.seal());
-        writer.append(&builder.profile, &renamed, &chunks).unwrap();
+        builder.seal();
+        writer.append(&builder.profile, &renamed, &[]).unwrap();
     }
     let profile = builder.finish();
     writer.finish(&profile).unwrap();
@@ -90,7 +90,7 @@ fn every_cut_and_every_changed_byte_gives_a_warning_or_a_refusal() {
             let Ok(part) = open(damaged) else { continue };
             assert!(!part.quality.warnings.is_empty(), "byte {at}");
             assert!(whole.starts_with(&entries(&part)), "byte {at}");
-            assert!(part.tables.locations.rows().iter().all(|location| !location.frames.is_empty()));
+            assert!(part.tables.locations.rows().all(|location| !location.frames.is_empty()));
             most_kept = most_kept.max(entries(&part).len());
         }
     }
@@ -174,13 +174,14 @@ fn inlined_deeply(locations: usize, frames: usize, threads: u32) -> Vec<u8> {
     let mut builder = ProfileBuilder::new(meta(), Quality::default());
     let module = builder.module(Module { kind: ModuleKind::Elf, path: "app".into(), build_id: Box::default() });
     let frames = vec![Frame { function: builder.function("f"), file: FileId::UNKNOWN, line: 0 }; frames].into();
-    let location = builder.location(Location { module, address: 0, start: 0, frames, named: true });
+    let location =
+        builder.location(Location { module, address: ModuleAddress(0), start: ModuleAddress(0), frames, named: true });
     let stack = (0..locations).fold(StackId::EMPTY, |caller, _| builder.stack(caller, location));
     for tid in 1..=threads {
-        let thread = builder.thread(Thread { pid: 1, tid, name: tid.to_string().into(), process: "app".into() });
-        let (span, state) = (SpanId::NONE, State::Running);
-        let trace = builder.trace(Trace { thread, span, stack, state, cut: None, gap: None, stitched: false });
-        builder.push(Entry { time: 0, trace, cpu: None, weight: 1 });
+        let thread =
+            builder.thread(Thread { pid: Pid(1), tid: Tid(tid), name: tid.to_string().into(), process: "app".into() });
+        let trace = builder.trace(Trace::new(thread, stack, State::Running));
+        builder.push(Entry { time: Time::ZERO, trace, cpu: None, weight: 1 });
     }
     bytes(&builder.finish(), Format::Native, &Style::default())
 }
@@ -190,7 +191,7 @@ fn a_small_file_cannot_stand_for_billions_of_frames() {
     assert!(open(inlined_deeply(MAX_DEPTH, 4096, 1)).unwrap_err().to_string().contains("limit of 1,048,576"));
     let in_many_threads = open(inlined_deeply(256, 4096, 100)).unwrap();
     let error = in_many_threads.write(Format::Folded, std::io::sink()).unwrap_err().to_string();
-    assert!(error.contains("limit") && error.contains("--thread"), "{error}");
+    assert!(error.contains("limit") && error.contains("filter it down"), "{error}");
     open(inlined_deeply(16_384, 8, 4)).unwrap().write(Format::Folded, std::io::sink()).unwrap();
 }
 
@@ -198,8 +199,8 @@ fn a_small_file_cannot_stand_for_billions_of_frames() {
 fn a_file_whose_tables_start_afresh_reads_as_one_profile() {
     let (earlier, current) = (large_profile(), server());
     let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file, 0).unwrap();
-    writer.put_earlier_part(&earlier).and_then(|()| writer.put_all(&current)).unwrap();
+    let mut writer = Writer::new(&mut file, Time::ZERO).unwrap();
+    writer.put_earlier_part(&earlier).and_then(|()| writer.finish(&current)).unwrap();
     let both = open(file).unwrap();
     assert_eq!(both.summary().weight, earlier.summary().weight + current.summary().weight);
     assert_eq!(both.meta, current.meta);
@@ -211,4 +212,26 @@ fn a_sample_takes_under_fourteen_bytes_with_its_names() {
     let file = bytes(&profile, Format::Native, &Style::default());
     assert!(file.len() < 14 * 50_000, "{} bytes", file.len());
     assert_eq!(open(file).unwrap().totals, profile.totals);
+}
+
+#[test]
+fn a_wait_that_is_still_open_is_in_a_cut_file_once_and_gives_way_to_the_ended_one() {
+    let mut builder = ProfileBuilder::new(Meta { has_raw_waits: true, ..meta() }, Quality::default());
+    add(&mut builder, (1, "main"), &["main", "sleep"], State::Blocked, 0, 10 * MS);
+    builder.seal();
+    let first = entries(&builder.profile)[0];
+    let open_wait = Entry { time: meta().start + milliseconds(20), weight: 30 * MS, ..first };
+
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, Time::ZERO).unwrap();
+    writer.append(&builder.profile, &[], &[open_wait]).unwrap();
+    let mut rest = Vec::new();
+    let writer = writer.continue_in(&mut rest);
+    add(&mut builder, (1, "main"), &["main", "sleep"], State::Blocked, 20, 50 * MS);
+    writer.finish(&builder.finish()).unwrap();
+
+    let lengths = |file: &[u8]| entries(&open(file).unwrap()).iter().map(|wait| wait.weight / MS).collect::<Vec<_>>();
+    // The recorder was alive until the end of the profile, and would have told of the wait's end.
+    assert_eq!(lengths(&file), [10, 80]);
+    assert_eq!(lengths(&[file, rest].concat()), [10, 50]);
 }

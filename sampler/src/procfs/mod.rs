@@ -1,0 +1,16 @@
+//! What /proc and /sys say about processes and the machine. Any process may vanish at any moment.
+
+mod machine;
+mod memory;
+mod read;
+mod stat;
+mod task;
+
+pub(crate) use machine::monotonic_offset;
+pub use machine::{
+    CpuTimes, cgroup_cpu_time, cpu_times, is_in_pid_namespace, online_cpus, parse_cpu_list, perf_cgroup_root, sysctl,
+    uptime,
+};
+pub use memory::{BlockedAt, blocked_at, entry_point, first_environment, maps, parse_maps, parse_syscall, vdso};
+pub use stat::{Stat, parse_stat, process_stat, stat};
+pub use task::{Status, command_line, open_descriptors, parse_status, processes, run_time, status, threads, title};

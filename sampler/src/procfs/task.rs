@@ -1,0 +1,72 @@
+//! Which processes and threads there are, whose they are, and what they run.
+
+use std::fs;
+use std::time::Duration;
+
+use super::read::{numbered_entries, read_small};
+use crate::ids::{Pid, Task, Tid};
+
+/// Every process.
+pub fn processes() -> Vec<Pid> {
+    numbered_entries("/proc").map(Pid).collect()
+}
+
+/// The threads of a process.
+pub fn threads(pid: Pid) -> Vec<Task> {
+    numbered_entries(&format!("/proc/{pid}/task")).map(|tid| Task { pid, tid: Tid(tid) }).collect()
+}
+
+/// How many descriptors this process has open.
+pub fn open_descriptors() -> u64 {
+    numbered_entries("/proc/thread-self/fd").count() as u64
+}
+
+/// A thread's CPU time to the nanosecond, if the kernel keeps scheduler statistics.
+pub fn run_time(Task { pid, tid }: Task) -> Option<Duration> {
+    let mut buffer = [0; 96];
+    let text = read_small(format!("/proc/{pid}/task/{tid}/schedstat"), &mut buffer).ok()?;
+    match str::from_utf8(text).ok()?.trim() {
+        "0 0 0" => None,
+        numbers => numbers.split(' ').next()?.parse().ok().map(Duration::from_nanos),
+    }
+}
+
+/// A thread's `status` file.
+#[derive(Clone, Copy, Debug)]
+pub struct Status {
+    /// Its process.
+    pub pid: Pid,
+    /// That process's id in its own PID namespace.
+    pub inner_pid: Pid,
+    /// The user that it creates files as.
+    pub uid: u32,
+}
+
+/// Reads the `status` file of any thread, whatever its process.
+pub fn status(tid: Tid) -> Option<Status> {
+    parse_status(&fs::read(format!("/proc/{tid}/status")).ok()?)
+}
+
+/// Parses a `status` file.
+pub fn parse_status(text: &[u8]) -> Option<Status> {
+    let text = String::from_utf8_lossy(text);
+    let last_number_of = |key| {
+        let numbers = text.lines().find_map(|line| line.strip_prefix(key))?;
+        numbers.split_whitespace().last()?.parse().ok()
+    };
+    let pid = Pid(last_number_of("Tgid:")?);
+    Some(Status { pid, inner_pid: last_number_of("NStgid:").map_or(pid, Pid), uid: last_number_of("Uid:")? })
+}
+
+/// The start of a process's command line, word by word.
+pub fn command_line(pid: Pid) -> Vec<String> {
+    let mut buffer = [0; 4096];
+    let text = read_small(format!("/proc/{pid}/cmdline"), &mut buffer).unwrap_or_default();
+    String::from_utf8_lossy(text).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// A process's command line as one text, or the title that it has put there.
+pub fn title(pid: Pid) -> Option<String> {
+    let title = command_line(pid).join(" ").trim_end().to_owned();
+    (!title.is_empty()).then_some(title)
+}

@@ -1,0 +1,15 @@
+//! Compares the samples with the CPU time that the kernel counted, so that none goes missing in silence.
+
+mod account;
+mod books;
+mod causes;
+mod process;
+mod reading;
+mod stage;
+mod terms;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use reading::{Depth, STALENESS};
+pub(crate) use stage::CpuTime;
+pub(crate) use terms::{Basis, Terms};

@@ -1,0 +1,140 @@
+//! Counts the samples that the kernel dropped or did not take, and finds when that was.
+//!
+//! Loss records count every kind of record. The sampled events count only their own, but also the periods that the
+//! kernel skips when interrupts take long. So the lost samples are the lesser of the two.
+
+use std::ops::Range;
+
+use nperf_sampler::{Body, Record};
+use rustc_hash::FxHashMap;
+
+use crate::base::{Notice, Time};
+use crate::profile::{ProfileBuilder, Subject, Tally};
+
+/// Some number of things that the kernel has reported, and a stretch that holds them all.
+#[derive(Default)]
+struct Reported {
+    amount: u64,
+    during: Option<Range<Time>>,
+}
+
+impl Reported {
+    fn add(&mut self, amount: u64, during: Range<Time>) {
+        self.amount = self.amount.saturating_add(amount);
+        self.during = Some(match self.during.take() {
+            Some(earlier) => earlier.start.min(during.start)..earlier.end.max(during.end),
+            None => during,
+        });
+    }
+}
+
+pub(crate) struct Losses {
+    start: Time,
+    /// When each CPU's ring last took a record.
+    last_written: FxHashMap<Option<u32>, Time>,
+    /// The records of any kind that the kernel has reported lost.
+    pub records: u64,
+    /// The samples that have been counted as lost.
+    pub samples: u64,
+    /// What has been reported since the last count.
+    new_records: Reported,
+    new_throttlings: Reported,
+}
+
+impl Losses {
+    pub fn new(start: Time) -> Self {
+        Self {
+            start,
+            last_written: FxHashMap::default(),
+            records: 0,
+            samples: 0,
+            new_records: Reported::default(),
+            new_throttlings: Reported::default(),
+        }
+    }
+
+    pub fn observe(&mut self, record: &Record<'_>) {
+        // A loss is reported when the ring has room again, so it began after the record before.
+        let previous = self.last_written.insert(record.cpu, record.time).unwrap_or(self.start);
+        match record.body {
+            Body::Lost(records) | Body::LostSamples(records) => {
+                self.records = self.records.saturating_add(records);
+                self.new_records.add(records, previous..record.time);
+            }
+            Body::Throttle => self.new_throttlings.add(1, record.time..record.time),
+            _ => {}
+        }
+    }
+
+    /// Adds what has been reported to the profile, and returns how many more samples are lost.
+    /// `events_count` gives the sampled events' own count, if the kernel keeps one. It is called only after a loss.
+    pub fn count(&mut self, events_count: impl FnOnce() -> Option<u64>, builder: &mut ProfileBuilder) -> u64 {
+        if let Reported { amount, during: Some(during) } = std::mem::take(&mut self.new_throttlings) {
+            builder.profile.quality.count(Tally::Throttled, amount, during);
+        }
+        let Reported { amount: records, during: Some(during) } = std::mem::take(&mut self.new_records) else {
+            return 0;
+        };
+        let counted = events_count();
+        let samples =
+            self.reach(counted.map_or(self.records, |counted| counted.min(self.records)), during.clone(), builder);
+        let may_include_switches = counted.is_none() || records > samples;
+        if builder.profile.meta.off_cpu && may_include_switches {
+            builder.profile.quality.count(Tally::LostSwitches, records, during.clone());
+            builder.notify(Subject::Stretch(during), Notice::SwitchesLost);
+        }
+        samples
+    }
+
+    /// The last loss is never reported if no record comes after it, so the events' own count has the last word.
+    /// Returns how many more samples are lost. Call [`Losses::count`] first.
+    pub fn conclude(
+        &mut self,
+        events_count: u64,
+        rings_were_full: bool,
+        end: Time,
+        builder: &mut ProfileBuilder,
+    ) -> u64 {
+        if !rings_were_full {
+            builder.profile.quality.count(Tally::Skipped, events_count.saturating_sub(self.samples), self.start..end);
+            return 0;
+        }
+        let since = self.last_written.values().copied().min().unwrap_or(self.start);
+        self.reach(events_count, since.min(end - std::time::Duration::from_nanos(1))..end, builder)
+    }
+
+    /// The lost samples have reached `total`. Returns how many of them are new.
+    fn reach(&mut self, total: u64, during: Range<Time>, builder: &mut ProfileBuilder) -> u64 {
+        let new = total.saturating_sub(self.samples);
+        self.samples += new;
+        builder.profile.quality.count(Tally::Lost, new, during);
+        new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nperf_sampler::EventId;
+
+    use super::*;
+    use crate::base::Task;
+    use crate::profile::{Meta, Quality};
+
+    fn record(cpu: u32, time: u64, body: Body<'static>) -> Record<'static> {
+        Record { time: Time::from_nanos(time), task: Task::default(), cpu: Some(cpu), event: EventId(0), body }
+    }
+
+    #[test]
+    fn a_loss_began_at_its_rings_previous_record_and_what_is_no_sample_may_be_a_switch() {
+        let mut builder = ProfileBuilder::new(Meta { off_cpu: true, ..Meta::default() }, Quality::default());
+        let mut losses = Losses::new(Time::ZERO);
+        for record in [record(0, 100, Body::SwitchIn), record(1, 150, Body::SwitchIn), record(0, 200, Body::Lost(30))] {
+            losses.observe(&record);
+        }
+        assert_eq!(losses.count(|| Some(10), &mut builder), 10);
+        let counts = builder.profile.quality.counts();
+        let during = Time::from_nanos(100)..Time::from_nanos(200);
+        assert!(counts.iter().map(|count| count.tally).eq([Tally::Lost, Tally::LostSwitches]));
+        assert!(counts.iter().all(|count| count.during == during));
+    }
+}

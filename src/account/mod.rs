@@ -1,0 +1,15 @@
+//! What each nanosecond of each thread was spent on: samples, waits, time without a sample, and what was lost.
+
+mod cpu_time;
+mod draft;
+mod journal;
+mod losses;
+mod spans;
+mod waits;
+
+pub(crate) use cpu_time::{Basis, CpuTime, Depth, STALENESS, Terms};
+pub(crate) use draft::Draft;
+pub(crate) use journal::{Journal, JournalTicket};
+pub(crate) use losses::Losses;
+pub(crate) use spans::Spans;
+pub(crate) use waits::{PROBE_AFTER, Waits};

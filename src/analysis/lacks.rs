@@ -1,0 +1,110 @@
+//! Words what a profile lacks of its targets' time, for the terminal and the page alike.
+
+use std::fmt;
+
+use super::summary::Summary;
+use crate::base::text::{counted, percent, time_weight};
+use crate::base::{Setting, Vocabulary};
+use crate::profile::{Gap, Profile, Tally};
+
+/// A few words on what is missing, and then why and what to do, a line each.
+pub(crate) struct Lack {
+    pub headline: String,
+    pub lines: Vec<String>,
+}
+
+impl fmt::Display for Lack {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.headline)?;
+        for line in &self.lines {
+            write!(out, "\n  {line}")?;
+        }
+        Ok(())
+    }
+}
+
+/// A share, which is not 0.
+pub(crate) fn share(part: u64, whole: u64) -> String {
+    match percent(part, whole) {
+        ..0.05 => "<0.1%".into(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
+impl Summary {
+    /// As in `2.1% unsampled (2.0% kernel, 0.1% brief)`.
+    pub fn unsampled_by_cause(&self) -> Option<String> {
+        let total = share(self.unsampled(), self.on_cpu);
+        match self.gaps[..] {
+            [] => None,
+            [(gap, _)] => Some(format!("{total} unsampled ({})", gap.label())),
+            _ => {
+                let part = |&(gap, weight): &(Gap, u64)| format!("{} {}", share(weight, self.on_cpu), gap.label());
+                Some(format!("{total} unsampled ({})", self.gaps.iter().map(part).collect::<Vec<_>>().join(", ")))
+            }
+        }
+    }
+}
+
+impl Profile {
+    /// What is worth a warning.
+    pub(crate) fn lacks(&self, summary: &Summary, vocabulary: Vocabulary) -> Vec<Lack> {
+        let mut lacks = Vec::new();
+        let mut explained = Vec::new();
+        if summary.lacks_much(self.meta.period) {
+            // Causes that are small beside the first would only bury it.
+            let least_shown = summary.gaps.first().map_or(0, |&(_, weight)| weight / 10);
+            let mut lines = Vec::new();
+            for &(gap, weight) in summary.gaps.iter().filter(|&&(_, weight)| weight >= least_shown) {
+                lines.push(format!(
+                    "{} because {}; {}",
+                    share(weight, summary.on_cpu),
+                    gap.cause(),
+                    gap.cure(vocabulary)
+                ));
+                explained.push(gap);
+            }
+            let headline = format!("{} of the CPU time has no sample", share(summary.unsampled(), summary.on_cpu));
+            lacks.push(Lack { headline, lines });
+        }
+        let explain = |gap: Gap| format!("{}; {}", gap.cause(), gap.cure(vocabulary));
+        let share_of_samples = |missing: u64| share(missing, missing.saturating_add(summary.samples));
+
+        let lost = self.quality.total(Tally::Lost);
+        if lost > 0 {
+            let headline = format!("{} lost ({})", counted(lost, "sample"), share_of_samples(lost));
+            let lines = if explained.contains(&Gap::Lost) { Vec::new() } else { vec![explain(Gap::Lost)] };
+            lacks.push(Lack { headline, lines });
+        }
+        if self.quality.total(Tally::Throttled) > 0 && !explained.contains(&Gap::Throttled) {
+            lacks.push(Lack { headline: "some time is missing".into(), lines: vec![explain(Gap::Throttled)] });
+        }
+        // The kernel skips a few samples in most recordings.
+        const FEW_SAMPLES: u64 = 10;
+        let skipped = self.quality.total(Tally::Skipped);
+        if skipped > FEW_SAMPLES
+            && percent(skipped, summary.samples.max(1)) > 1.0
+            && !explained.contains(&Gap::TimerLate)
+        {
+            lacks.push(Lack {
+                headline: format!("the kernel skipped {} of the samples", share_of_samples(skipped)),
+                lines: vec![format!("its interrupts took too long; lower {}", vocabulary.setting(Setting::Frequency))],
+            });
+        }
+        if let Some(time) = self.time_of_busy_children(summary) {
+            lacks.push(Lack {
+                headline: format!("the children that the target already had ran for {}, unsampled", time_weight(time)),
+                lines: vec![format!("add {}", vocabulary.setting(Setting::WithChildren))],
+            });
+        }
+        lacks
+    }
+
+    /// The time of the children that were left out, if that is much beside the targets' own.
+    pub(crate) fn time_of_busy_children(&self, summary: &Summary) -> Option<u64> {
+        const NEXT_TO_NOTHING: u64 = 10_000_000;
+        const WARN_ABOVE_PERCENT: f64 = 5.0;
+        let time = self.quality.total(Tally::ChildrenTime);
+        (time > NEXT_TO_NOTHING && percent(time, summary.on_cpu_ns.max(1)) > WARN_ABOVE_PERCENT).then_some(time)
+    }
+}

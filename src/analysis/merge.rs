@@ -1,0 +1,175 @@
+//! Joins profiles into one, as from several hosts or runs.
+
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::overlap::Coverage;
+use crate::base::{Error, ErrorKind, Pid, Result, Tid, Time};
+use crate::profile::log::Entry;
+use crate::profile::tables::Thread;
+use crate::profile::{Copier, Meta, Profile, ProfileBuilder, Quality, Subject, Unit};
+
+/// Linux gives out no process or thread id this high.
+const FIRST_SPARE_ID: u32 = 5_000_000;
+
+impl Profile {
+    /// Each part comes with what messages call it. Times are aligned by the wall clock, and what several parts hold
+    /// counts once.
+    pub(crate) fn merge(mut parts: Vec<(String, Profile)>) -> Result<Profile> {
+        refuse_mixed_units(&parts)?;
+        let weights = parts.iter().flat_map(|(_, part)| part.totals.rows()).map(|total| u128::from(total.weight));
+        if weights.sum::<u128>() > u64::MAX.into() {
+            let message = "cannot merge the profiles: their weights add up to more than 64 bits hold";
+            return Err(Error::new(ErrorKind::InvalidData, message));
+        }
+        let meta = joint_meta(&parts.iter().map(|(_, part)| &part.meta).collect::<Vec<_>>());
+        let mut builder = ProfileBuilder::new(meta, Quality::default()).spilling();
+        let mut ids = Ids::new(&parts);
+        for (_, part) in &mut parts {
+            ids.set_apart(part);
+        }
+        parts.sort_by(|(_, a), (_, b)| (&a.meta.host, a.meta.started_at).cmp(&(&b.meta.host, b.meta.started_at)));
+        let mut parts = parts.into_iter().peekable();
+        let mut earlier: Vec<Coverage> = Vec::new();
+        while let Some((name, part)) = parts.next() {
+            earlier.retain(|other| other.overlaps(&part.meta));
+            let mut coverage = Coverage::new(&part, parts.peek().map(|(_, next)| &next.meta));
+            add_part(&part, &mut coverage, &earlier, &mut builder)
+                .map_err(|cause| Error::io(format_args!("merge {name}"), &cause))?;
+            earlier.push(coverage.finish());
+        }
+        Ok(builder.finish())
+    }
+}
+
+/// Adds what `part` has and the `earlier` parts lack.
+fn add_part(
+    part: &Profile,
+    coverage: &mut Coverage,
+    earlier: &[Coverage],
+    builder: &mut ProfileBuilder,
+) -> io::Result<()> {
+    let Profile { meta, quality, .. } = &mut builder.profile;
+    let old_start = part.meta.start;
+    let new_start = meta.start + delay(&part.meta, meta);
+    let shift = |time: Time| new_start + time.since(old_start) - old_start.since(time);
+    let shift_stretch = |stretch: &Range<Time>| shift(stretch.start)..shift(stretch.end);
+    for count in part.quality.counts().iter().flat_map(|count| coverage.new_parts(count, earlier)) {
+        quality.count(count.tally, count.amount, shift_stretch(&count.during));
+    }
+    for warning in &part.quality.warnings {
+        let subject = match &warning.subject {
+            Subject::Stretch(stretch) => Subject::Stretch(shift_stretch(stretch)),
+            subject => subject.clone(),
+        };
+        quality.warn_about(subject, &warning.text);
+    }
+    let mut new_parts = Vec::new();
+    Copier::new(part, builder).replay(Time::ZERO, |entry, copier| {
+        coverage.admit(entry, earlier, &mut new_parts);
+        for &entry in &new_parts {
+            copier.push(Entry { time: shift(entry.time), ..entry });
+        }
+    })
+}
+
+/// What a weight of one stands for.
+pub(crate) fn measure(meta: &Meta) -> &str {
+    match meta.unit {
+        Unit::Nanoseconds => "nanoseconds",
+        Unit::Events => meta.event.split(':').next().unwrap_or_default(),
+        Unit::Samples => "samples",
+    }
+}
+
+fn refuse_mixed_units(parts: &[(String, Profile)]) -> Result<()> {
+    let differ = |[(_, first), (_, second)]: &&[(String, Profile); 2]| measure(&first.meta) != measure(&second.meta);
+    let Some([(first_name, first), (second_name, second)]) = parts.array_windows().find(differ) else {
+        return Ok(());
+    };
+    let message = format!(
+        "cannot merge profiles in different units: {first_name} counts {}, and {second_name} counts {}",
+        measure(&first.meta),
+        measure(&second.meta)
+    );
+    Err(Error::new(ErrorKind::InvalidData, message).with_cure(
+        "record the same event for each, or turn them all into folded stacks with `nperf report --weight samples`",
+    ))
+}
+
+/// How long after `first` a part begins. One with no date begins with it.
+fn delay(part: &Meta, first: &Meta) -> Duration {
+    match (part.started_at, first.started_at) {
+        (Some(part), Some(first)) => part.duration_since(first).unwrap_or_default(),
+        _ => Duration::ZERO,
+    }
+}
+
+fn joint_meta(parts: &[&Meta]) -> Meta {
+    let distinct = |text: fn(&Meta) -> &str| {
+        let mut seen = FxHashSet::default();
+        let texts = parts.iter().map(|meta| text(meta)).filter(|text| !text.is_empty() && seen.insert(*text));
+        texts.collect::<Vec<_>>().join(", ")
+    };
+    let shared = |number: fn(&Meta) -> u64| {
+        parts.iter().map(|meta| number(meta)).reduce(|a, b| if a == b { a } else { 0 }).unwrap_or(0)
+    };
+    let dated = parts.iter().filter(|meta| meta.started_at.is_some());
+    let first = dated.min_by_key(|meta| meta.started_at).or(parts.first());
+    let first = first.map(|&meta| meta.clone()).unwrap_or_default();
+    let last_end = parts.iter().map(|meta| delay(meta, &first) + meta.duration).max().unwrap_or_default();
+    Meta {
+        target: distinct(|meta| &meta.target),
+        host: distinct(|meta| &meta.host),
+        period: shared(|meta| meta.period),
+        frequency: shared(|meta| meta.frequency),
+        is_stretch: parts.iter().all(|meta| meta.is_stretch),
+        off_cpu: parts.iter().any(|meta| meta.off_cpu),
+        duration: if parts.iter().all(|meta| meta.has_times()) { last_end } else { Duration::ZERO },
+        ..first
+    }
+}
+
+/// Leaves each process and thread id to the first host that has it, and gives other hosts a spare one.
+struct Ids {
+    /// Hosts go by their numbers in `hosts`. Processes and threads share one range of ids.
+    owners: FxHashMap<u32, usize>,
+    hosts: FxHashMap<String, usize>,
+    spares: FxHashMap<(usize, u32), u32>,
+    next_spare: u32,
+}
+
+impl Ids {
+    fn new(parts: &[(String, Profile)]) -> Self {
+        let threads = parts.iter().flat_map(|(_, part)| part.tables.threads.rows());
+        let highest = threads.map(|thread| thread.pid.0.max(thread.tid.0)).max().unwrap_or(0);
+        let next_spare = FIRST_SPARE_ID.max(highest.saturating_add(1));
+        Self { owners: FxHashMap::default(), hosts: FxHashMap::default(), spares: FxHashMap::default(), next_spare }
+    }
+
+    fn set_apart(&mut self, Profile { meta, tables, quality, .. }: &mut Profile) {
+        let next_host = self.hosts.len();
+        let host = *self.hosts.entry(meta.host.clone()).or_insert(next_host);
+        let mut own = |id: u32| {
+            if id == 0 || *self.owners.entry(id).or_insert(host) == host {
+                return id;
+            }
+            *self.spares.entry((host, id)).or_insert_with(|| {
+                let spare = self.next_spare;
+                self.next_spare = spare.saturating_add(1);
+                spare
+            })
+        };
+        for warning in &mut quality.warnings {
+            if let Subject::Process(pid) = &mut warning.subject {
+                *pid = Pid(own(pid.0));
+            }
+        }
+        let renumber =
+            |thread: &Thread| Thread { pid: Pid(own(thread.pid.0)), tid: Tid(own(thread.tid.0)), ..thread.clone() };
+        tables.threads = tables.threads.rows().map(renumber).collect();
+    }
+}

@@ -1,0 +1,23 @@
+//! What every other module uses: errors, notices, and a type for each kind of time, id and address.
+
+mod address;
+mod error;
+mod glob;
+mod notice;
+pub(crate) mod privileges;
+mod runtime;
+mod sync;
+pub(crate) mod text;
+mod timer;
+mod vocabulary;
+
+pub(crate) use address::{Bias, ModuleAddress};
+pub use error::{Error, ErrorKind, Result};
+pub(crate) use glob::Glob;
+pub(crate) use notice::{Notice, UnnamedCode, no_such_threads};
+pub(crate) use nperf_sampler::{KernelAddress, Pid, ProcessAddress, Task, Tid, Time, nanoseconds};
+pub(crate) use nperf_symbolize::{ElfAddress, FileOffset};
+pub(crate) use runtime::Runtime;
+pub(crate) use sync::lock;
+pub(crate) use timer::Timer;
+pub(crate) use vocabulary::{Setting, Tuning, Vocabulary};

@@ -1,0 +1,21 @@
+//! The code that targets run: mapped files and generated code, their unwind tables, and the names of their addresses.
+
+mod jit;
+mod jit_files;
+mod locations;
+mod namer;
+mod naming;
+mod object;
+mod objects;
+mod process_code;
+mod space;
+
+pub(crate) use jit_files::is_jitdump;
+pub(crate) use locations::Locations;
+pub(crate) use namer::{Namer, NamingTicket};
+pub(crate) use naming::KernelNames;
+#[cfg(feature = "perf-data")]
+pub(crate) use object::{Object, ObjectKey};
+pub(crate) use objects::{Objects, Owner};
+pub(crate) use process_code::{CodeAt, ProcessCode};
+pub(crate) use space::Backing;

@@ -1,0 +1,199 @@
+//! The code of one process: what it has mapped, from records and from /proc, and what it has generated.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nperf_sampler::{FileIdentity, Mmap, procfs, sys};
+use nperf_unwind::{AddressSpace, Code};
+
+use super::jit::Jit;
+use super::jit_files::is_jitdump;
+use super::locations::Locations;
+use super::objects::{Found, Objects, Owner};
+use super::space::{Backing, Mapping, Space, UnreadableFile};
+use crate::base::{Bias, ElfAddress, FileOffset, ProcessAddress, Task, Time, Timer};
+use crate::machine::{Machine, Memory, mapped_path};
+use crate::profile::ProfileBuilder;
+use crate::profile::tables::{Module, ModuleKind};
+
+/// How often an unknown address may cause /proc to be read again.
+const MAPS_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(crate) struct ProcessCode {
+    pub space: Space,
+    pub jit: Jit,
+    /// Records are missing, so the mappings must be read from /proc.
+    pub is_stale: bool,
+    /// The process was found in /proc, so a record's mapping is not the first that it has.
+    began_unseen: bool,
+    maps_timer: Timer,
+}
+
+impl ProcessCode {
+    /// That of a child which the process has just forked.
+    pub fn forked(&self) -> Self {
+        let mut child = Self { space: self.space.clone(), is_stale: self.is_stale, ..Self::default() };
+        child.jit.may_exist = self.space.has_generated_code();
+        child
+    }
+
+    /// The process has begun another program.
+    pub fn exec(&mut self) {
+        self.space.clear();
+        *self = Self { space: std::mem::take(&mut self.space), ..Self::default() };
+    }
+
+    /// `time` is that of the record, or `None` for a mapping from /proc.
+    pub fn map(&mut self, map: &Mmap<'_>, owner: Owner, time: Option<Time>, objects: &mut Objects) {
+        if is_jitdump(mapped_path(map)) {
+            return self.jit.open_dump(map, owner.task, &objects.machine);
+        }
+        let mapping = Mapping { start: map.start, end: map.end(), backing: backing_of(map, owner, time, objects) };
+        self.jit.may_exist |= mapping.is_generated();
+        // `exec` maps the program before anything else.
+        if self.space.is_empty() && !self.began_unseen && matches!(mapping.backing, Backing::Object { .. }) {
+            self.space.insert_program(mapping);
+        } else {
+            self.space.insert(mapping);
+        }
+    }
+
+    /// `mremap` moves code without a record, and so does a thread that no event follows. So look again, now and
+    /// then, when a sample is in no known code.
+    pub fn look_for(&mut self, address: ProcessAddress, owner: Owner, now: Time, objects: &mut Objects) {
+        if self.space.find(address).is_none() && self.maps_timer.is_due(MAPS_INTERVAL, now) {
+            let _ = self.read_maps(owner, objects);
+        }
+    }
+
+    /// Takes in what /proc says now, as if it were records. Unless the code is stale, that only fills gaps, since the
+    /// present may be ahead of the samples.
+    pub fn read_maps(&mut self, owner: Owner, objects: &mut Objects) -> io::Result<()> {
+        let was_stale = std::mem::take(&mut self.is_stale);
+        let text = objects.machine.proc.maps(owner.task.tid);
+        if text.as_ref().is_ok_and(Vec::is_empty) {
+            return Ok(());
+        }
+        self.began_unseen = true;
+        let text = text?;
+        if was_stale {
+            self.space.clear();
+        }
+        if self.space.is_empty() {
+            self.find_program(owner, objects);
+        }
+        for map in procfs::parse_maps(&text) {
+            let last = ProcessAddress(map.end().0.saturating_sub(1));
+            if self.space.find(map.start).is_none() || self.space.find(last).is_none() {
+                self.map(&map, owner, None, objects);
+            }
+        }
+        Ok(())
+    }
+
+    /// Places the program by its entry point, which holds even where its code is no longer mapped from its file.
+    fn find_program(&mut self, owner: Owner, objects: &mut Objects) {
+        let Some(object) = objects.program(owner) else { return };
+        let Some(stated_entry) = object.elf.entry() else { return };
+        let Some(entry) = objects.machine.proc.entry_point(owner.task.tid) else { return };
+        let bias = Bias::between(ElfAddress(stated_entry), entry);
+        let page = sys::page_size() as u64;
+        for code in object.elf.code_ranges() {
+            let start = bias.to_process(ElfAddress(code.start)).0 / page * page;
+            let Some(end) = bias.to_process(ElfAddress(code.end)).0.checked_next_multiple_of(page) else { return };
+            let backing = Backing::Object { object: object.clone(), bias };
+            self.space.insert_program(Mapping { start: ProcessAddress(start), end: ProcessAddress(end), backing });
+        }
+    }
+
+    /// The program has ended, or the recording has. Gives its generated code its last names.
+    pub fn finish(
+        &mut self,
+        owner: Owner,
+        now: Time,
+        machine: &Machine,
+        locations: &mut Locations,
+        builder: &mut ProfileBuilder,
+    ) {
+        let running = self.jit.read_to_end(owner, now, machine);
+        self.jit.rename(owner.task.pid, locations, builder);
+        if self.jit.may_exist {
+            self.jit.advise(self.space.runtime(), running);
+            self.jit.rename(owner.task.pid, locations, builder);
+        }
+    }
+}
+
+/// Memory that no file backs, under the names that the kernel gives it.
+fn is_anonymous(path: &[u8]) -> bool {
+    let prefixes: [&[u8]; 5] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/dev/ashmem"];
+    !path.starts_with(b"/") || prefixes.iter().any(|prefix| path.starts_with(prefix))
+}
+
+fn backing_of(map: &Mmap<'_>, owner: Owner, time: Option<Time>, objects: &mut Objects) -> Backing {
+    let found = match map.path {
+        b"[vdso]" => match objects.vdso(map) {
+            Some(vdso) => Found::Object(vdso),
+            None => Found::Unreadable("it belongs to another kernel or architecture".into()),
+        },
+        b"[vsyscall]" | b"[uprobes]" => Found::Unreadable("the kernel keeps it to itself".into()),
+        path if is_anonymous(path) => Found::NotElf,
+        _ => objects.find(map, owner, time),
+    };
+    let build_id = match map.identity {
+        FileIdentity::BuildId(id) => id,
+        FileIdentity::Inode(_) => &[],
+    };
+    match found {
+        Found::Object(object) => match object.elf.mapping_address(FileOffset(map.offset), map.len) {
+            Some(address) => Backing::Object { bias: Bias::between(address, map.start), object },
+            // Such as wasmtime's precompiled modules, which are ELF files without segments.
+            None => Backing::Generated,
+        },
+        Found::NotElf => Backing::Generated,
+        // Runtimes keep their code in a memfd so that they can map it twice.
+        Found::Unreadable(_) if map.path.starts_with(b"/memfd:") && build_id.is_empty() => Backing::Generated,
+        Found::Unreadable(why) => {
+            let path = mapped_path(map).to_string_lossy().into();
+            let module = Module { kind: ModuleKind::Unknown, path, build_id: build_id.into() };
+            Backing::Unreadable(Arc::new(UnreadableFile {
+                module,
+                why,
+                start: map.start,
+                offset: FileOffset(map.offset),
+            }))
+        }
+    }
+}
+
+/// A process's code at the time of one sample, as a walk sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct CodeAt<'a> {
+    pub code: &'a ProcessCode,
+    pub task: Task,
+    pub time: Time,
+    pub memory: &'a dyn Memory,
+}
+
+impl AddressSpace for CodeAt<'_> {
+    fn code_at(&self, address: u64) -> Option<Code<'_>> {
+        let address = ProcessAddress(address);
+        Some(match &self.code.space.find(address)?.backing {
+            Backing::Object { object, bias } => match object.unwind() {
+                Some(module) => Code::Module { module, address: bias.to_elf(address).0 },
+                None => Code::Unreadable,
+            },
+            Backing::Generated => match self.code.jit.unwind(address, self.time) {
+                Some(module) => Code::Module { module, address: address.0 },
+                None => Code::Anonymous,
+            },
+            Backing::Unreadable(_) => Code::Unreadable,
+        })
+    }
+
+    fn read_code(&self, address: u64, into: &mut [u8]) -> usize {
+        self.memory.read(self.task.tid, ProcessAddress(address), into).unwrap_or(0)
+    }
+}

@@ -1,0 +1,350 @@
+//! One pass over a recording: hands one event's samples to the pipeline, with the tasks and mappings around them.
+
+use std::io::{self, BufRead};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nperf_sampler::{Body, FileIdentity, Mmap, RawRecord, Record, Role};
+use nperf_symbolize::KernelSymbols;
+use nperf_unwind::Method;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::binaries::{Binaries, Copies, path_of};
+use super::dates::Dates;
+use super::event::{Event, MAX_PERIOD};
+use super::header::Header;
+use super::kernel::Kernel;
+use super::order::Order;
+use super::records::{BUILD_ID, DEFERRED_CHAIN, ROUND, SAMPLE, is_from_kernel};
+use super::stream;
+use crate::account::Terms;
+use crate::base::text::count;
+use crate::base::{KernelAddress, Notice, Pid, Task, Time, Vocabulary, nanoseconds};
+use crate::code::{KernelNames, is_jitdump};
+use crate::import::origin::Origin;
+use crate::machine::{Machine, RecordedFiles};
+use crate::pipeline::{Events, Input, Pipeline, Settings};
+use crate::profile::tables::ModuleKind;
+use crate::profile::{Meta, Profile, Subject, Tally};
+use crate::stacks::Unwinding;
+use crate::tasks::Selection;
+
+/// No clock comes near this, and sums of later times would overflow.
+const MAX_TIME: Time = Time::from_nanos(1 << 62);
+/// perf's totals include the idle task, and threads that have been reaped.
+const IDLE: Task = Task::main(Pid::NONE);
+const REAPED: Task = Task::main(Pid(u32::MAX));
+
+pub(super) struct Pass {
+    header: Header,
+    /// The place of the event whose samples are wanted.
+    chosen: usize,
+    /// For each event, whether it is that one, on its own or another type of core.
+    is_wanted: Vec<bool>,
+    pipeline: Pipeline,
+    dates: Dates,
+
+    binaries: Binaries,
+    copies: Copies,
+    files: Arc<RecordedFiles>,
+    /// The build ids that a copy has been looked for.
+    sought: FxHashSet<Box<[u8]>>,
+    kernel: Kernel,
+    /// When each running process began its program, if that was recorded.
+    program_starts: FxHashMap<Pid, Time>,
+
+    /// For each event.
+    sample_counts: Vec<u64>,
+    /// What the kernel reported, and when.
+    reports: Vec<(Tally, u64, Time)>,
+    /// The total that perf may add at the end, beside the kernel's reports of each loss.
+    lost_samples: u64,
+    malformed: u64,
+    /// The times of the first record that has one, and of the last.
+    start: Time,
+    end: Time,
+}
+
+impl Pass {
+    pub fn new(header: Header, chosen: usize, Origin { written, search, .. }: Origin<'_>) -> io::Result<Self> {
+        let files = Arc::<RecordedFiles>::default();
+        let workers = std::thread::available_parallelism().map_or(1, usize::from);
+        let settings = Settings {
+            machine: Machine::recorded(files.clone()),
+            events: Events::Recorded,
+            selection: Selection::default(),
+            unwinding: Unwinding { method: Method::Auto, stitches: false, reads_chains: true, workers },
+            search: search.clone(),
+            kernel_names: KernelNames::Later,
+            spans: None,
+            terms: Terms::default(),
+            vocabulary: Vocabulary::default(),
+        };
+        let meta =
+            Meta { target: describe(&header.command_line), host: header.host.clone(), ..header.events[chosen].meta() };
+        let mut pipeline = Pipeline::new(settings, meta)?;
+        for (task, name) in [(IDLE, "swapper"), (REAPED, ":-1")] {
+            pipeline.tasks.meet(task);
+            pipeline.tasks.rename(task.tid, name.as_bytes());
+        }
+
+        let dates = Dates::new(&header, written);
+        let is_wanted =
+            |(index, event): (usize, &Event)| index == chosen || event.is_on_other_cores(&header.events[chosen]);
+        Ok(Self {
+            is_wanted: header.events.iter().enumerate().map(is_wanted).collect(),
+            binaries: Binaries::new(&header, dates.clone()),
+            copies: Copies::new(&search.debug_dirs),
+            sought: FxHashSet::default(),
+            kernel: Kernel::default(),
+            program_starts: FxHashMap::default(),
+            sample_counts: vec![0; header.events.len()],
+            reports: Vec::new(),
+            lost_samples: 0,
+            malformed: 0,
+            start: Time::ZERO,
+            end: Time::ZERO,
+            header,
+            chosen,
+            pipeline,
+            dates,
+            files,
+        })
+    }
+
+    fn warn(&mut self, warning: impl Into<String>) {
+        self.pipeline.builder.profile.quality.warn(warning);
+    }
+
+    /// Takes in all records. `name` is what warnings call the recording.
+    pub fn read(&mut self, input: &mut dyn BufRead, name: &str) {
+        let mut order = Order::default();
+        let scanned = stream::scan(input, &mut |raw| match raw.kind {
+            ROUND => order.end_round(&mut |batch| self.handle(batch)),
+            BUILD_ID => self.malformed += u64::from(self.header.add_build_id(raw).is_none()),
+            DEFERRED_CHAIN => {
+                self.warn("nperf does not read the user stacks that perf deferred; record without `defer`")
+            }
+            kind if is_from_kernel(kind) => {
+                if let Some(time) = self.sift(raw) {
+                    order.push(time, raw, &mut |batch| self.handle(batch));
+                }
+            }
+            _ => {}
+        });
+        order.finish(&mut |batch| self.handle(batch));
+        if let Some(warning) = self.header.warning {
+            self.warn(format!("{name} {warning}"));
+        }
+        match scanned.map_err(|cause| (cause.kind(), cause)) {
+            Ok(()) => {}
+            Err((io::ErrorKind::UnexpectedEof, _)) if self.header.warning.is_some() => {}
+            Err((io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData, _)) => {
+                self.warn(format!("{name} is cut or damaged; this is the part before that point"));
+            }
+            Err((_, cause)) => self.warn(format!("{name} could be read only in part: {cause}")),
+        }
+        if self.malformed > 0 {
+            self.warn(format!("{name} is damaged; records that were left out: {}", count(self.malformed)));
+        }
+    }
+
+    /// The place of the event that wrote a record.
+    fn event_of(&self, raw: RawRecord<'_>) -> Option<usize> {
+        match self.header.events[0].layout.event_of(raw) {
+            Some(id) if self.header.events.len() > 1 => self.header.ids.get(&id).copied(),
+            _ => Some(0),
+        }
+    }
+
+    /// Gives `None` for a record that is malformed, or whose values cannot be.
+    fn parse<'a>(&self, raw: RawRecord<'a>) -> Option<Record<'a>> {
+        // What perf made up from /proc may have no id, and has no time.
+        let event = self.event_of(raw).or((raw.kind != SAMPLE).then_some(0))?;
+        let mut record = self.header.events[event].layout.parse(raw)?;
+        if record.time == Time::MAX {
+            record.time = Time::ZERO;
+        }
+        record.cpu = record.cpu.filter(|&cpu| cpu <= u16::MAX.into());
+        if let Body::Sample(sample) = &mut record.body {
+            if sample.period.is_some_and(|period| period > MAX_PERIOD) {
+                return None;
+            }
+            if self.header.is_foreign() {
+                sample.registers = &[];
+                sample.stack = &[];
+            }
+            if !record.task.is_real() {
+                let is_reaped = record.task.pid.0.cast_signed() < 0 || record.task.tid.0.cast_signed() < 0;
+                record.task = if is_reaped { REAPED } else { IDLE };
+            }
+        }
+        (record.time < MAX_TIME).then_some(record)
+    }
+
+    /// Counts one of the kernel's records, and gives its time if the pipeline is to see it.
+    fn sift(&mut self, raw: RawRecord<'_>) -> Option<Time> {
+        let Some(Record { time, body, .. }) = self.parse(raw) else {
+            self.malformed += 1;
+            return None;
+        };
+        let event = self.event_of(raw);
+        let is_wanted = event.is_some_and(|event| self.is_wanted[event]);
+        match body {
+            Body::Sample(_) => {
+                self.sample_counts[event?] += 1;
+                return is_wanted.then_some(time);
+            }
+            Body::Mmap(_) | Body::KernelMmap(_) | Body::Comm { .. } | Body::Fork { .. } | Body::Exit => {
+                return Some(time);
+            }
+            Body::Lost(records) => self.reports.push((Tally::Lost, records, time)),
+            Body::LostSamples(samples) if is_wanted => self.lost_samples = self.lost_samples.saturating_add(samples),
+            Body::Throttle if is_wanted => self.reports.push((Tally::Throttled, 1, time)),
+            _ => {}
+        }
+        None
+    }
+
+    /// Takes records that are in time order.
+    fn handle(&mut self, batch: &[(Time, RawRecord<'_>)]) {
+        if self.start == Time::ZERO {
+            self.start = batch.iter().map(|&(time, _)| time).find(|&time| time > Time::ZERO).unwrap_or_default();
+            self.pipeline.builder.profile.meta.start = self.start;
+        }
+        let mut inputs = Vec::with_capacity(batch.len());
+        // The processes that have mapped what may be generated code, with when their programs began.
+        let mut generating = FxHashMap::default();
+        for &(time, raw) in batch {
+            let Some(mut record) = self.parse(raw) else { continue };
+            record.time = time.max(self.start);
+            self.end = self.end.max(record.time);
+            let pid = record.task.pid;
+            match &mut record.body {
+                Body::KernelMmap(map) => self.kernel.note(map),
+                Body::Mmap(map) if is_jitdump(path_of(map)) => {
+                    if !self.header.events[self.chosen].is_monotonic() {
+                        let warning = "a jitdump is not used, because only `perf record -k mono` shares its clock";
+                        self.pipeline.builder.profile.quality.warn(warning);
+                        continue;
+                    }
+                }
+                Body::Mmap(map) => {
+                    *map = Mmap { identity: self.binaries.identify(&self.header, map, record.time), ..*map };
+                    match map.identity {
+                        FileIdentity::BuildId(id) => {
+                            if self.sought.insert(id.into())
+                                && let Some(copy) = self.copies.find(id)
+                            {
+                                self.files.offer_copy(id, copy);
+                            }
+                        }
+                        FileIdentity::Inode(_) => {
+                            generating.insert(pid, self.program_starts.get(&pid).copied());
+                        }
+                    }
+                }
+                Body::Comm { exec: true, .. } => {
+                    self.program_starts.insert(pid, record.time);
+                }
+                Body::Exit if record.task.is_main() => {
+                    self.program_starts.remove(&pid);
+                }
+                _ => {}
+            }
+            inputs.push(Input { record, role: Role::Main });
+        }
+        self.pipeline.handle(&inputs, self.end);
+        for (pid, program_start) in generating {
+            if let Some(process) = self.pipeline.tasks.process_mut(pid) {
+                process.code.jit.offer_perf_map(|| self.binaries.perf_map(pid, program_start));
+            }
+        }
+        self.pipeline.tick();
+    }
+
+    /// The first event with samples, if the chosen one has none.
+    pub fn better_event(&self) -> Option<usize> {
+        if self.has_samples() { None } else { self.sample_counts.iter().position(|&samples| samples > 0) }
+    }
+
+    fn has_samples(&self) -> bool {
+        self.sample_counts.iter().zip(&self.is_wanted).any(|(&samples, &is_wanted)| is_wanted && samples > 0)
+    }
+
+    pub fn finish(mut self, name: &str) -> Profile {
+        self.pipeline.conclude(self.end);
+        self.name_kernel_frames();
+        self.warn_of_gaps(name);
+        let mut profile = self.pipeline.finish().current;
+
+        let Profile { meta, quality, .. } = &mut profile;
+        let last_moment = meta.end() - Duration::from_nanos(1);
+        for (tally, amount, time) in self.reports {
+            let time = time.clamp(meta.start, last_moment);
+            quality.count(tally, amount, time..time);
+        }
+        quality.count(
+            Tally::Lost,
+            self.lost_samples.saturating_sub(quality.total(Tally::Lost)),
+            meta.start..meta.end(),
+        );
+
+        let by_length = self.dates.written.saturating_sub(self.end.since(self.start));
+        let date = self.dates.exact(self.start).unwrap_or(self.dates.at_latest(self.start).min(by_length));
+        meta.set_unix_start(nanoseconds(date));
+        if self.end == Time::ZERO {
+            meta.duration = Duration::ZERO;
+        }
+        profile
+    }
+
+    fn name_kernel_frames(&mut self) {
+        let Pipeline { builder, stacks, .. } = &mut self.pipeline;
+        if !builder.profile.tables.modules.rows().any(|module| module.kind == ModuleKind::Kernel) {
+            return;
+        }
+        let ranges = self.kernel.unchanged_ranges(&self.header).map_err(String::from);
+        let loaded = ranges.and_then(|ranges| Ok((ranges, KernelSymbols::load().map_err(|cause| cause.to_string())?)));
+        if let Err(why) = &loaded {
+            builder.notify(Subject::Recording, Notice::KernelUnnamed { why: why.clone() });
+        }
+        let symbol_at = |address: KernelAddress| {
+            let (ranges, symbols) = loaded.as_ref().ok()?;
+            if ranges.iter().any(|range| range.contains(&address)) { symbols.lookup(address.0) } else { None }
+        };
+        stacks.locations().name_kernel_frames(symbol_at, |address| self.kernel.offset_of(address), builder);
+    }
+
+    fn warn_of_gaps(&mut self, name: &str) {
+        let events = &self.header.events;
+        let mut others = Vec::new();
+        for (index, &samples) in self.sample_counts.iter().enumerate() {
+            if samples > 0 && !self.is_wanted[index] {
+                others.push(format!("{} ({})", events[index].name(), count(samples)));
+            }
+        }
+        let event = events[self.chosen].name();
+        let copies_stacks = events[self.chosen].layout.copies_stacks();
+        if !others.is_empty() {
+            let others = others.join(", ");
+            self.warn(format!("a profile has one event: this is {event}, and {name} also has samples of {others}"));
+        } else if !self.has_samples() {
+            self.warn(format!("{name} holds no samples"));
+        }
+        if self.header.is_foreign() && copies_stacks {
+            let arch = self.header.arch.clone();
+            self.warn(format!("{name} was recorded on {arch}, and only nperf for {arch} can unwind its stacks"));
+        }
+    }
+}
+
+/// perf stores its whole command line, and the arguments of what it ran can hold secrets.
+fn describe(words: &[String]) -> String {
+    let name = |word: &String| word.rsplit('/').next().unwrap_or_default().to_owned();
+    let program = words.iter().skip_while(|word| *word != "--").nth(1);
+    match program {
+        Some(program) => name(program),
+        None => words.iter().take(2).map(name).collect::<Vec<_>>().join(" "),
+    }
+}

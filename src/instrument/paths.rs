@@ -1,0 +1,97 @@
+//! Gives each nesting of span names a small number, in a table that is read and extended without locks.
+
+use std::hash::BuildHasher;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
+
+use rustc_hash::FxBuildHasher;
+
+/// Past either limit, a span's samples keep the label of the span around it.
+const MAX_PATHS: usize = 8192;
+const MAX_DEPTH: u8 = 64;
+
+/// A span together with those around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PathId(pub(super) u16);
+
+impl PathId {
+    pub const NONE: Self = Self(0);
+}
+
+struct Node {
+    parent: PathId,
+    name: &'static str,
+    depth: u8,
+}
+
+struct Table {
+    /// An open-addressed hash table of ids, which is never more than half full.
+    index: Box<[AtomicU16]>,
+    nodes: Box<[OnceLock<Node>]>,
+    next: AtomicUsize,
+}
+
+static TABLE: OnceLock<Table> = OnceLock::new();
+
+/// Makes the table, so that no span ever waits for that.
+pub(super) fn prepare() {
+    TABLE.get_or_init(|| Table {
+        index: (0..2 * MAX_PATHS).map(|_| AtomicU16::new(0)).collect(),
+        nodes: (0..MAX_PATHS).map(|_| OnceLock::new()).collect(),
+        next: AtomicUsize::new(1),
+    });
+}
+
+/// Whether some nesting could not be given a number.
+pub(super) fn is_full() -> bool {
+    TABLE.get().is_some_and(|table| table.next.load(Ordering::Relaxed) >= MAX_PATHS)
+}
+
+fn node(path: PathId) -> Option<&'static Node> {
+    TABLE.get()?.nodes.get(usize::from(path.0))?.get()
+}
+
+/// Names are told apart by address, which is quick. Equal names are merged when they enter a profile.
+#[inline]
+pub(super) fn child(parent: PathId, name: &'static str) -> Option<PathId> {
+    let table = TABLE.get()?;
+    let first_slot = FxBuildHasher.hash_one((name.as_ptr(), parent)) as usize % (2 * MAX_PATHS);
+    for slot in (first_slot..).map(|at| &table.index[at % (2 * MAX_PATHS)]) {
+        let id = PathId(slot.load(Ordering::Acquire));
+        match node(id) {
+            Some(node) if node.parent == parent && std::ptr::eq(node.name, name) => return Some(id),
+            Some(_) => {}
+            None => return add(table, slot, parent, name),
+        }
+    }
+    None
+}
+
+#[cold]
+fn add(table: &Table, slot: &AtomicU16, parent: PathId, name: &'static str) -> Option<PathId> {
+    let depth = node(parent).map_or(1, |parent| parent.depth + 1);
+    if depth > MAX_DEPTH {
+        return None;
+    }
+    let id =
+        table.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |id| (id < MAX_PATHS).then_some(id + 1)).ok()?;
+    let _ = table.nodes[id].set(Node { parent, name, depth });
+    // If another thread took the slot, the id is good all the same, and the next lookup files another.
+    let _ = slot.compare_exchange(0, id as u16, Ordering::Release, Ordering::Relaxed);
+    Some(PathId(id as u16))
+}
+
+/// The names in a path, innermost first.
+pub(crate) fn names(path: PathId) -> Vec<&'static str> {
+    std::iter::successors(node(path), |inner| node(inner.parent)).map(|node| node.name).collect()
+}
+
+/// A path less the innermost span of that name, for guards that are dropped out of order.
+#[cold]
+pub(super) fn without(path: PathId, name: &'static str) -> PathId {
+    let mut names = names(path);
+    if let Some(at) = names.iter().position(|&other| std::ptr::eq(other, name)) {
+        names.remove(at);
+    }
+    names.into_iter().rfold(PathId::NONE, |parent, name| child(parent, name).unwrap_or(parent))
+}

@@ -1,0 +1,150 @@
+//! The machine that nperf runs on, as it is now.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use nperf_sampler::procfs::{self, BlockedAt, Stat, Status};
+use nperf_sampler::{Mmap, sys};
+
+use super::roots::{Roots, open_folder};
+use super::traits::{Files, Machine, Memory, Proc, mapped_path};
+use crate::base::{Pid, ProcessAddress, Task, Tid, Time, lock};
+
+#[derive(Default)]
+struct Live {
+    roots: Mutex<Roots>,
+}
+
+impl Machine {
+    pub fn live() -> Self {
+        let live = Arc::new(Live::default());
+        Self { proc: live.clone(), memory: live.clone(), files: live }
+    }
+}
+
+impl Proc for Live {
+    fn now(&self) -> Time {
+        sys::now()
+    }
+
+    fn threads(&self, pid: Pid) -> Vec<Task> {
+        procfs::threads(pid)
+    }
+
+    fn stat(&self, task: Task) -> Option<Stat> {
+        procfs::stat(task)
+    }
+
+    fn process_stat(&self, pid: Pid) -> Option<Stat> {
+        procfs::process_stat(pid)
+    }
+
+    fn status(&self, tid: Tid) -> Option<Status> {
+        procfs::status(tid)
+    }
+
+    fn title(&self, pid: Pid) -> Option<String> {
+        procfs::title(pid)
+    }
+
+    fn maps(&self, tid: Tid) -> io::Result<Vec<u8>> {
+        procfs::maps(tid)
+    }
+
+    fn entry_point(&self, tid: Tid) -> Option<ProcessAddress> {
+        procfs::entry_point(tid)
+    }
+
+    fn blocked_at(&self, task: Task) -> io::Result<Option<BlockedAt>> {
+        procfs::blocked_at(task)
+    }
+
+    fn run_time(&self, task: Task) -> Option<Duration> {
+        procfs::run_time(task)
+    }
+
+    fn process_cpu_time(&self, pid: Pid) -> Option<Duration> {
+        sys::process_cpu_time(pid)
+    }
+
+    fn started_before(&self, pid: Pid) -> Option<SystemTime> {
+        /// Allows for the coarse clocks of /proc and of files.
+        const MARGIN: Duration = Duration::from_secs(1);
+        let age = procfs::uptime()?.saturating_sub(procfs::stat(Task::main(pid))?.start);
+        SystemTime::now().checked_sub(age + MARGIN)
+    }
+}
+
+impl Memory for Live {
+    fn read(&self, tid: Tid, address: ProcessAddress, into: &mut [u8]) -> io::Result<usize> {
+        sys::read_memory(tid, address, into)
+    }
+}
+
+impl Files for Live {
+    /// Each path has its way to fail: `map_files` is root's alone, `root` is wrong after `pivot_root`, and the plain
+    /// path is wrong in a container.
+    fn paths_to(&self, map: &Mmap<'_>, task: Task) -> Box<dyn Iterator<Item = PathBuf>> {
+        let path = mapped_path(map).to_owned();
+        let folder = PathBuf::from(format!("/proc/{}", task.tid));
+        let paths = [
+            folder.join(format!("map_files/{:x}-{:x}", map.start.0, map.end().0)),
+            folder.join("root").join(path.strip_prefix("/").unwrap_or(&path)),
+            path.clone(),
+            folder.join("exe"),
+        ];
+        // The descriptors are listed only if none of those will do.
+        let descriptors = std::iter::once_with(move || descriptors_of_deleted(path, folder)).flatten();
+        Box::new(paths.into_iter().chain(descriptors))
+    }
+
+    /// /proc says little of a process whose main thread has exited, and a thread may end before its record is read.
+    fn live_thread(&self, task: Task) -> Task {
+        const MOST_TRIED: usize = 8;
+        let is_alive = |&Task { pid, tid }: &Task| fs::metadata(format!("/proc/{pid}/task/{tid}/root")).is_ok();
+        if is_alive(&task) {
+            return task;
+        }
+        procfs::threads(task.pid).into_iter().take(MOST_TRIED).find(is_alive).unwrap_or(task)
+    }
+
+    fn link_to_program(&self, tid: Tid) -> Option<PathBuf> {
+        Some(format!("/proc/{tid}/exe").into())
+    }
+
+    fn root(&self, tid: Tid) -> Option<Arc<File>> {
+        lock(&self.roots).of(tid)
+    }
+
+    fn tmp(&self, tid: Tid) -> Option<File> {
+        open_folder(&format!("/proc/{tid}/root/tmp"))
+    }
+
+    /// A date in the future, as a file server's clock can give, does not count.
+    fn was_written_since(&self, facts: &Metadata, time: Time) -> bool {
+        // In this order, a stall between the two clocks only makes the file look older.
+        let passed = sys::now().since(time);
+        facts.modified().is_ok_and(|written| written.elapsed().is_ok_and(|age| age < passed))
+    }
+
+    fn is_own_process(&self, pid: Pid) -> bool {
+        pid == Pid::own()
+    }
+
+    fn is_running_kernel(&self) -> bool {
+        true
+    }
+}
+
+/// A memfd or a deleted file may still be open in the process, whose folder in /proc is `folder`.
+fn descriptors_of_deleted(path: PathBuf, folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    const MOST_TRIED: usize = 4096;
+    let mut wanted = path.into_os_string();
+    wanted.push(" (deleted)");
+    let entries = fs::read_dir(folder.join("fd")).into_iter().flatten().flatten();
+    let links = entries.take(MOST_TRIED).map(|entry| entry.path());
+    links.filter(move |link| fs::read_link(link).is_ok_and(|target| target == wanted))
+}

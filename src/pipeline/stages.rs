@@ -1,0 +1,199 @@
+//! The stages, and how they are set up.
+
+use std::io;
+use std::time::Duration;
+
+use nperf_symbolize::Search;
+
+use crate::account::{CpuTime, Draft, Journal, Losses, Spans, Terms, Waits};
+use crate::base::{Pid, Task, Tid, Time, Timer, Vocabulary};
+use crate::code::{KernelNames, Locations, Namer};
+use crate::instrument::SpanReader;
+use crate::machine::Machine;
+use crate::profile::{Meta, ProfileBuilder, Quality};
+use crate::stacks::{Stacks, Unwinding};
+use crate::tasks::{Selection, Tasks};
+
+/// How records are to be read.
+pub(crate) struct Settings {
+    pub machine: Machine,
+    pub events: Events,
+    pub selection: Selection,
+    pub unwinding: Unwinding,
+    /// Where to look for debug info.
+    pub search: Search,
+    pub kernel_names: KernelNames,
+    /// Only a profiler inside the process has one.
+    pub spans: Option<SpanReader>,
+    /// What the samples are compared with.
+    pub terms: Terms,
+    pub vocabulary: Vocabulary,
+}
+
+/// What the events that write the records are attached to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Events {
+    /// They pass from thread to thread.
+    OnThreads,
+    /// They see whatever runs there. In a PID namespace that includes threads which have no id in it.
+    OnCpus { see_outsiders: bool },
+    /// They were another program's, in the past.
+    #[cfg_attr(not(any(test, feature = "perf-data")), allow(dead_code))]
+    Recorded,
+}
+
+pub(crate) struct Pipeline {
+    pub tasks: Tasks,
+    pub stacks: Stacks,
+    pub spans: Spans,
+    /// Only if time off the CPU is recorded.
+    pub waits: Option<Waits>,
+    pub cpu_time: CpuTime,
+    pub losses: Losses,
+    pub journal: Journal,
+    /// The profile so far. Its newest entries and names may be missing.
+    pub builder: ProfileBuilder,
+    /// What it held when its tables last started afresh, while that is kept.
+    pub earlier: Option<ProfileBuilder>,
+    pub clock: Clock,
+    pub(super) events: Events,
+}
+
+/// How far the records have come, and when the periodic work was last done.
+pub(crate) struct Clock {
+    /// Every record up to this time has been handled, or is being handled.
+    pub horizon: Time,
+    /// Later records are no part of the recording.
+    pub end: Time,
+    /// When a thread or a mapping last came, and when a thread last exited.
+    pub last_change: Option<Time>,
+    pub last_exit: Option<Time>,
+    /// How often the tables that were put aside have changed, or been replaced.
+    pub earlier_changes: u64,
+    pub(super) probing: Timer,
+    pub(super) naming: Timer,
+    pub(super) settling: Timer,
+    pub(super) sweeping: Timer,
+    pub(super) recovering: Timer,
+    /// The number of lost records at the last recovery, and of samples when the mapped files were last checked.
+    pub(super) recovered_losses: u64,
+    pub(super) reviewed_samples: u64,
+}
+
+impl Pipeline {
+    pub fn new(settings: Settings, meta: Meta) -> io::Result<Self> {
+        let tasks = Tasks::new(settings.selection, settings.machine.clone(), settings.search);
+        let locations = Locations::new(Namer::start(settings.kernel_names)?);
+        let clock = Clock {
+            horizon: meta.start,
+            end: Time::MAX,
+            last_change: None,
+            last_exit: None,
+            earlier_changes: 0,
+            probing: Timer::default(),
+            naming: Timer::default(),
+            settling: Timer::default(),
+            sweeping: Timer::default(),
+            recovering: Timer::default(),
+            recovered_losses: 0,
+            reviewed_samples: 0,
+        };
+        let mut pipeline = Self {
+            stacks: Stacks::new(settings.unwinding, settings.machine, locations),
+            spans: Spans::new(settings.spans),
+            waits: meta.off_cpu.then(|| Waits::new(meta.start)),
+            cpu_time: CpuTime::new(settings.terms, &tasks),
+            losses: Losses::new(meta.start),
+            journal: Journal::default(),
+            builder: ProfileBuilder::new(meta, Quality::default()),
+            earlier: None,
+            clock,
+            events: settings.events,
+            tasks,
+        };
+        pipeline.builder.vocabulary = settings.vocabulary;
+        Ok(pipeline)
+    }
+
+    /// Takes in a process that is running when sampling begins. If it `is_followed`, all its threads are sampled, and
+    /// else those that `is_target` picks.
+    pub fn adopt_running(&mut self, pid: Pid, is_followed: bool, is_target: impl Fn(Task) -> bool) {
+        for task in self.tasks.machine.proc.threads(pid) {
+            let stat = self.tasks.meet(task);
+            let is_sampled = is_followed || is_target(task);
+            if is_sampled {
+                self.tasks.mark_sampled(task.tid);
+            }
+            match stat {
+                Some(stat) if !stat.has_ended() => {
+                    if is_sampled && let Some(waits) = &mut self.waits {
+                        waits.adopt(task.tid, stat.is_runnable(), self.tasks.machine.proc.now());
+                    }
+                    self.tasks.refresh(task, &mut self.builder);
+                }
+                _ => self.tasks.exit(task.tid, self.builder.profile.meta.start),
+            }
+        }
+        if let Some(process) = self.tasks.process_mut(pid) {
+            process.is_followed = is_followed;
+        }
+        self.cpu_time.adopt(pid, is_followed, &mut self.tasks);
+    }
+
+    /// Takes in a child that has yet to call `exec`, and whose present mappings are only ours.
+    pub fn adopt_launched(&mut self, pid: Pid) {
+        self.tasks.meet(Task::main(pid));
+        self.tasks.mark_sampled(pid.main_thread());
+        if let Some(process) = self.tasks.process_mut(pid) {
+            process.is_followed = true;
+            process.code.is_stale = false;
+        }
+        if let Some(row) = self.tasks.row(pid.main_thread()) {
+            self.cpu_time.books.adopt_launched(row);
+        }
+    }
+
+    /// Passes a sample or a wait to the journal, if its thread belongs in the profile.
+    pub(super) fn log(&mut self, draft: Draft) {
+        if let Some(thread) = self.tasks.row_id(draft.tid, self.clock.horizon, &mut self.builder) {
+            self.journal.add(thread, draft, &mut self.stacks, &mut self.builder);
+        }
+    }
+
+    pub(super) fn log_ended_waits(&mut self) {
+        while let Some(draft) = self.waits.as_mut().and_then(Waits::next_ended) {
+            self.log(draft);
+        }
+    }
+
+    /// Logs a thread's last waits and forgets it, and its process with the last.
+    pub(super) fn retire(&mut self, tid: Tid) {
+        let Some(thread) = self.tasks.thread(tid) else { return };
+        let task = Task { pid: thread.pid, tid };
+        let now = self.clock.horizon.min(self.clock.end);
+        let end = thread.exited.map_or(now, |exited| exited.min(now));
+        if let Some(waits) = &mut self.waits {
+            waits.retire(tid, end, self.cpu_time.books.logged(task));
+        }
+        self.log_ended_waits();
+        if self.tasks.is_last_thread(task) {
+            self.tasks.finish_program(task, now, self.stacks.locations(), &mut self.builder);
+        }
+        self.stacks.forget_thread(tid);
+        self.tasks.remove(tid);
+    }
+
+    /// Any record may have been among the lost ones, so /proc has the last word again. Reading it takes time that a
+    /// pipeline which is losing records lacks, so this is not done for every loss.
+    pub(super) fn recover_from_loss(&mut self, now: Time) {
+        const INTERVAL: Duration = Duration::from_millis(500);
+        if self.clock.recovered_losses != self.losses.records && self.clock.recovering.is_due(INTERVAL, now) {
+            self.clock.recovered_losses = self.losses.records;
+            self.tasks.mark_all_stale();
+            if let Some(waits) = &mut self.waits {
+                waits.begin_anew_after_loss(now);
+            }
+            self.log_ended_waits();
+        }
+    }
+}

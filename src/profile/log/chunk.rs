@@ -1,0 +1,140 @@
+//! The log's entries, and the compressed chunks that hold them.
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::bufread::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+
+use crate::base::{Time, nanoseconds};
+use crate::profile::table::TraceId;
+use crate::profile::varint::{self, damaged, narrow};
+
+/// The most entries in one chunk.
+pub(crate) const CHUNK_ENTRIES: usize = 65_536;
+/// An entry is four numbers of up to ten bytes.
+const LONGEST_ENTRY: usize = 40;
+
+/// One sample, or one measured stretch of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    /// When the sample was taken, or when the stretch began. A stretch is logged once it is over, so the log is not
+    /// in the order of these times.
+    pub time: Time,
+    pub trace: TraceId,
+    pub cpu: Option<u32>,
+    pub weight: u64,
+}
+
+impl Entry {
+    /// The time that it covers, if it is a stretch.
+    pub fn stretch(&self) -> Range<Time> {
+        self.time..self.time + Duration::from_nanos(self.weight)
+    }
+
+    /// The same stretch at other times.
+    pub fn during(self, stretch: Range<Time>) -> Self {
+        Self { time: stretch.start, weight: nanoseconds(stretch.end.since(stretch.start)), ..self }
+    }
+}
+
+/// Up to [`CHUNK_ENTRIES`] entries, stored by column and deflated.
+#[derive(Clone)]
+pub(crate) struct Chunk {
+    pub bytes: Arc<[u8]>,
+    /// Nothing in it lasts beyond this time.
+    pub end: Time,
+}
+
+impl Chunk {
+    pub fn encode(entries: &[Entry]) -> Self {
+        let mut plain = Vec::with_capacity(8 * entries.len());
+        varint::put(&mut plain, entries.len() as u64);
+        // Samples come at a steady pace, so the change in the gap between them is small.
+        let mut previous_time = 0;
+        let mut previous_gap = 0;
+        for entry in entries {
+            let gap = entry.time.as_nanos().wrapping_sub(previous_time);
+            varint::put_step(&mut plain, previous_gap, gap);
+            previous_time = entry.time.as_nanos();
+            previous_gap = gap;
+        }
+        for entry in entries {
+            varint::put(&mut plain, entry.trace.0.into());
+        }
+        for entry in entries {
+            varint::put(&mut plain, entry.cpu.map_or(0, |cpu| u64::from(cpu) + 1));
+        }
+        let mut previous_weight = 0;
+        for entry in entries {
+            varint::put_step(&mut plain, previous_weight, entry.weight);
+            previous_weight = entry.weight;
+        }
+        Self::from_encoded(deflate(&plain).into(), entries)
+    }
+
+    /// `bytes` is the encoded form of `entries`.
+    pub fn from_encoded(bytes: Arc<[u8]>, entries: &[Entry]) -> Self {
+        // Taking samples for stretches too only keeps a chunk for a period longer.
+        let end = entries.iter().map(|entry| entry.stretch().end).max().unwrap_or_default();
+        Self { bytes, end }
+    }
+
+    /// Replaces the contents of `entries`. It is for the caller to check that their traces exist.
+    pub fn decode(bytes: &[u8], entries: &mut Vec<Entry>) -> io::Result<()> {
+        let plain = inflate(bytes, LONGEST_ENTRY * CHUNK_ENTRIES)?;
+        let plain = &mut &plain[..];
+        let count = varint::take(plain)?;
+        if count > CHUNK_ENTRIES as u64 {
+            return Err(damaged("a chunk holds too many samples"));
+        }
+        entries.clear();
+        let mut time = 0_u64;
+        let mut gap = 0;
+        for _ in 0..count {
+            gap = varint::take_step(plain, gap)?;
+            time = time.wrapping_add(gap);
+            entries.push(Entry { time: Time::from_nanos(time), trace: TraceId(0), cpu: None, weight: 0 });
+        }
+        for entry in entries.iter_mut() {
+            entry.trace = TraceId(narrow(varint::take(plain)?)?);
+        }
+        for entry in entries.iter_mut() {
+            entry.cpu = varint::take(plain)?.checked_sub(1).map(narrow).transpose()?;
+        }
+        let mut weight = 0;
+        for entry in entries.iter_mut() {
+            weight = varint::take_step(plain, weight)?;
+            entry.weight = weight;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn deflate(plain: &[u8]) -> Vec<u8> {
+    thread_local! {
+        /// A new encoder clears a third of a megabyte, which costs more than packing most chunks.
+        static ENCODER: RefCell<DeflateEncoder<Vec<u8>>> = RefCell::new(new_encoder());
+    }
+    fn new_encoder() -> DeflateEncoder<Vec<u8>> {
+        DeflateEncoder::new(Vec::new(), Compression::new(3))
+    }
+    let pack = |encoder: &mut DeflateEncoder<Vec<u8>>| {
+        encoder.write_all(plain)?;
+        encoder.reset(Vec::new())
+    };
+    // A thread that is ending has lost its own.
+    let packed = ENCODER.try_with(|encoder| pack(&mut encoder.borrow_mut()));
+    packed.unwrap_or_else(|_| pack(&mut new_encoder())).expect("a vector takes every write")
+}
+
+/// Refuses to produce more than `limit` bytes.
+pub(crate) fn inflate(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    let mut plain = Vec::new();
+    DeflateDecoder::new(packed).take(limit as u64 + 1).read_to_end(&mut plain)?;
+    if plain.len() > limit { Err(damaged("a chunk is too large")) } else { Ok(plain) }
+}

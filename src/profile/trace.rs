@@ -1,0 +1,71 @@
+//! A trace: all that samples or waits can have in common, and so the key that they are added up by.
+
+use super::cut::Cut;
+use super::gap::Gap;
+use super::kinds::{BORROWED, State, UNCERTAIN};
+use super::table::{SpanId, StackId, ThreadId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Trace {
+    pub thread: ThreadId,
+    pub span: SpanId,
+    pub stack: StackId,
+    pub state: State,
+    /// Why the outer frames are not known, if they are not.
+    pub cut: Option<Cut>,
+    /// Why time in [`State::Unsampled`] has no sample, if that is known.
+    pub gap: Option<Gap>,
+    /// The outer frames were read from the live stack.
+    pub stitched: bool,
+    /// The default, for time on a CPU.
+    pub wait: WaitFacts,
+}
+
+/// How much is known of a wait.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct WaitFacts {
+    pub source: StackSource,
+    /// The thread's stack pointer, less the one at its first wait. With the innermost frame, it nearly always tells
+    /// which stack a wait had. It is kept only until readers have estimated the stacks that are missing.
+    pub stack_pointer: Option<i32>,
+    /// An entry is the sum of several waits within one millisecond.
+    pub is_sum: bool,
+    /// Records were lost, so the thread may have run in between.
+    pub is_uncertain: bool,
+}
+
+/// Where a wait's stack comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum StackSource {
+    /// It was read during this very wait.
+    #[default]
+    Own,
+    /// It was not read. The stack has at most the innermost user frame and the kernel's frames.
+    Missing,
+    /// Some or all of its frames are those of a similar wait, or of the sample before it.
+    Borrowed,
+}
+
+impl Trace {
+    /// A whole stack outside any span.
+    pub fn new(thread: ThreadId, stack: StackId, state: State) -> Self {
+        let wait = WaitFacts::default();
+        Self { thread, span: SpanId::NONE, stack, state, cut: None, gap: None, stitched: false, wait }
+    }
+
+    /// Why this time on a CPU is in no sample. `None` for a sample or a wait.
+    pub fn unsampled_because(&self) -> Option<Gap> {
+        match self.state {
+            State::Kernel => Some(Gap::HiddenKernel),
+            State::Unsampled => Some(self.gap.unwrap_or(Gap::Unstated)),
+            State::Running | State::Blocked | State::Preempted => None,
+        }
+    }
+
+    /// The frames that every output shows after the stack, outermost first. The state is always the last.
+    pub fn leaf_markers(&self) -> impl DoubleEndedIterator<Item = &'static str> + use<> {
+        let borrowed = (self.wait.source == StackSource::Borrowed).then_some(BORROWED);
+        let uncertain = self.wait.is_uncertain.then_some(UNCERTAIN);
+        [borrowed, uncertain, self.state.marker()].into_iter().flatten()
+    }
+}

@@ -1,0 +1,105 @@
+//! Checks the options, turns them into what to ask the kernel for, and compares that with what it granted.
+
+use nperf_sampler::{Config, Event, EventKind, Granted, Rate, Switches};
+use nperf_unwind::Registers;
+
+use super::options::Options;
+use crate::base::{Error, ErrorKind, Notice, Result, Setting, Vocabulary};
+
+fn invalid(message: String, cure: &str) -> Error {
+    Error::new(ErrorKind::InvalidInput, message).with_cure(cure)
+}
+
+/// Parses perf's spelling of one event, with its modifiers.
+fn parse_event(text: &str, vocabulary: Vocabulary) -> Result<Event> {
+    let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
+    // nperf unwinds from the interrupt's registers, so asking for a precise address changes nothing.
+    let has_known_modifiers = modifiers.chars().all(|letter| "ukpPH".contains(letter));
+    match Event::named(name) {
+        _ if text.contains([',', '{']) && !text.contains('/') => Err(invalid(
+            format!("`{text}` names several events, and a recording has one"),
+            "record each of them by itself",
+        )),
+        Some(event) if has_known_modifiers => {
+            let user = modifiers.contains('u');
+            let kernel = modifiers.contains('k');
+            Ok(Event { user: user || !kernel, kernel: kernel || !user, ..event })
+        }
+        Some(_) => Err(invalid(
+            format!("the modifier in `{text}` is not supported"),
+            "use :u for user code or :k for the kernel",
+        )),
+        None if !has_known_modifiers => Err(invalid(
+            format!("`{text}` looks like a tracepoint, and nperf samples none"),
+            &format!("for waits use {}; `nperf list` shows the events", vocabulary.setting(Setting::OffCpu)),
+        )),
+        None => {
+            Err(invalid(format!("there is no event named `{text}`"), "`nperf list` shows the events of this machine"))
+        }
+    }
+}
+
+/// What to ask the kernel for.
+pub(crate) fn config(options: &Options) -> Result<Config> {
+    let event = parse_event(&options.event, options.vocabulary)?;
+    let name_of = |setting| options.vocabulary.setting(setting);
+    match options.rate {
+        Rate::Frequency(0) => {
+            return Err(invalid(
+                format!("the frequency ({}) is 0", name_of(Setting::Frequency)),
+                "give samples a second, such as 997",
+            ));
+        }
+        Rate::Period(period) if period.cast_signed() <= 0 => {
+            return Err(invalid(
+                format!("the period ({}) of {period} is out of range", name_of(Setting::Period)),
+                "give events for each sample, such as 1000",
+            ));
+        }
+        _ => {}
+    }
+    if options.off_cpu && event.kind != EventKind::Clock {
+        let message = format!("off-CPU time cannot be added to `{}`, which is not a time", options.event);
+        return Err(invalid(message, "use the event task-clock"));
+    }
+    if options.off_cpu && options.targets.cpus.is_some() {
+        let message = format!(
+            "off-CPU time cannot be measured on some CPUs only ({}), as a thread may wake on another",
+            name_of(Setting::Cpus)
+        );
+        return Err(invalid(message, "sample processes or all CPUs, and filter afterwards"));
+    }
+    if options.history.is_some_and(|history| history.is_zero()) {
+        return Err(invalid("the history is 0 long".into(), "give the time to keep, such as 60s"));
+    }
+    let Options { rate, stack_bytes, ring_bytes, .. } = *options;
+    let switches = if options.off_cpu { Switches::WithFewStacks } else { Switches::Off };
+    Ok(Config { event, rate, register_mask: Registers::PERF_MASK, stack_bytes, ring_bytes, switches })
+}
+
+/// Where what was granted falls short of what was asked.
+pub(super) fn shortfalls(config: &Config, granted: &Granted) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    if let Some(limit) = granted.clamped_to {
+        notices.push(Notice::FrequencyLowered { limit });
+    }
+    let &Granted { ring_bytes, wanted_ring_bytes: wanted_bytes, stack_bytes, .. } = granted;
+    // The kernel may round a stack copy down by a word.
+    let was_asked = config.ring_bytes.is_some() || config.stack_bytes.is_some_and(|bytes| bytes > stack_bytes + 8);
+    if ring_bytes < wanted_bytes && (was_asked || rings_are_tight(granted)) {
+        notices.push(Notice::RingsShrunk { ring_bytes, wanted_bytes, stack_bytes });
+    }
+    // Time in the kernel is still counted, but other events there are not.
+    if config.event.kernel && !granted.event.kernel && config.event.kind != EventKind::Clock {
+        notices.push(Notice::KernelEventsHidden { event: config.event.name.clone() });
+    }
+    notices
+}
+
+/// Whether a ring is so small that samples are likely to be lost.
+fn rings_are_tight(granted: &Granted) -> bool {
+    const SMALL_RING: usize = 512 << 10;
+    let samples_held = (granted.ring_bytes / granted.stack_bytes) as u64;
+    let samples_in_10_ms = granted.expected_frequency() / 100;
+    samples_held < samples_in_10_ms || granted.ring_bytes <= SMALL_RING
+}

@@ -1,0 +1,57 @@
+//! Everything that a recording is told. The command line sets a few of these that the builder does not offer.
+
+use std::time::Duration;
+
+use nperf_sampler::Rate;
+use nperf_symbolize::Search;
+
+use super::history::Turnover;
+use super::targets::Targets;
+use crate::base::Vocabulary;
+
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub targets: Targets,
+    pub thread_names: Vec<String>,
+    pub event: String,
+    pub rate: Rate,
+    pub frame_pointers: bool,
+    pub stack_bytes: Option<usize>,
+    pub ring_bytes: Option<usize>,
+    pub stitch: bool,
+    pub off_cpu: bool,
+    pub delay: Duration,
+    pub duration: Option<Duration>,
+    pub history: Option<Duration>,
+    pub turnover: Turnover,
+    pub own_cpus: Option<Vec<u32>>,
+    /// The whole process is the profiler's: its affinity is the user's wish, and all its threads are placed.
+    pub owns_process: bool,
+    pub search: Search,
+    /// What errors and warnings call these settings.
+    pub vocabulary: Vocabulary,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            targets: Targets::default(),
+            thread_names: Vec::new(),
+            event: "task-clock".into(),
+            rate: Rate::Frequency(997),
+            frame_pointers: false,
+            stack_bytes: None,
+            ring_bytes: None,
+            stitch: true,
+            off_cpu: false,
+            delay: Duration::ZERO,
+            duration: None,
+            history: None,
+            turnover: Turnover::default(),
+            own_cpus: None,
+            owns_process: false,
+            search: Search::default(),
+            vocabulary: Vocabulary::default(),
+        }
+    }
+}

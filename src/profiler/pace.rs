@@ -1,0 +1,80 @@
+//! Decides how eagerly the rings are drained. Prompt wakes cost CPU time, so each needs a reason.
+
+use std::time::Duration;
+
+use nperf_sampler::Pace;
+
+use crate::account::PROBE_AFTER;
+use crate::base::{Time, nanoseconds};
+use crate::pipeline::Pipeline;
+
+/// The longest time between batches: for a target that idles, one that is busy, and one whose threads and mappings
+/// change. Files must be opened before they are gone, and the rings of spans read before they come round.
+const IDLE_TICK: Duration = Duration::from_millis(200);
+const BUSY_TICK: Duration = Duration::from_millis(70);
+const CHANGING_TICK: Duration = Duration::from_millis(30);
+/// How long a target counts as busy or changing after it last was.
+const RECENT: Duration = Duration::from_secs(1);
+
+/// A live stack must be read soon after its sample, so for this long after a deep one, each sample is fetched at once.
+const STITCHING_LASTS: Duration = Duration::from_secs(2);
+const SHORTEST_POLL: Duration = Duration::from_micros(500);
+const PROMPT_POLL: Duration = Duration::from_millis(2);
+/// The first samples are fetched sooner, to find out whether the target has deep stacks.
+const OPENING: Duration = Duration::from_millis(100);
+const OPENING_POLL: Duration = Duration::from_millis(5);
+
+pub(super) struct Pacer {
+    /// Half the time between a busy thread's samples, within bounds.
+    eager_poll: Duration,
+    start: Time,
+    last_busy: Time,
+    samples_seen: u64,
+}
+
+impl Pacer {
+    /// `frequency` is the number of samples a second on a busy CPU.
+    pub fn new(frequency: u64, start: Time) -> Self {
+        let eager_poll = Duration::from_secs_f64(0.5 / frequency.max(1) as f64).clamp(SHORTEST_POLL, PROMPT_POLL);
+        Self { eager_poll, start, last_busy: start, samples_seen: 0 }
+    }
+
+    /// `is_awaited` is whether someone is waiting for a snapshot.
+    pub fn pace(&mut self, pipeline: &Pipeline, is_awaited: bool) -> Pace {
+        let now = pipeline.clock.horizon;
+        if self.samples_seen != pipeline.journal.samples {
+            self.samples_seen = pipeline.journal.samples;
+            self.last_busy = now;
+        }
+        let spans = pipeline.spans.reader.as_ref();
+        if spans.is_some_and(|spans| spans.is_hurried(now)) {
+            return Pace { poll: self.eager_poll, tick: self.eager_poll };
+        }
+
+        let is_busy = now < self.last_busy + RECENT;
+        let tick = if is_awaited {
+            PROMPT_POLL
+        } else if pipeline.waits.is_some() {
+            // Jitter keeps the probes out of step with a target that runs on a timer.
+            PROBE_AFTER * 3 / 4 + Duration::from_nanos(now.as_nanos() % nanoseconds(PROBE_AFTER / 2))
+        } else if tasks_are_changing(pipeline) || (is_busy && spans.is_some_and(|spans| spans.has_threads())) {
+            CHANGING_TICK
+        } else if is_busy {
+            BUSY_TICK
+        } else {
+            IDLE_TICK
+        };
+        let poll = if pipeline.stacks.last_stitch.is_some_and(|time| now < time + STITCHING_LASTS) {
+            self.eager_poll
+        } else if now < self.start + OPENING {
+            OPENING_POLL
+        } else {
+            tick
+        };
+        Pace { poll: poll.min(tick), tick }
+    }
+}
+
+pub(super) fn tasks_are_changing(pipeline: &Pipeline) -> bool {
+    pipeline.clock.last_change.is_some_and(|time| pipeline.clock.horizon < time + RECENT)
+}

@@ -1,0 +1,17 @@
+//! A sample in, an interned stack out: walks the kernel's copy, stitches what is deeper, and reads sleeping threads.
+
+#[cfg(feature = "perf-data")]
+mod chain;
+mod interner;
+mod joins;
+mod live_stack;
+mod stack_top;
+mod stage;
+mod stitch;
+#[cfg(test)]
+mod tests;
+mod walkers;
+
+pub(crate) use interner::KernelFrames;
+pub(crate) use joins::HOLD;
+pub(crate) use stage::{Probe, ProbeFailure, SampleAt, Stack, Stacks, SwitchPlace, Unwinding};

@@ -1,0 +1,345 @@
+//! The stage itself: what it keeps of each thread, and the way of a sample through walking, stitching and interning.
+
+use std::io;
+
+use nperf_sampler::{Record, Sample};
+use nperf_unwind::{Cursor, End, Frame, Method, Reason, Registers};
+use rustc_hash::FxHashMap;
+
+#[cfg(feature = "perf-data")]
+use super::chain::Chains;
+use super::interner::{Interner, KernelFrames, LastStack};
+use super::joins::{Join, Joins, UnconfirmedJoin};
+use super::live_stack::LiveStack;
+use super::stack_top::StackTop;
+use super::stitch::{Stitcher, has_returned};
+use super::walkers::{Job, Walkers};
+use crate::base::{ProcessAddress, Task, Tid, Time};
+use crate::code::{CodeAt, Locations, ProcessCode};
+use crate::machine::Machine;
+use crate::profile::tables::StackId;
+use crate::profile::{Cut, ProfileBuilder};
+use crate::tasks::{Process, Tasks};
+
+/// How to get stacks.
+#[derive(Clone, Copy)]
+pub(crate) struct Unwinding {
+    pub method: Method,
+    /// Complete deep stacks from the live ones.
+    pub stitches: bool,
+    /// A sample without registers has the chain of frame pointers that the kernel followed, as in a `perf.data`.
+    #[cfg_attr(not(feature = "perf-data"), allow(dead_code))]
+    pub reads_chains: bool,
+    /// The most threads to walk on.
+    pub workers: usize,
+}
+
+/// A stack, and what is known of its outer frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Stack {
+    pub id: StackId,
+    pub cut: Option<Cut>,
+    /// It was stitched, and may yet turn out to be ambiguous.
+    pub join: Option<UnconfirmedJoin>,
+}
+
+impl Stack {
+    pub fn unknown(why: Cut) -> Self {
+        Self { cut: Some(why), ..Self::default() }
+    }
+}
+
+/// A sample, and whose and when it is.
+#[derive(Clone, Copy)]
+pub(crate) struct SampleAt<'a> {
+    pub task: Task,
+    pub time: Time,
+    pub sample: &'a Sample<'a>,
+}
+
+/// What the sample at every context switch tells, which has no copy of the stack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum SwitchPlace {
+    /// `leaf` is a stack of the innermost user frame alone.
+    User { registers: Registers, leaf: StackId, kernel: KernelFrames },
+    /// There is no user stack. Unless the thread is one of the kernel's, `cut` says why.
+    Kernel { cut: Option<Cut>, kernel: KernelFrames },
+}
+
+/// The stack of a thread, read between two times. It is right if the thread was off its CPU all that while.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Probe {
+    pub began: Time,
+    pub ended: Time,
+    pub stack: Stack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProbeFailure {
+    /// The thread is running, or gone.
+    NotAsleep,
+    Denied,
+}
+
+#[derive(Default)]
+struct ThreadStacks {
+    last: LastStack,
+    top: StackTop,
+}
+
+pub(crate) struct Stacks {
+    unwinding: Unwinding,
+    machine: Machine,
+    walkers: Walkers,
+    stitcher: Stitcher,
+    joins: Joins,
+    live_stack: LiveStack,
+    interner: Interner,
+    #[cfg(feature = "perf-data")]
+    chains: Chains,
+    threads: FxHashMap<Tid, ThreadStacks>,
+    /// For a walk outside a run.
+    frames: Vec<Frame>,
+    /// Threads whose stacks were found to end at an address, or no longer to. The drain has yet to be told.
+    pub new_tops: Vec<(Tid, Option<ProcessAddress>)>,
+    /// When a stack last needed stitching.
+    pub last_stitch: Option<Time>,
+}
+
+impl Stacks {
+    pub fn new(unwinding: Unwinding, machine: Machine, locations: Locations) -> Self {
+        Self {
+            unwinding,
+            walkers: Walkers::new(unwinding.method, unwinding.workers),
+            stitcher: Stitcher::default(),
+            joins: Joins::default(),
+            live_stack: LiveStack::new(machine.memory.clone()),
+            interner: Interner::new(locations),
+            #[cfg(feature = "perf-data")]
+            chains: Chains::default(),
+            threads: FxHashMap::default(),
+            frames: Vec::new(),
+            new_tops: Vec::new(),
+            last_stitch: None,
+            machine,
+        }
+    }
+
+    pub fn locations(&mut self) -> &mut Locations {
+        &mut self.interner.locations
+    }
+
+    /// New records have come, so what was read of live stacks is older than they are.
+    pub fn begin_batch(&mut self) {
+        self.live_stack.forget();
+    }
+
+    /// Walks the kernel's copies. Each sample's process is in `tasks`, and its place in `samples` is its job's number.
+    pub fn walk<'a>(&mut self, samples: impl Iterator<Item = SampleAt<'a>>, tasks: &Tasks) {
+        let job = |SampleAt { task, time, sample }| {
+            let code = &tasks.process(task.pid)?.code;
+            Some(Job { code: CodeAt { code, task, time, memory: &*self.machine.memory }, sample })
+        };
+        let jobs: Vec<_> = samples.map_while(job).collect();
+        self.walkers.walk(&jobs);
+    }
+
+    /// The user frames of a sample that has been walked as that `job`. `later` are the records after it.
+    pub fn user_stack<'a>(
+        &mut self,
+        job: usize,
+        at: SampleAt<'_>,
+        later: impl Iterator<Item = &'a Record<'a>>,
+        process: &mut Process,
+        builder: &mut ProfileBuilder,
+    ) -> Stack {
+        #[cfg(feature = "perf-data")]
+        if self.unwinding.reads_chains && at.sample.registers.is_empty() {
+            return self.chained_stack(at, &mut process.code, builder);
+        }
+        if process.is_kernel_thread {
+            return Stack::default();
+        }
+        let (frames, Some(end)) = self.walkers.result(job) else { return Stack::unknown(Cut::NoUserStack) };
+        let tid = at.task.tid;
+        let thread = self.threads.entry(tid).or_default();
+
+        let top_before = thread.top.get();
+        match end {
+            End::Root => thread.top.observe(frames.last().map(|root| ProcessAddress(root.sp))),
+            End::OutOfStack(_) => thread.top.observe(None),
+            End::Cut(_) => {}
+        }
+        if thread.top.get() != top_before {
+            self.new_tops.push((tid, thread.top.get()));
+        }
+
+        if let &End::OutOfStack(cursor) = end
+            && self.unwinding.stitches
+        {
+            frames.clone_into(&mut self.frames);
+            let may_join = !has_returned(tid, &cursor, later);
+            return self.stitched_stack(at, may_join.then_some(&cursor), &mut process.code, builder);
+        }
+        let id = self.interner.user_stack(frames, &mut process.code, at.time, &mut thread.last, builder);
+        self.joins.compare(tid, frames, self.interner.hashes(id, &builder.profile.tables));
+        Stack { id, cut: cut_of(end, self.unwinding.method, frames, &mut process.code), join: None }
+    }
+
+    /// Goes on from the last of `self.frames`. There is no `cursor` if the thread is known to have left that frame.
+    fn stitched_stack(
+        &mut self,
+        at: SampleAt<'_>,
+        cursor: Option<&Cursor>,
+        code: &mut ProcessCode,
+        builder: &mut ProfileBuilder,
+    ) -> Stack {
+        let SampleAt { task, time, .. } = at;
+        let copied = self.frames.len();
+        let outcome = cursor.ok_or(Cut::StackChanged).and_then(|cursor| {
+            let code = CodeAt { code, task, time, memory: &*self.machine.memory };
+            let now = self.machine.proc.now();
+            self.stitcher.join(&mut self.frames, cursor, &code, now, self.walkers.walker(), &mut self.live_stack)
+        });
+        if !matches!(outcome, Err(Cut::StackUnreadable)) {
+            self.last_stitch = Some(time);
+        }
+        let id = self.intern_frames(task.tid, code, time, builder);
+        let hashes = self.interner.hashes(id, &builder.profile.tables);
+        self.joins.compare(task.tid, &self.frames, hashes.clone());
+        match outcome {
+            Ok(end) => {
+                let unconfirmed_callers = &self.stitcher.unconfirmed_callers;
+                let join = Join { tid: task.tid, time, frames: &self.frames, copied, unconfirmed_callers };
+                let join = self.joins.note(&join, hashes);
+                Stack { id, cut: cut_of(&end, self.unwinding.method, &self.frames, code), join: Some(join) }
+            }
+            Err(cut) => Stack { id, cut: Some(cut), join: None },
+        }
+    }
+
+    #[cfg(feature = "perf-data")]
+    fn chained_stack(&mut self, at: SampleAt<'_>, code: &mut ProcessCode, builder: &mut ProfileBuilder) -> Stack {
+        let code_at = CodeAt { code, task: at.task, time: at.time, memory: &*self.machine.memory };
+        let cut = self.chains.read(at.sample, &code_at, self.walkers.walker(), &mut self.frames);
+        Stack { id: self.intern_frames(at.task.tid, code, at.time, builder), cut, join: None }
+    }
+
+    fn intern_frames(&mut self, tid: Tid, code: &mut ProcessCode, time: Time, builder: &mut ProfileBuilder) -> StackId {
+        let last = &mut self.threads.entry(tid).or_default().last;
+        self.interner.user_stack(&self.frames, code, time, last, builder)
+    }
+
+    /// Adds the sample's kernel frames on top of its user frames.
+    pub fn with_kernel_of(&mut self, user: Stack, sample: &Sample<'_>, builder: &mut ProfileBuilder) -> Stack {
+        Stack { id: self.interner.with_kernel_of(user.id, sample, builder), ..user }
+    }
+
+    pub fn switch_place(
+        &mut self,
+        at: SampleAt<'_>,
+        process: &mut Process,
+        builder: &mut ProfileBuilder,
+    ) -> SwitchPlace {
+        let kernel = self.interner.kernel_frames_of(at.sample);
+        match Registers::from_perf(at.sample.register_mask, at.sample.registers) {
+            _ if process.is_kernel_thread => SwitchPlace::Kernel { cut: None, kernel },
+            // During `execve` the registers are still the old program's.
+            Some(registers) if !process.is_between_programs => {
+                let leaf = self.interner.leaf(ProcessAddress(registers.pc()), &mut process.code, at.time, builder);
+                SwitchPlace::User { registers, leaf, kernel }
+            }
+            _ => SwitchPlace::Kernel { cut: Some(Cut::NoUserStack), kernel },
+        }
+    }
+
+    /// Reads the stack of a thread that is thought to be off its CPU: from the registers that it left with, or else
+    /// from the two that /proc shows while it is asleep.
+    pub fn probe(
+        &mut self,
+        tid: Tid,
+        registers: Option<Registers>,
+        process: &mut Process,
+        builder: &mut ProfileBuilder,
+    ) -> Result<Probe, ProbeFailure> {
+        let task = Task { pid: process.pid, tid };
+        let began = self.machine.proc.now();
+        if process.is_kernel_thread {
+            return Ok(Probe { began, ended: began, stack: Stack::default() });
+        }
+        let registers = match registers {
+            Some(registers) => registers,
+            None => match self.machine.proc.blocked_at(task) {
+                Ok(Some(place)) => Registers::from_pc_sp(place.pc.0, place.sp.0),
+                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return Err(ProbeFailure::Denied),
+                Ok(None) | Err(_) => return Err(ProbeFailure::NotAsleep),
+            },
+        };
+        self.frames.clear();
+        self.live_stack.select(tid);
+        self.live_stack.forget();
+        let code = CodeAt { code: &process.code, task, time: began, memory: &*self.machine.memory };
+        let end = self.walkers.walker().walk(&code, &registers, &mut self.live_stack, &mut self.frames);
+        let ended = self.machine.proc.now();
+        let cut = match end {
+            _ if self.live_stack.was_denied => return Err(ProbeFailure::Denied),
+            End::OutOfStack(_) => Some(Cut::StackUnreadable),
+            end => cut_of(&end, self.unwinding.method, &self.frames, &mut process.code),
+        };
+        let id = self.intern_frames(tid, &mut process.code, began, builder);
+        Ok(Probe { began, ended, stack: Stack { id, cut, join: None } })
+    }
+
+    /// A stack as it enters the profile: less its joined frames unless they are believed, and with its kernel frames.
+    pub fn settle(&mut self, mut stack: Stack, kernel: KernelFrames, builder: &mut ProfileBuilder) -> Stack {
+        if let Some(join) = stack.join
+            && !self.joins.upholds(&join)
+        {
+            let id = self.interner.without_outermost(stack.id, join.joined_frames as usize, builder);
+            stack = Stack { id, cut: Some(Cut::AmbiguousCaller), join: None };
+        }
+        Stack { id: self.interner.with_kernel(stack.id, kernel, builder), ..stack }
+    }
+
+    /// The thread has ended, or has begun another program.
+    pub fn forget_thread(&mut self, tid: Tid) {
+        if self.threads.remove(&tid).is_some_and(|thread| thread.top.get().is_some()) {
+            self.new_tops.push((tid, None));
+        }
+    }
+
+    pub fn forget_old_joins(&mut self, now: Time) {
+        self.joins.forget_old(now);
+    }
+
+    /// The profile's tables have started afresh.
+    pub fn start_afresh(&mut self) {
+        self.interner.start_afresh();
+        self.joins = Joins::default();
+        for thread in self.threads.values_mut() {
+            thread.last = LastStack::default();
+        }
+    }
+}
+
+/// Why a walk that ended like this did not reach the root. The process keeps count, for its advice.
+fn cut_of(end: &End, method: Method, frames: &[Frame], code: &mut ProcessCode) -> Option<Cut> {
+    code.jit.walks += 1;
+    let is_generated =
+        |frame: &Frame| code.space.find(ProcessAddress(frame.address)).is_some_and(|at| at.is_generated());
+    Some(match end {
+        End::Root => return None,
+        End::OutOfStack(_) => Cut::CopyTooShort,
+        End::Cut(Reason::TooDeep) => Cut::TooDeep,
+        End::Cut(Reason::UnreadableFile) => Cut::UnreadableFile,
+        End::Cut(_) if frames.last().is_some_and(is_generated) => {
+            code.jit.cut_walks += 1;
+            Cut::GeneratedCode
+        }
+        End::Cut(_) if method == Method::FramePointers => Cut::FramePointerChain,
+        End::Cut(Reason::NoUnwindInfo) => Cut::NoUnwindInfo,
+        End::Cut(Reason::BadUnwindInfo) => Cut::BadUnwindInfo,
+        End::Cut(Reason::UnknownCode) => Cut::UnknownCode,
+        End::Cut(Reason::MissingRegister) => Cut::MissingRegister,
+    })
+}

@@ -1,0 +1,323 @@
+//! All known processes and threads, and how each record changes them.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nperf_sampler::procfs::{Stat, Status};
+use nperf_sampler::{Mmap, Sample};
+use nperf_symbolize::Search;
+use rustc_hash::FxHashMap;
+
+use super::process::Process;
+use super::selection::Selection;
+use crate::base::{Notice, Pid, Task, Tid, Time};
+use crate::code::{Locations, Objects, ProcessCode};
+use crate::machine::Machine;
+use crate::profile::tables::{Thread, ThreadId};
+use crate::profile::{ProfileBuilder, Subject};
+
+pub(crate) struct ThreadState {
+    pub pid: Pid,
+    pub name: Arc<str>,
+    /// Events are open on it.
+    pub is_sampled: bool,
+    /// Its name is one that belongs in the profile.
+    pub is_wanted: bool,
+    pub exited: Option<Time>,
+    /// Records were lost, so its name must be read again.
+    is_stale: bool,
+    /// Its row under its present name, once it has one.
+    row: Option<ThreadId>,
+}
+
+/// Under which row of the profile some time belongs.
+#[derive(Clone, Debug)]
+pub(crate) struct Row {
+    pub thread: Thread,
+    pub is_wanted: bool,
+}
+
+pub(crate) struct Tasks {
+    pub selection: Selection,
+    pub machine: Machine,
+    pub objects: Objects,
+    threads: FxHashMap<Tid, ThreadState>,
+    processes: FxHashMap<Pid, Process>,
+    /// The threads that have exited and are still known, the earliest first.
+    exits: BTreeSet<(Time, Tid)>,
+}
+
+impl Tasks {
+    /// `search` is where to look for debug info.
+    pub fn new(selection: Selection, machine: Machine, search: Search) -> Self {
+        Self {
+            selection,
+            objects: Objects::new(machine.clone(), search),
+            machine,
+            threads: FxHashMap::default(),
+            processes: FxHashMap::default(),
+            exits: BTreeSet::new(),
+        }
+    }
+
+    pub fn thread(&self, tid: Tid) -> Option<&ThreadState> {
+        self.threads.get(&tid)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = (Task, &ThreadState)> {
+        self.threads.iter().map(|(&tid, thread)| (Task { pid: thread.pid, tid }, thread))
+    }
+
+    /// Whether the thread is known and has not exited.
+    pub fn is_alive(&self, tid: Tid) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.exited.is_none())
+    }
+
+    /// Whether the thread is known, in that process, and belongs in the profile.
+    pub fn wants(&self, task: Task) -> bool {
+        self.threads.get(&task.tid).is_some_and(|thread| thread.is_wanted && thread.pid == task.pid)
+    }
+
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
+    pub fn process_mut(&mut self, pid: Pid) -> Option<&mut Process> {
+        self.processes.get_mut(&pid)
+    }
+
+    pub fn processes_mut(&mut self) -> impl Iterator<Item = &mut Process> {
+        self.processes.values_mut()
+    }
+
+    /// Notes that events are open on a thread. Returns whether it is known.
+    pub fn mark_sampled(&mut self, tid: Tid) -> bool {
+        let Some(thread) = self.threads.get_mut(&tid) else { return false };
+        thread.is_sampled = true;
+        true
+    }
+
+    /// Under which row the thread's time belongs for now.
+    pub fn row(&self, tid: Tid) -> Option<Row> {
+        let thread = self.threads.get(&tid)?;
+        let process = self.processes.get(&thread.pid)?.label().clone();
+        Some(Row {
+            thread: Thread { pid: thread.pid, tid, name: thread.name.clone(), process },
+            is_wanted: thread.is_wanted,
+        })
+    }
+
+    /// The id of that row in the profile, unless the thread is not wanted there.
+    pub fn row_id(&mut self, tid: Tid, now: Time, builder: &mut ProfileBuilder) -> Option<ThreadId> {
+        let thread = self.threads.get_mut(&tid).filter(|thread| thread.is_wanted)?;
+        if self.selection.reads_titles {
+            let process = self.processes.get_mut(&thread.pid)?;
+            process.refresh_title(now, &*self.machine.proc);
+            thread.row.take_if(|row| builder.profile.tables.threads[*row].process != *process.label());
+        }
+        if thread.row.is_none() {
+            let process = self.processes.get(&thread.pid)?.label().clone();
+            thread.row = Some(builder.thread(Thread { pid: thread.pid, tid, name: thread.name.clone(), process }));
+        }
+        thread.row
+    }
+
+    /// Learns of a thread whose start no record told of, and of its process. Returns its `stat` if it is new.
+    pub fn meet(&mut self, task: Task) -> Option<Stat> {
+        if self.threads.get(&task.tid).is_some_and(|thread| thread.pid == task.pid) {
+            return None;
+        }
+        let proc = &self.machine.proc;
+        let stat = proc.stat(task);
+        let process = self.processes.entry(task.pid).or_insert_with(|| {
+            let main = proc.stat(Task::main(task.pid));
+            let name = main.as_ref().map_or_else(|| format!(":{}", task.pid).into(), |main| text(&main.name));
+            let mut process = Process::new(task.pid, name, proc.status(task.pid.main_thread()), ProcessCode::default());
+            process.is_kernel_thread = main.is_some_and(|main| main.is_kernel_thread());
+            process.code.is_stale = true;
+            process
+        });
+        let name = stat.as_ref().map_or_else(|| process.name.clone(), |stat| text(&stat.name));
+        self.add_thread(task, name);
+        stat
+    }
+
+    fn add_thread(&mut self, Task { pid, tid }: Task, name: Arc<str>) {
+        // Counting it first keeps its process, should it replace that process's only thread.
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.thread_count += 1;
+        }
+        self.remove(tid);
+        let is_wanted = self.selection.wants(pid, &name);
+        let thread = ThreadState { pid, name, is_sampled: false, is_wanted, exited: None, is_stale: false, row: None };
+        self.threads.insert(tid, thread);
+    }
+
+    /// Forgets a thread, and its process with the last.
+    pub fn remove(&mut self, tid: Tid) {
+        let Some(thread) = self.threads.remove(&tid) else { return };
+        if let Some(process) = self.processes.get_mut(&thread.pid) {
+            process.thread_count = process.thread_count.saturating_sub(1);
+            if process.thread_count == 0 {
+                self.processes.remove(&thread.pid);
+            }
+        }
+    }
+
+    /// Whether it is the only known thread of its process.
+    pub fn is_last_thread(&self, task: Task) -> bool {
+        self.processes.get(&task.pid).is_some_and(|process| process.thread_count == 1)
+    }
+
+    /// The parent has been met. Returns whether the child is sampled.
+    pub fn fork(&mut self, child: Task, parent: Task) -> bool {
+        let Some(thread) = self.threads.get(&parent.tid) else { return false };
+        let Some(process) = self.processes.get(&thread.pid) else { return false };
+        let name = thread.name.clone();
+        let is_sampled = process.is_followed;
+        if child.pid != parent.pid {
+            // No event passes to this child, so its exit would never be reported.
+            if self.selection.only_pid.is_some() || (self.selection.has_single_threads && !is_sampled) {
+                return false;
+            }
+            let inherited = process.status.map(|status| Status { pid: child.pid, inner_pid: child.pid, ..status });
+            let status = inherited.map(|inherited| self.machine.proc.status(child.tid).unwrap_or(inherited));
+            let mut new_process = Process::new(child.pid, name.clone(), status, process.code.forked());
+            new_process.is_kernel_thread = process.is_kernel_thread;
+            new_process.is_followed = process.is_followed;
+            // Whatever had this id before is gone, though its exit may have been lost.
+            if self.processes.insert(child.pid, new_process).is_some() {
+                self.threads.retain(|_, thread| thread.pid != child.pid);
+            }
+        }
+        self.add_thread(child, name);
+        is_sampled && self.mark_sampled(child.tid)
+    }
+
+    /// The process's other threads are gone, and the one that called `exec` has taken the main thread's id.
+    pub fn exec(&mut self, task: Task, now: Time) {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        process.exec();
+        if process.thread_count > 1 {
+            let others = self.threads().filter(|(other, thread)| other.pid == task.pid && thread.exited.is_none());
+            for tid in others.map(|(other, _)| other.tid).collect::<Vec<_>>() {
+                self.exit(tid, now);
+            }
+        }
+        if let Some(thread) = self.threads.get_mut(&task.tid) {
+            thread.exited = None;
+        }
+    }
+
+    pub fn exit(&mut self, tid: Tid, time: Time) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.exited = Some(time);
+            self.exits.insert((time, tid));
+        }
+    }
+
+    /// A thread that exited before `time`, until all of them have been removed.
+    pub fn next_exited_before(&mut self, time: Time) -> Option<Tid> {
+        while self.exits.first().is_some_and(|&(exited, _)| exited < time) {
+            let (exited, tid) = self.exits.pop_first()?;
+            // The id may have gone to another thread since.
+            if self.threads.get(&tid).is_some_and(|thread| thread.exited == Some(exited)) {
+                return Some(tid);
+            }
+        }
+        None
+    }
+
+    /// Finds the threads whose exit was not seen, because it was lost or they had left the cgroup.
+    pub fn find_unseen_exits(&mut self, now: Time) {
+        /// /proc is ahead of the records, so the thread's last ones may yet come.
+        const GRACE: Duration = Duration::from_secs(1);
+        let is_gone =
+            |&(task, thread): &(Task, &ThreadState)| thread.exited.is_none() && self.machine.proc.stat(task).is_none();
+        for tid in self.threads().filter(is_gone).map(|(task, _)| task.tid).collect::<Vec<_>>() {
+            self.exit(tid, now + GRACE);
+        }
+    }
+
+    pub fn rename(&mut self, tid: Tid, name: &[u8]) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        thread.name = text(name);
+        thread.is_wanted = self.selection.wants(thread.pid, &thread.name);
+        thread.row = None;
+        if tid == thread.pid.main_thread()
+            && let Some(process) = self.processes.get_mut(&thread.pid)
+        {
+            process.name = thread.name.clone();
+        }
+    }
+
+    pub fn map(&mut self, task: Task, map: &Mmap<'_>, time: Time) {
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.is_between_programs = false;
+            process.code.map(map, process.owner(task.tid), Some(time), &mut self.objects);
+        }
+    }
+
+    /// Meets a thread, and brings it and its process's mappings up to date from /proc where records have not.
+    pub fn refresh(&mut self, task: Task, builder: &mut ProfileBuilder) {
+        self.meet(task);
+        if let Some(thread) = self.threads.get_mut(&task.tid)
+            && std::mem::take(&mut thread.is_stale)
+            && let Some(stat) = self.machine.proc.stat(task)
+        {
+            self.rename(task.tid, &stat.name);
+        }
+        if let Some(process) = self.processes.get_mut(&task.pid)
+            && process.code.is_stale
+            && !process.is_kernel_thread
+            && let Err(cause) = process.code.read_maps(process.owner(task.tid), &mut self.objects)
+            && cause.kind() == io::ErrorKind::PermissionDenied
+        {
+            builder.notify(Subject::Process(task.pid), Notice::MappingsUnreadable);
+        }
+    }
+
+    /// Makes sure that a thread and its code are known, before one of its stacks is walked.
+    pub fn prepare_walk(&mut self, task: Task, sample: Option<&Sample<'_>>, now: Time, builder: &mut ProfileBuilder) {
+        self.refresh(task, builder);
+        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        let owner = process.owner(task.tid);
+        if let Some(address) = sample.and_then(Sample::user_ip) {
+            process.code.look_for(address, owner, now, &mut self.objects);
+        }
+        process.code.jit.refresh(owner, now, &self.machine);
+    }
+
+    /// The program of `task`'s process has ended, or the recording has.
+    pub fn finish_program(&mut self, task: Task, now: Time, locations: &mut Locations, builder: &mut ProfileBuilder) {
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.code.finish(process.owner(task.tid), now, &self.machine, locations, builder);
+        }
+    }
+
+    /// Any record may have been lost, so /proc has the last word again.
+    pub fn mark_all_stale(&mut self) {
+        for process in self.processes.values_mut() {
+            process.code.is_stale = true;
+        }
+        for thread in self.threads.values_mut() {
+            thread.is_stale = true;
+        }
+    }
+
+    /// The profile's tables have started afresh at `now`.
+    pub fn start_afresh(&mut self, now: Time) {
+        for process in self.processes.values_mut() {
+            process.code.jit.start_afresh(now);
+        }
+        for thread in self.threads.values_mut() {
+            thread.row = None;
+        }
+    }
+}
+
+fn text(name: &[u8]) -> Arc<str> {
+    String::from_utf8_lossy(name).into()
+}
