@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::decode::{Call, Flow, NATIVE, Transfer};
+use crate::decode::{Call, Flow, IndirectJump, NATIVE};
 use crate::guess::locate;
 use crate::{AddressSpace, Code, Frame, Module};
 
@@ -119,15 +119,15 @@ impl<S: AddressSpace> Search<'_, S> {
         while at < function.end {
             let instruction = (NATIVE.decode)(text.from(at), at)?;
             let next = at.checked_add(instruction.length)?;
-            match (instruction.flow, (NATIVE.transfer)(text.from(at), at)) {
+            match (instruction.flow, (NATIVE.indirect_jump)(text.from(at), at)) {
                 (Flow::Jump(target) | Flow::Branch(target), _) if !function.contains(&target) => {
                     self.add(target.wrapping_add(bias))?;
                 }
-                (_, Some(Transfer::Slot(slot))) => {
+                (_, Some(IndirectJump::Slot(slot))) => {
                     let target = self.pointer_at(slot.wrapping_add(bias))?;
                     self.add(target)?;
                 }
-                (_, Some(Transfer::Computed)) => is_complete = false,
+                (_, Some(IndirectJump::Computed)) => is_complete = false,
                 // A retpoline jumps by calling into itself and changing the return address.
                 (Flow::Call, _) => {
                     let inside = function.start + 1..function.end;
@@ -150,7 +150,7 @@ impl<S: AddressSpace> Search<'_, S> {
 fn stub_slot(module: &Module, mut address: u64) -> Option<u64> {
     let text = module.text(address);
     for _ in 0..STUB_LENGTH {
-        if let Some(Transfer::Slot(slot)) = (NATIVE.transfer)(text.from(address), address) {
+        if let Some(IndirectJump::Slot(slot)) = (NATIVE.indirect_jump)(text.from(address), address) {
             return Some(slot);
         }
         let padding = (NATIVE.decode)(text.from(address), address).filter(|next| next.flow == Flow::Padding)?;

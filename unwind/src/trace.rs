@@ -125,7 +125,7 @@ impl Tracer {
         while self.seen.len() < MAX_INSTRUCTIONS && self.seen.insert(address) {
             visit(Event::At(address), &state)?;
             let Some(instruction) = (NATIVE.decode)(text.from(address), address) else { break };
-            instruction.effects.into_iter().flatten().for_each(|effect| state.apply(effect));
+            instruction.effects().for_each(|effect| state.apply(effect));
             let next = address.wrapping_add(instruction.length);
             let has_room = self.waiting.len() < MAX_WAITING_PATHS;
             address = match instruction.flow {
@@ -164,8 +164,8 @@ fn found<T>(result: Option<T>) -> ControlFlow<Option<T>> {
 }
 
 fn opens_frame(text: Text, address: u64) -> bool {
-    let grows = |effect| matches!(effect, Some(Effect::Add { to: SP, from: SP, offset: ..0 }));
-    (NATIVE.decode)(text.from(address), address).is_some_and(|first| first.effects.into_iter().any(grows))
+    let grows = |effect| matches!(effect, Effect::Add { to: SP, from: SP, offset: ..0 });
+    (NATIVE.decode)(text.from(address), address).is_some_and(|first| first.effects().any(grows))
 }
 
 /// Whether the code before `address` can be read as the end of a function, and any padding.
