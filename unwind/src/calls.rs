@@ -1,17 +1,20 @@
 //! Tells whether the call before a return address can have led to the frame inside it.
 //!
-//! A stack that is read while its thread runs may mix the frames of two moments. The seam shows as a call to one
-//! function under a frame of another.
+//! A stack that is read while its thread runs may mix the frames of two moments. Where they meet, there is a call to
+//! one function with a frame of another inside it.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use crate::decode::{Call, Flow, IndirectJump, NATIVE};
-use crate::guess::locate;
-use crate::{AddressSpace, Code, Frame, Module};
+use crate::frame::Frame;
+use crate::module::{Module, ModuleId};
+use crate::space::{AddressSpace, Code, resolve_return};
+use crate::trace;
 
-const MAX_REMEMBERED: usize = 100_000;
+/// The cache starts afresh at this size.
+const MAX_VERDICTS: usize = 100_000;
 /// How many functions one search follows tail calls through, and how much of their code it reads.
 const MAX_FUNCTIONS: usize = 48;
 const MAX_CODE: u64 = 256 << 10;
@@ -29,9 +32,16 @@ pub enum Verdict {
     Impossible,
 }
 
+/// Two neighbouring frames, each by its module and ELF address.
+#[derive(PartialEq, Eq, Hash)]
+struct FramePair {
+    caller: (ModuleId, u64),
+    callee: (ModuleId, u64),
+}
+
 /// Judges calls, and caches its verdicts.
 #[derive(Default)]
-pub struct Calls(FxHashMap<[u64; 4], Verdict>);
+pub struct Calls(FxHashMap<FramePair, Verdict>);
 
 impl Calls {
     /// Judges `caller` as the frame just outside `callee`.
@@ -40,109 +50,136 @@ impl Calls {
         if caller.address == caller.raw {
             return Verdict::Unknown;
         }
-        let (Some((pc, Code::Module { module: outer, address: from })), Some(Code::Module { module, address })) =
-            (locate(space, caller.raw), space.code_at(callee.address))
+        let Some((pc, Code::Module { module, address })) = resolve_return(space, caller.raw) else {
+            return Verdict::Unknown;
+        };
+        let Some(Code::Module { module: callee_module, address: callee_address }) = space.code_at(callee.address)
         else {
             return Verdict::Unknown;
         };
-        let key = [outer.id, from, module.id, address];
-        if let Some(&verdict) = self.0.get(&key) {
+        let pair = FramePair { caller: (module.id, address), callee: (callee_module.id, callee_address) };
+        if let Some(&verdict) = self.0.get(&pair) {
             return verdict;
         }
-        let mut search = Search { space, goal: callee.address, targets: Vec::new(), read_pointer: false };
-        let verdict = search.run(outer.text(from).before(from.wrapping_add(1)), pc).unwrap_or(Verdict::Unknown);
-        if self.0.len() >= MAX_REMEMBERED {
-            self.0.clear();
-        }
+
+        let before_return = module.text(address).before(address.wrapping_add(1));
+        let mut search = Search { space, goal: callee.address, targets: Vec::new(), has_read_pointer: false };
+        let verdict = search.run(before_return, pc).unwrap_or(Verdict::Unknown);
         // A pointer may lead elsewhere next time.
-        if verdict != Verdict::Impossible || !search.read_pointer {
-            self.0.insert(key, verdict);
+        let may_change = verdict == Verdict::Impossible && search.has_read_pointer;
+        if !may_change {
+            if self.0.len() >= MAX_VERDICTS {
+                self.0.clear();
+            }
+            self.0.insert(pair, verdict);
         }
         verdict
     }
 }
 
-/// Follows jumps from a call's target, in process addresses. Its methods give `None` where the trail is lost.
+/// Follows jumps from a call's target, in process addresses. Its methods give `None` where a jump cannot be followed.
 struct Search<'a, S> {
     space: &'a S,
+    /// The address of the inner frame.
     goal: u64,
+    /// The places that the call can lead to, in the order in which they were found.
     targets: Vec<u64>,
-    read_pointer: bool,
+    has_read_pointer: bool,
 }
 
 impl<S: AddressSpace> Search<'_, S> {
-    fn run(&mut self, before: &[u8], pc: u64) -> Option<Verdict> {
-        let first = match (NATIVE.call_before)(before, pc)? {
+    /// `before_return` is the code that ends at the return address `pc`.
+    fn run(&mut self, before_return: &[u8], pc: u64) -> Option<Verdict> {
+        let call_target = match (NATIVE.call_before)(before_return, pc)? {
             Call::Direct(target) => target,
-            Call::Indirect => self.pointer_at((NATIVE.call_slot)(before, pc)?)?,
+            Call::Indirect => self.pointer_at((NATIVE.call_slot)(before_return, pc)?)?,
         };
-        self.targets.push(first);
-        let (mut done, mut code_left, mut is_complete) = (0, MAX_CODE, true);
-        while let Some(&target) = self.targets.get(done) {
-            done += 1;
+        self.targets.push(call_target);
+        let mut visited = 0;
+        let mut code_left = MAX_CODE;
+        let mut knows_all_exits = true;
+        while let Some(&target) = self.targets.get(visited) {
+            visited += 1;
             let Code::Module { module, address } = self.space.code_at(target)? else { return None };
             let bias = target.wrapping_sub(address);
-            let function = module.tables.find(address).map(|entry| entry.range()).or_else(|| module.symbol_at(address));
-            if function.as_ref().is_some_and(|function| function.contains(&self.goal.wrapping_sub(bias))) {
+            let function = module.entry_range(address).or_else(|| module.symbol_range(address));
+            if let Some(function) = &function
+                && function.contains(&self.goal.wrapping_sub(bias))
+            {
                 return Some(Verdict::Fits);
             }
             if let Some(slot) = stub_slot(module, address) {
                 let next = self.pointer_at(slot.wrapping_add(bias))?;
-                self.add(next)?;
+                self.add_target(next)?;
                 continue;
             }
+            let function = function?;
             // Read backwards, the end of another instruction can look like a call, but hardly one to a function.
-            let function = function.filter(|function| done > 1 || function.start == address)?;
+            if target == call_target && function.start != address {
+                return None;
+            }
             code_left = code_left.checked_sub(function.end - function.start)?;
-            is_complete &= self.add_exits(module, &function, bias).is_some();
+            if self.add_exits(module, &function, bias).is_none() {
+                knows_all_exits = false;
+            }
         }
-        is_complete.then_some(Verdict::Impossible)
+        knows_all_exits.then_some(Verdict::Impossible)
     }
 
     fn pointer_at(&mut self, slot: u64) -> Option<u64> {
-        let mut word = [0; 8];
-        self.read_pointer = true;
-        (self.space.read_code(slot, &mut word) == word.len()).then(|| u64::from_ne_bytes(word))
+        self.has_read_pointer = true;
+        let mut word = [0; size_of::<u64>()];
+        let length = self.space.read_code(slot, &mut word);
+        (length == word.len()).then_some(u64::from_ne_bytes(word))
     }
 
-    fn add(&mut self, target: u64) -> Option<()> {
+    fn add_target(&mut self, target: u64) -> Option<()> {
         if !self.targets.contains(&target) {
-            (self.targets.len() < MAX_FUNCTIONS).then(|| self.targets.push(target))?;
+            if self.targets.len() >= MAX_FUNCTIONS {
+                return None;
+            }
+            self.targets.push(target);
         }
         Some(())
     }
 
-    /// Adds the places outside a function that it jumps to.
+    /// Adds the places outside a function that it jumps to, and gives `None` if there may be others. `bias` is the
+    /// process address less the ELF address.
     fn add_exits(&mut self, module: &Module, function: &Range<u64>, bias: u64) -> Option<()> {
-        let (text, mut at) = (module.text(function.start), function.start);
-        let (mut is_complete, mut runs_on) = (true, false);
-        while at < function.end {
-            let instruction = (NATIVE.decode)(text.from(at), at)?;
-            let next = at.checked_add(instruction.length)?;
-            match (instruction.flow, (NATIVE.indirect_jump)(text.from(at), at)) {
+        let text = module.text(function.start);
+        let mut knows_all_exits = true;
+        // Hand-written code may run on into the next function.
+        let mut falls_through = false;
+        let mut address = function.start;
+        while address < function.end {
+            let instruction = trace::decode(text, address)?;
+            let next = address.checked_add(instruction.length)?;
+            match (instruction.flow, (NATIVE.indirect_jump)(text.after(address), address)) {
                 (Flow::Jump(target) | Flow::Branch(target), _) if !function.contains(&target) => {
-                    self.add(target.wrapping_add(bias))?;
+                    self.add_target(target.wrapping_add(bias))?;
                 }
                 (_, Some(IndirectJump::Slot(slot))) => {
                     let target = self.pointer_at(slot.wrapping_add(bias))?;
-                    self.add(target)?;
+                    self.add_target(target)?;
                 }
-                (_, Some(IndirectJump::Computed)) => is_complete = false,
-                // A retpoline jumps by calling into itself and changing the return address.
+                (_, Some(IndirectJump::Computed)) => knows_all_exits = false,
                 (Flow::Call, _) => {
-                    let inside = function.start + 1..function.end;
-                    let call = (NATIVE.call_before)(text.before(next), next);
-                    is_complete &= !matches!(call, Some(Call::Direct(target)) if inside.contains(&target));
+                    // A retpoline jumps by calling into itself and changing the return address.
+                    if let Some(Call::Direct(target)) = (NATIVE.call_before)(text.before(next), next)
+                        && function.contains(&target)
+                        && target != function.start
+                    {
+                        knows_all_exits = false;
+                    }
                 }
                 _ => {}
             }
             if instruction.flow != Flow::Padding {
-                runs_on = matches!(instruction.flow, Flow::Next | Flow::Branch(_));
+                falls_through = matches!(instruction.flow, Flow::Next | Flow::Branch(_));
             }
-            at = next;
+            address = next;
         }
-        // Hand-written code may run on into the next function.
-        (is_complete && !runs_on).then_some(())
+        (knows_all_exits && !falls_through).then_some(())
     }
 }
 
@@ -150,11 +187,14 @@ impl<S: AddressSpace> Search<'_, S> {
 fn stub_slot(module: &Module, mut address: u64) -> Option<u64> {
     let text = module.text(address);
     for _ in 0..STUB_LENGTH {
-        if let Some(IndirectJump::Slot(slot)) = (NATIVE.indirect_jump)(text.from(address), address) {
+        if let Some(IndirectJump::Slot(slot)) = (NATIVE.indirect_jump)(text.after(address), address) {
             return Some(slot);
         }
-        let padding = (NATIVE.decode)(text.from(address), address).filter(|next| next.flow == Flow::Padding)?;
-        address = address.wrapping_add(padding.length);
+        let instruction = trace::decode(text, address)?;
+        if instruction.flow != Flow::Padding {
+            break;
+        }
+        address = address.wrapping_add(instruction.length);
     }
     None
 }

@@ -1,136 +1,193 @@
 //! Finds the unwind entry for an address in `.eh_frame` or `.debug_frame`.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use gimli::{
-    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
-    FrameDescriptionEntry, NativeEndian, UnwindContext, UnwindSection, Vendor,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, FrameDescriptionEntry,
+    NativeEndian, UnwindContext, UnwindSection, Vendor,
 };
 
-use crate::arch::ARM;
-use crate::row::Row;
-use crate::{Data, Section};
+use crate::arch::{ARM, WORD};
+use crate::ordinary::Stepper;
+use crate::row::{Reader, Row, Source};
+use crate::section::{Data, Section};
 
-pub type Reader<'a> = EndianSlice<'a, NativeEndian>;
 type Fde<'a> = FrameDescriptionEntry<Reader<'a>>;
 type Loader = Box<dyn Fn() -> Option<Data> + Send + Sync>;
 
 const VENDOR: Vendor = if ARM { Vendor::AArch64 } else { Vendor::Default };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    EhFrame,
-    DebugFrame,
-}
-
 /// A module's call frame information.
 pub(crate) struct Tables {
-    pub eh_frame: Option<Section>,
-    pub eh_frame_hdr: Option<Section>,
-    /// Built only if the linker left no usable table in `.eh_frame_hdr`.
-    eh_index: OnceLock<Index>,
+    eh_frame: Option<EhFrameTable>,
     load_debug_frame: Option<Loader>,
-    debug_frame: OnceLock<Option<(Data, Index)>>,
-}
-
-/// The unwind entry of one function.
-pub struct Entry<'a> {
-    tables: &'a Tables,
-    source: Source,
-    fde: Fde<'a>,
+    debug_frame: OnceLock<Option<DebugFrameTable>>,
 }
 
 impl Tables {
     pub fn new(eh_frame: Option<Section>, eh_frame_hdr: Option<Section>, load_debug_frame: Option<Loader>) -> Self {
-        Self { eh_frame, eh_frame_hdr, eh_index: OnceLock::new(), load_debug_frame, debug_frame: OnceLock::new() }
+        let eh_frame = eh_frame.map(|section| EhFrameTable {
+            section,
+            linker_header: eh_frame_hdr,
+            header: OnceLock::new(),
+            stepper: OnceLock::new(),
+        });
+        Self { eh_frame, load_debug_frame, debug_frame: OnceLock::new() }
     }
 
     pub fn find(&self, address: u64) -> Option<Entry<'_>> {
-        let entry = |source, fde: Option<_>| {
-            Some(Entry { tables: self, source, fde: fde? }).filter(|entry| entry.range().contains(&address))
-        };
-        entry(Source::EhFrame, self.nearest_in_eh_frame(address))
-            .or_else(|| entry(Source::DebugFrame, self.nearest_in_debug_frame(address)))
-    }
-
-    /// Whether every entry found so far was found through `.eh_frame_hdr`.
-    pub fn has_header(&self) -> bool {
-        self.eh_index.get().is_none() && self.debug_frame.get().is_none_or(Option::is_none)
+        if let Some(table) = &self.eh_frame
+            && let Some(entry) = table.nearest(address)
+            && entry.range().contains(&address)
+        {
+            return Some(entry);
+        }
+        let entry = self.debug_frame()?.nearest(address)?;
+        entry.range().contains(&address).then_some(entry)
     }
 
     /// The section that an entry's expressions point into.
     pub fn bytes(&self, source: Source) -> &[u8] {
-        match source {
-            Source::EhFrame => self.eh_frame.as_ref().map(Section::bytes),
-            Source::DebugFrame => self.debug_frame.get().and_then(Option::as_ref).map(|(data, _)| (**data).as_ref()),
-        }
-        .unwrap_or_default()
+        let bytes = match source {
+            Source::EhFrame => self.eh_frame.as_ref().map(|table| table.section.bytes()),
+            Source::DebugFrame => self.debug_frame().map(DebugFrameTable::bytes),
+        };
+        bytes.unwrap_or_default()
+    }
+
+    /// framehop's unwinder for `.eh_frame`. It searches the same header as [`Self::find`], so it finds the same entry.
+    #[inline]
+    pub fn stepper(&self) -> Option<&Stepper> {
+        let table = self.eh_frame.as_ref()?;
+        Some(table.stepper.get_or_init(|| Stepper::new(&table.section, table.header())))
+    }
+
+    fn debug_frame(&self) -> Option<&DebugFrameTable> {
+        let load = || {
+            let data = self.load_debug_frame.as_ref()?()?;
+            let index = index_entries(&debug_frame((*data).as_ref()), &BaseAddresses::default());
+            Some(DebugFrameTable { data, index })
+        };
+        self.debug_frame.get_or_init(load).as_ref()
+    }
+}
+
+struct EhFrameTable {
+    section: Section,
+    linker_header: Option<Section>,
+    /// The linker's `.eh_frame_hdr` if that is usable, and otherwise one that was built here.
+    header: OnceLock<Section>,
+    stepper: OnceLock<Stepper>,
+}
+
+impl EhFrameTable {
+    /// The last entry that starts at or before an address.
+    fn nearest(&self, address: u64) -> Option<Entry<'_>> {
+        let pointer = self.search(self.header(), address)?;
+        let offset = usize::try_from(pointer.checked_sub(self.section.address)?).ok()?;
+        let bytes = self.section.bytes();
+        let fde = eh_frame(bytes).fde_from_offset(&self.bases(), offset.into(), EhFrame::cie_from_offset).ok()?;
+        Some(Entry { source: Source::EhFrame, section: bytes, bases: self.bases(), fde })
     }
 
     fn bases(&self) -> BaseAddresses {
-        let address = |section: &Option<Section>| section.as_ref().map_or(0, |section| section.address);
-        BaseAddresses::default().set_eh_frame(address(&self.eh_frame)).set_eh_frame_hdr(address(&self.eh_frame_hdr))
+        BaseAddresses::default().set_eh_frame(self.section.address)
     }
 
-    fn nearest_in_eh_frame(&self, address: u64) -> Option<Fde<'_>> {
-        let section = self.eh_frame.as_ref()?;
-        let (eh_frame, bases) = (eh_frame(section.bytes()), self.bases());
-        let offset = match self.search_header(address, &bases) {
-            Some(pointer) => usize::try_from(pointer.checked_sub(section.address)?).ok()?,
-            None => self.eh_index.get_or_init(|| Index::new(&eh_frame, &bases)).nearest(address)?,
-        };
-        eh_frame.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset).ok()
+    fn header(&self) -> &Section {
+        self.header.get_or_init(|| match &self.linker_header {
+            // A search for the highest address reads the last row, so it fails if the table is cut short.
+            Some(header) if self.search(header, u64::MAX).is_some() => header.clone(),
+            _ => self.build_header(),
+        })
     }
 
-    fn search_header(&self, address: u64, bases: &BaseAddresses) -> Option<u64> {
-        let bytes = self.eh_frame_hdr.as_ref()?.bytes();
+    /// The address of the entry that a header gives for a code address.
+    fn search(&self, header: &Section, address: u64) -> Option<u64> {
         // gimli multiplies the number of rows unchecked, so only the 32-bit count that linkers write is let through.
-        if bytes.get(2) != Some(&gimli::DW_EH_PE_udata4.0) {
+        let [_version, _pointer_encoding, count_encoding, ..] = *header.bytes() else { return None };
+        if count_encoding != gimli::DW_EH_PE_udata4.0 {
             return None;
         }
-        let header = EhFrameHdr::new(bytes, NativeEndian).parse(bases, 8).ok()?;
-        if header.eh_frame_ptr().direct().ok() != bases.eh_frame.section {
+        let bases = self.bases().set_eh_frame_hdr(header.address);
+        let parsed = EhFrameHdr::new(header.bytes(), NativeEndian).parse(&bases, WORD).ok()?;
+        if parsed.eh_frame_ptr().direct().ok()? != self.section.address {
             return None;
         }
-        header.table()?.lookup(address, bases).ok()?.direct().ok()
+        parsed.table()?.lookup(address, &bases).ok()?.direct().ok()
     }
 
-    fn nearest_in_debug_frame(&self, address: u64) -> Option<Fde<'_>> {
-        let bases = BaseAddresses::default();
-        let load = || {
-            let data = self.load_debug_frame.as_ref()?()?;
-            let index = Index::new(&debug_frame((*data).as_ref()), &bases);
-            Some((data, index))
-        };
-        let (data, index) = self.debug_frame.get_or_init(load).as_ref()?;
-        let offset = index.nearest(address)?;
-        debug_frame((**data).as_ref()).fde_from_offset(&bases, offset.into(), DebugFrame::cie_from_offset).ok()
+    /// Writes the table that the linker left out, as it does in a static program. Its addresses are all absolute.
+    fn build_header(&self) -> Section {
+        const VERSION: u8 = 1;
+        const ADDRESS_ENCODING: u8 = gimli::DW_EH_PE_udata8.0;
+        const COUNT_ENCODING: u8 = gimli::DW_EH_PE_udata4.0;
+
+        let index = index_entries(&eh_frame(self.section.bytes()), &self.bases());
+        let mut bytes = vec![VERSION, ADDRESS_ENCODING, COUNT_ENCODING, ADDRESS_ENCODING];
+        bytes.extend(self.section.address.to_ne_bytes());
+        bytes.extend(u32::try_from(index.len()).unwrap_or(u32::MAX).to_ne_bytes());
+        bytes.reserve_exact(index.len() * size_of::<[u64; 2]>());
+        for IndexRow { start, offset } in index {
+            bytes.extend(start.to_ne_bytes());
+            bytes.extend(self.section.address.wrapping_add(offset as u64).to_ne_bytes());
+        }
+        Section { address: 0, data: Arc::new(bytes) }
     }
+}
+
+struct DebugFrameTable {
+    data: Data,
+    index: Vec<IndexRow>,
+}
+
+impl DebugFrameTable {
+    fn bytes(&self) -> &[u8] {
+        (*self.data).as_ref()
+    }
+
+    /// The last entry that starts at or before an address.
+    fn nearest(&self, address: u64) -> Option<Entry<'_>> {
+        let position = self.index.partition_point(|row| row.start <= address).checked_sub(1)?;
+        let offset = self.index[position].offset;
+        let bases = BaseAddresses::default();
+        let fde = debug_frame(self.bytes()).fde_from_offset(&bases, offset.into(), DebugFrame::cie_from_offset).ok()?;
+        Some(Entry { source: Source::DebugFrame, section: self.bytes(), bases, fde })
+    }
+}
+
+/// The unwind entry of one function.
+pub struct Entry<'a> {
+    source: Source,
+    section: &'a [u8],
+    bases: BaseAddresses,
+    fde: Fde<'a>,
 }
 
 impl Entry<'_> {
     pub fn range(&self) -> Range<u64> {
-        self.fde.initial_address()..self.fde.initial_address().saturating_add(self.fde.len())
+        let start = self.fde.initial_address();
+        start..start.saturating_add(self.fde.len())
     }
 
     pub fn is_signal_trampoline(&self) -> bool {
         self.fde.is_signal_trampoline()
     }
 
-    /// Go's linker alone counts a 64-bit stack in steps of four bytes.
+    /// Only Go's linker counts a 64-bit stack in steps of four bytes.
     pub fn is_from_go(&self) -> bool {
         self.source == Source::DebugFrame && self.fde.cie().data_alignment_factor() == -4
     }
 
     /// The rules in force at `address`, or `None` if the entry is damaged.
-    pub fn row(&self, address: u64, context: &mut UnwindContext<usize>) -> Option<Row> {
-        let (bytes, bases) = (self.tables.bytes(self.source), self.tables.bases());
-        let row = match self.source {
-            Source::EhFrame => self.fde.unwind_info_for_address(&eh_frame(bytes), &bases, context, address),
-            Source::DebugFrame => self.fde.unwind_info_for_address(&debug_frame(bytes), &bases, context, address),
+    pub fn row<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Option<Row<'c>> {
+        let Self { source, section, bases, fde } = self;
+        let rules = match source {
+            Source::EhFrame => fde.unwind_info_for_address(&eh_frame(section), bases, context, address),
+            Source::DebugFrame => fde.unwind_info_for_address(&debug_frame(section), bases, context, address),
         };
-        Row::new(row.ok()?, self.fde.cie(), self.source)
+        Row::new(rules.ok()?, fde.cie(), *source)
     }
 }
 
@@ -146,30 +203,38 @@ fn debug_frame(bytes: &[u8]) -> DebugFrame<Reader<'_>> {
     section
 }
 
-/// The start address and section offset of each entry, in order of address.
-struct Index(Vec<(u64, usize)>);
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct IndexRow {
+    /// The address of the function.
+    start: u64,
+    /// Where its entry is in the section.
+    offset: usize,
+}
 
-impl Index {
-    /// Takes the entries up to the terminator or the first one whose length is damaged.
-    fn new<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Self {
-        let mut starts = Vec::new();
-        let mut last_cie: Option<(S::Offset, CommonInformationEntry<Reader<'a>>)> = None;
-        let mut entries = section.entries(bases);
-        while let Ok(Some(entry)) = entries.next() {
-            let CieOrFde::Fde(partial) = entry else { continue };
-            let fde = partial.parse(|section, bases, offset| match &last_cie {
-                Some((last, cie)) if *last == offset => Ok(cie.clone()),
-                _ => Ok(last_cie.insert((offset, section.cie_from_offset(bases, offset)?)).1.clone()),
-            });
-            if let Some(fde) = fde.ok().filter(|fde| fde.len() != 0) {
-                starts.push((fde.initial_address(), fde.offset()));
+/// Lists the entries in order of address. It stops at the terminator, or at the first entry whose length is damaged.
+fn index_entries<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<IndexRow> {
+    let mut index = Vec::new();
+    // Long runs of entries share one CIE, so the last one is kept and not parsed again.
+    let mut last_cie: Option<(S::Offset, CommonInformationEntry<Reader<'a>>)> = None;
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let fde = partial.parse(|section, bases, offset| {
+            if let Some((last_offset, cie)) = &last_cie
+                && *last_offset == offset
+            {
+                return Ok(cie.clone());
             }
+            let cie = section.cie_from_offset(bases, offset)?;
+            last_cie = Some((offset, cie.clone()));
+            Ok(cie)
+        });
+        if let Ok(fde) = fde
+            && fde.len() != 0
+        {
+            index.push(IndexRow { start: fde.initial_address(), offset: fde.offset() });
         }
-        starts.sort_unstable();
-        Self(starts)
     }
-
-    fn nearest(&self, address: u64) -> Option<usize> {
-        self.0[..self.0.partition_point(|&(start, _)| start <= address)].last().map(|&(_, offset)| offset)
-    }
+    index.sort_unstable();
+    index
 }

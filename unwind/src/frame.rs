@@ -1,6 +1,7 @@
-//! What a walk gives: frames, and how it ended.
+//! Defines what a walk gives: its frames, and how it ended.
 
-use crate::Registers;
+use crate::memory::Memory;
+use crate::registers::Registers;
 
 /// The most frames in one stack, over a walk and all its resumptions.
 pub const MAX_FRAMES: usize = 16384;
@@ -26,15 +27,16 @@ pub struct Cursor {
     /// The program counter is that of the next instruction to run, and not a return address.
     pub(crate) interrupted: bool,
     /// The frame pointer came from a frame record, in code with no unwind entry.
-    pub(crate) chained: bool,
+    pub(crate) fp_from_record: bool,
+    /// How many frames the stack has so far.
     pub(crate) depth: u32,
     /// How often the stack pointer has failed to grow.
-    pub(crate) switches: u8,
+    pub(crate) stack_switches: u8,
 }
 
 impl Cursor {
     pub(crate) fn new(registers: &Registers) -> Self {
-        Self { registers: *registers, interrupted: true, chained: false, depth: 1, switches: 0 }
+        Self { registers: *registers, interrupted: true, fp_from_record: false, depth: 1, stack_switches: 0 }
     }
 
     /// The stack pointer of the last frame.
@@ -45,7 +47,8 @@ impl Cursor {
     /// An address inside the frame's current instruction.
     #[inline]
     pub(crate) fn address(&self) -> u64 {
-        self.registers.pc().wrapping_sub(u64::from(!self.interrupted))
+        let pc = self.registers.pc();
+        if self.interrupted { pc } else { pc.wrapping_sub(1) }
     }
 }
 
@@ -92,10 +95,22 @@ impl From<Reason> for Stop {
     }
 }
 
-/// A caller's address as one step found it.
+/// A caller's address as one step found it. On aarch64 it may still be signed.
 #[derive(Clone, Copy)]
-pub(crate) struct Link {
-    /// 0 for a register.
+pub(crate) struct ReturnAddress {
+    /// Where on the stack it was, or 0 if it was in a register.
     pub slot: u64,
     pub raw: u64,
+}
+
+impl ReturnAddress {
+    #[inline]
+    pub fn read(slot: u64, memory: &mut impl Memory) -> Result<Self, Stop> {
+        Ok(Self { slot, raw: memory.read(slot).ok_or(Stop::OutOfStack)? })
+    }
+
+    #[inline]
+    pub fn in_register(raw: u64) -> Self {
+        Self { slot: 0, raw }
+    }
 }

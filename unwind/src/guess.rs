@@ -1,16 +1,22 @@
-//! Steps out of code that has no unwind entry, and checks every caller found that way.
+//! Steps out of code that has no usable unwind entry, and checks every caller that is found that way.
 
-use crate::arch::{ADDRESS_MASKS, ARM, FP, SP};
-use crate::cfi::Tables;
-use crate::decode::{Call, NATIVE};
-use crate::frame::{Cursor, Link, Stop};
+use crate::arch::{ARM, FP, RECORD_SIZE, SP, SYSCALL_RESULT, WORD};
+use crate::counts::StepKind;
+use crate::decode::Call;
+use crate::frame::{Cursor, Reason, ReturnAddress, Stop};
 use crate::layout::{Layout, Place};
-use crate::module::Text;
-use crate::row::Row;
-use crate::rule::{Inferred, Site};
+use crate::memory::Memory;
+use crate::module::Site;
+use crate::registers::RegisterSet;
+use crate::row::GeneralRow;
+use crate::rule::Inferred;
+use crate::section::Text;
+use crate::space::{AddressSpace, Code, call_site, could_be_return_address, resolve_return};
 use crate::trace::Tracer;
-use crate::{AddressSpace, Code, Memory, Module, Reason};
 
+/// Linux maps nothing below this address by default, and nothing for a process from the second one up.
+const LOWEST_ADDRESS: u64 = 1 << 16;
+const KERNEL_HALF: u64 = 1 << 63;
 /// A frame record further above the stack pointer than this is not on the same stack.
 const MAX_FRAME_SIZE: u64 = 8 << 20;
 /// How much JIT code is read to see whether it is entering or leaving its function.
@@ -22,94 +28,88 @@ const GO_FRAME_REACH: u64 = 1024;
 const SYSTEMSTACK_LENGTH: u64 = 160;
 const NO_INFO: Stop = Stop::Cut(Reason::NoUnwindInfo);
 
-/// Strips a return address of its signature, and finds the code that it returns to.
-#[inline]
-pub fn locate(space: &impl AddressSpace, raw: u64) -> Option<(u64, Code<'_>)> {
-    ADDRESS_MASKS.iter().find_map(|mask| Some((raw & mask, space.code_at((raw & mask).checked_sub(1)?)?)))
-}
-
-/// The call that a word would return from, if it points just past one in a module.
-pub fn call_site(space: &impl AddressSpace, raw: u64) -> Option<(&Module, Call)> {
-    let (_, Code::Module { module, address }) = locate(space, raw)? else { return None };
-    let pc = address.wrapping_add(1);
-    Some((module, (NATIVE.call_before)(module.text(address).before(pc), pc)?))
-}
-
-/// Whether a word points past a call, at a trampoline, or into code that cannot be read.
-pub fn could_be_return_address(space: &impl AddressSpace, raw: u64) -> bool {
-    let Some((_, code)) = locate(space, raw) else { return false };
-    let Code::Module { module, address } = code else { return true };
-    let (text, pc) = (module.text(address), address.wrapping_add(1));
-    let (before, after) = (text.before(pc), text.from(pc));
-    before.is_empty()
-        || (NATIVE.call_before)(before, pc).is_some()
-        || (NATIVE.is_sigreturn)(before, after)
-        || (NATIVE.is_stack_base)(before, after)
-}
-
-/// Steps by a layout, unless it leads to nothing like a caller.
-fn attempt(
+/// Steps by a layout, unless it leads to nothing like a caller. A failure changes nothing.
+fn checked_step(
     layout: &Layout,
     space: &impl AddressSpace,
     cursor: &mut Cursor,
     memory: &mut impl Memory,
-) -> Result<Link, Stop> {
-    let is_address = |cfa: u64| cfa >= 1 << 16 && (layout.base != SP || cfa >= cursor.sp() + u64::from(!ARM));
-    if cursor.sp() == u64::MAX || !layout.frame_address(cursor).is_some_and(is_address) {
+) -> Result<ReturnAddress, Stop> {
+    let cfa = layout.cfa(cursor).ok_or(NO_INFO)?;
+    // Only on aarch64 can a frame be empty, since a call there pushes nothing.
+    let goes_up = if ARM { cfa >= cursor.sp() } else { cfa > cursor.sp() };
+    if cfa < LOWEST_ADDRESS || layout.base == SP && !goes_up {
         return Err(NO_INFO);
     }
     let mut caller = *cursor;
-    match layout.step(&mut caller, memory) {
-        Ok(link) if could_be_return_address(space, link.raw) => {
-            let record = layout.record().map(|offset| caller.sp().wrapping_add_signed(offset.into()));
-            caller.chained = record.is_some() && record == cursor.registers.get(FP);
-            *cursor = caller;
-            Ok(link)
-        }
-        Err(Stop::OutOfStack) => Err(Stop::OutOfStack),
-        _ => Err(NO_INFO),
-    }
+    let return_address = match layout.step(&mut caller, memory) {
+        Ok(found) if could_be_return_address(space, found.raw) => found,
+        Err(Stop::OutOfStack) => return Err(Stop::OutOfStack),
+        _ => return Err(NO_INFO),
+    };
+    caller.fp_from_record = match layout.record_offset() {
+        Some(offset) => cursor.registers.get(FP) == Some(cfa.wrapping_add_signed(offset.into())),
+        None => false,
+    };
+    *cursor = caller;
+    Ok(return_address)
 }
 
 /// Steps by the frame record that the frame pointer points at.
-pub fn by_record(space: &impl AddressSpace, cursor: &mut Cursor, memory: &mut impl Memory) -> Result<Link, Stop> {
+pub fn by_record(
+    space: &impl AddressSpace,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<ReturnAddress, Stop> {
     let fp = cursor.registers.get(FP).ok_or(NO_INFO)?;
-    if fp == 0 && cursor.chained {
+    if fp == 0 && cursor.fp_from_record {
         return Err(Stop::Root);
     }
-    if fp % 8 != 0 || fp.checked_sub(cursor.sp()).is_none_or(|distance| distance > MAX_FRAME_SIZE) {
+    let is_on_stack = fp.checked_sub(cursor.sp()).is_some_and(|distance| distance <= MAX_FRAME_SIZE);
+    if !is_on_stack || !fp.is_multiple_of(WORD.into()) {
         return Err(NO_INFO);
     }
-    let link = attempt(&Layout::RECORD, space, cursor, memory)?;
+    let return_address = checked_step(&Layout::RECORD, space, cursor, memory)?;
     if ARM {
+        // The record may be anywhere in its frame, so it does not tell where the frame ends.
         cursor.registers.set(SP, None);
     }
-    Ok(link)
+    Ok(return_address)
 }
 
-/// Steps by the first layout that holds up. `None` leaves the frame to its frame record.
+/// Steps by the first layout that holds up. `Ok(None)` leaves the frame to its frame record.
 pub fn by_layouts(
     inferred: &Inferred,
     space: &impl AddressSpace,
     cursor: &mut Cursor,
     memory: &mut impl Memory,
-) -> Option<Result<Link, Stop>> {
-    if inferred.after_clone && cursor.registers.get(0) == Some(0) {
-        return Some(Err(Stop::Root));
+) -> Result<Option<ReturnAddress>, Stop> {
+    let is_new_thread = inferred.is_after_clone && cursor.registers.get(SYSCALL_RESULT) == Some(0);
+    if is_new_thread {
+        return Err(Stop::Root);
     }
     for layout in inferred.layouts.iter().flatten() {
-        // A frame pointer that the function is said not to touch cannot point into its frame. V8 gets there by having
-        // one function build the frame of another.
-        let frame = cursor.sp()..layout.frame_address(cursor).unwrap_or(0);
-        let holds_record = cursor.registers.get(FP).is_some_and(|fp| frame.contains(&fp));
-        if inferred.sure || !holds_record || layout.saved[0] != Place::Register(FP) {
-            match attempt(layout, space, cursor, memory) {
-                Err(NO_INFO) if !inferred.sure => {}
-                result => return Some(result),
-            }
+        if !inferred.is_certain && contradicts_frame_pointer(layout, cursor) {
+            continue;
+        }
+        match checked_step(layout, space, cursor, memory) {
+            Err(NO_INFO) if !inferred.is_certain => {}
+            result => return result.map(Some),
         }
     }
-    inferred.sure.then_some(Err(NO_INFO))
+    if inferred.is_certain { Err(NO_INFO) } else { Ok(None) }
+}
+
+/// A frame pointer that the function is said not to touch cannot point into its frame. V8 gets there by having one
+/// function build the frame of another.
+fn contradicts_frame_pointer(layout: &Layout, cursor: &Cursor) -> bool {
+    if layout.frame_pointer() == Place::Register(FP)
+        && let Some(fp) = cursor.registers.get(FP)
+        && let Some(cfa) = layout.cfa(cursor)
+    {
+        return (cursor.sp()..cfa).contains(&fp);
+    }
+    false
 }
 
 /// Steps out of JIT code of which nothing is known but what can be read at the program counter.
@@ -118,22 +118,24 @@ pub fn out_of_anonymous(
     space: &impl AddressSpace,
     cursor: &mut Cursor,
     memory: &mut impl Memory,
-) -> Result<Link, Stop> {
+) -> Result<(ReturnAddress, StepKind), Stop> {
     if cursor.interrupted {
-        let (pc, mut window) = (cursor.registers.pc(), [0; CODE_WINDOW]);
+        let pc = cursor.registers.pc();
+        let mut window = [0; CODE_WINDOW];
         let length = space.read_code(pc, &mut window).min(CODE_WINDOW);
-        if let Some(layout) = tracer.edge(Text { start: pc, bytes: &window[..length] }, pc) {
-            let link = attempt(&layout, space, cursor, memory)?;
+        if let Some(layout) = tracer.layout_outside_body(Text { start: pc, bytes: &window[..length] }, pc) {
+            let return_address = checked_step(&layout, space, cursor, memory)?;
             if ARM && layout.return_address != Layout::at_entry().return_address {
+                // The layout rests on a frame record, which does not tell where the frame ends.
                 cursor.registers.set(SP, None);
             }
-            return Ok(link);
+            return Ok((return_address, StepKind::Instructions));
         }
         if length == 0 && may_be_frameless(space, cursor, memory) {
             return Err(NO_INFO);
         }
     }
-    by_record(space, cursor, memory)
+    Ok((by_record(space, cursor, memory)?, StepKind::FramePointer))
 }
 
 /// Steps from Go's `systemstack` to the goroutine that called it. The frame pointer still points into that stack: at
@@ -144,37 +146,47 @@ pub fn to_goroutine(
     site: Site,
     cursor: &mut Cursor,
     memory: &mut impl Memory,
-) -> Result<Link, Stop> {
-    let fp = cursor.registers.get(FP).filter(|fp| (1 << 16..1 << 63).contains(fp)).ok_or(NO_INFO)?;
-    for slot in (0..GO_FRAME_REACH).step_by(8).map(|depth| fp + 8 - depth) {
+) -> Result<ReturnAddress, Stop> {
+    let fp = cursor.registers.get(FP).ok_or(NO_INFO)?;
+    if !(LOWEST_ADDRESS..KERNEL_HALF).contains(&fp) {
+        return Err(NO_INFO);
+    }
+    let slot_in_record = fp + u64::from(WORD);
+    for depth in (0..GO_FRAME_REACH).step_by(WORD.into()) {
+        let slot = slot_in_record - depth;
         let raw = memory.read(slot).ok_or(Stop::OutOfStack)?;
         let Some((module, Call::Direct(target))) = call_site(space, raw) else { continue };
-        if module.id != site.module.id || site.address.wrapping_sub(target) > SYSTEMSTACK_LENGTH {
+        let calls_systemstack = module.id == site.module.id && site.address.wrapping_sub(target) <= SYSTEMSTACK_LENGTH;
+        if !calls_systemstack {
             continue;
         }
-        if slot > fp {
-            return attempt(&Layout::RECORD, space, cursor, memory);
+        if slot == slot_in_record {
+            return checked_step(&Layout::RECORD, space, cursor, memory);
         }
         // An earlier call may have left that word, so the frame that it returns to must have the right size.
-        let Some((_, Code::Module { address, .. })) = locate(space, raw) else { continue };
-        let distance = record_distance(tracer, Site { module, address, interrupted: false });
-        if distance.is_some_and(|distance| slot + 8 + u64::from(distance) == fp) {
-            cursor.registers.keep(1 << FP);
-            cursor.registers.set(SP, Some(slot + 8));
-            return Ok(Link { slot, raw });
+        let caller_sp = slot + u64::from(WORD);
+        if let Some((_, Code::Module { address, .. })) = resolve_return(space, raw)
+            && let Some(distance) = go_record_distance(tracer, Site { module, address, interrupted: false })
+            && caller_sp + u64::from(distance) == fp
+        {
+            cursor.registers.keep_only(RegisterSet::EMPTY.with(FP));
+            cursor.registers.set(SP, Some(caller_sp));
+            return Ok(ReturnAddress { slot, raw });
         }
     }
     Err(NO_INFO)
 }
 
 /// How far above the stack pointer a Go function has its frame record: by its prologue, else by its epilogue.
-fn record_distance(tracer: &mut Tracer, site: Site) -> Option<u32> {
-    match site.module.tables.find(site.address).map(|entry| entry.range()) {
-        Some(function) => Some(tracer.body(site.module.text(site.address), &function)?.record_distance()?.0),
-        None => u32::try_from(tracer.exit(site, None, false).filter(|layout| layout.base == SP)?.offset)
-            .ok()?
-            .checked_sub(16),
+fn go_record_distance(tracer: &mut Tracer, site: Site) -> Option<u32> {
+    if let Some(function) = site.module.entry_range(site.address) {
+        return Some(tracer.record_distance_in_body(site.text(), &function)?.at_least);
     }
+    let layout = tracer.layout_by_exit(site, None)?;
+    if layout.base != SP {
+        return None;
+    }
+    u32::try_from(layout.offset).ok()?.checked_sub(RECORD_SIZE.into())
 }
 
 /// A return address on top of the stack suggests that the frame pointer is still the caller's.
@@ -182,25 +194,37 @@ pub fn may_be_frameless(space: &impl AddressSpace, cursor: &Cursor, memory: &mut
     !ARM && cursor.interrupted && memory.read(cursor.sp()).is_some_and(|top| call_site(space, top).is_some())
 }
 
+/// Whether a caller that a frame record gave for `site` made its call to some other function, one that has an unwind
+/// entry. That happens in code that keeps no frame pointer, and so leaves that of an outer frame in place.
+pub fn called_another_function(space: &impl AddressSpace, site: Site, caller: ReturnAddress) -> bool {
+    if let Some((module, Call::Direct(target))) = call_site(space, caller.raw)
+        && module.id == site.module.id
+        && let Some(callee) = module.entry_range(target)
+    {
+        return !callee.contains(&site.address);
+    }
+    false
+}
+
 /// Steps by a row that reads the function's first stack pointer from below the current one, where no copy reaches.
 /// OpenSSL's AVX2 hashes do that, and keep the same value further up in the frame.
 pub fn by_saved_stack_pointer(
-    row: &Row,
-    tables: &Tables,
+    row: &GeneralRow,
+    section: &[u8],
     space: &impl AddressSpace,
     cursor: &mut Cursor,
     memory: &mut impl Memory,
-) -> Result<Link, Stop> {
+) -> Result<ReturnAddress, Stop> {
     let end = cursor.sp().saturating_add(SAVED_POINTER_REACH);
-    for slot in (cursor.sp()..end).step_by(8) {
+    for slot in (cursor.sp()..end).step_by(WORD.into()) {
         let word = memory.read(slot).ok_or(Stop::OutOfStack)?;
         let mut caller = *cursor;
         if (slot..end).contains(&word)
-            && let Ok(link) = row.step(tables, &mut caller, memory, Some(word))
-            && call_site(space, link.raw).is_some()
+            && let Ok(return_address) = row.step(section, &mut caller, memory, Some(word))
+            && call_site(space, return_address.raw).is_some()
         {
             *cursor = caller;
-            return Ok(link);
+            return Ok(return_address);
         }
     }
     Err(Reason::MissingRegister.into())

@@ -1,34 +1,44 @@
 //! Registers and stack bytes in, addresses out. Internal to nperf, with no stable API.
 //!
-//! A [`Walker`] steps from frame to frame by rules that it caches by address. A rule comes from the [`Module`]'s
-//! call frame information, or else from its instructions. A walk either shows that it reached the thread's root or
-//! says why it did not.
+//! A [`Walker`] steps from frame to frame. The first time that it meets an address, it decides how to step out of the
+//! code there, by the [`Module`]'s call frame information or else by its instructions. framehop makes the steps through
+//! ordinary frames, this crate makes the others, and [`StepCounts`] tells how many each made. A walk either shows that
+//! it reached the thread's root or says why it did not.
 
 #![forbid(unsafe_code)]
 
 mod arch;
 mod calls;
 mod cfi;
+mod counts;
 mod decode;
 mod frame;
 mod guess;
 mod layout;
+mod memory;
 mod module;
 mod ordinary;
+mod previous;
 mod recover;
 mod registers;
 mod row;
 mod rule;
+mod section;
 mod signal;
 mod space;
 mod state;
+#[cfg(test)]
+#[path = "../tests/walk/tables.rs"]
+mod test_tables;
 mod trace;
-mod trail;
 mod walk;
 
 pub use calls::{Calls, Verdict};
+pub use counts::StepCounts;
 pub use frame::{Cursor, End, Frame, MAX_FRAMES, Reason};
-pub use module::{Data, Module, Section, Sections};
+pub use memory::{Memory, StackCopy};
+pub use module::{Module, Sections};
 pub use registers::Registers;
-pub use space::{AddressSpace, Code, Memory, StackCopy};
+pub use section::{Data, Section};
+pub use space::{AddressSpace, Code};
 pub use walk::{Method, Walker};

@@ -1,31 +1,12 @@
-//! The unwind information and code of one file.
+//! Holds the unwind information and the code of one file.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use crate::cfi::Tables;
-use crate::ordinary::Unwinder;
-
-/// Bytes that somebody else owns, such as part of a mapped file.
-pub type Data = Arc<dyn AsRef<[u8]> + Send + Sync>;
+use crate::section::{Data, Section, Text};
 
 type FunctionAt = Box<dyn Fn(u64) -> Option<Range<u64>> + Send + Sync>;
-
-/// Bytes at an ELF address.
-#[derive(Clone)]
-pub struct Section {
-    /// The ELF address of the first byte.
-    pub address: u64,
-    /// The contents.
-    pub data: Data,
-}
-
-impl Section {
-    pub(crate) fn bytes(&self) -> &[u8] {
-        (*self.data).as_ref()
-    }
-}
 
 /// The parts of a file that unwinding uses.
 #[derive(Default)]
@@ -44,13 +25,15 @@ pub struct Sections {
     pub function_at: Option<FunctionAt>,
 }
 
+/// Tells modules apart. An id is never reused, so that a walker's cache may outlive the module.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ModuleId(u64);
+
 /// One file or one load of JIT code, in ELF addresses, for all the processes that map it.
 pub struct Module {
-    /// Never reused, so that a walker's cache may outlive the module.
-    pub(crate) id: u64,
+    pub(crate) id: ModuleId,
     pub(crate) tables: Tables,
-    pub(crate) unwinder: OnceLock<Unwinder>,
-    pub(crate) entry: Option<u64>,
+    pub(crate) entry_point: Option<u64>,
     code: Vec<Section>,
     function_at: Option<FunctionAt>,
 }
@@ -60,10 +43,10 @@ impl Module {
     pub fn new(sections: Sections) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            id: ModuleId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             tables: Tables::new(sections.eh_frame, sections.eh_frame_hdr, sections.debug_frame),
-            unwinder: OnceLock::new(),
-            entry: sections.entry.filter(|&entry| entry != 0),
+            // Most libraries have no entry point, which their header gives as zero.
+            entry_point: sections.entry.filter(|&entry| entry != 0),
             code: sections.code,
             function_at: sections.function_at,
         }
@@ -71,43 +54,61 @@ impl Module {
 
     /// The start of the unwind entry that covers an address.
     pub fn function_start(&self, elf_address: u64) -> Option<u64> {
-        self.tables.find(elf_address).map(|entry| entry.range().start)
+        Some(self.entry_range(elf_address)?.start)
+    }
+
+    /// The function around an address, by the unwind entries.
+    pub(crate) fn entry_range(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.tables.find(address)?.range())
     }
 
     /// The function around an address, by the symbols.
-    pub(crate) fn symbol_at(&self, address: u64) -> Option<Range<u64>> {
-        self.function_at.as_ref()?(address).filter(|range| range.contains(&address))
+    pub(crate) fn symbol_range(&self, address: u64) -> Option<Range<u64>> {
+        let function_at = self.function_at.as_ref()?;
+        function_at(address).filter(|range| range.contains(&address))
     }
 
     /// The segment around an address; empty if there is none.
     pub(crate) fn text(&self, address: u64) -> Text<'_> {
-        self.code
-            .iter()
-            .map(|section| Text { start: section.address, bytes: section.bytes() })
-            .find(|text| !text.from(address).is_empty())
-            .unwrap_or_default()
+        for section in &self.code {
+            let text = Text { start: section.address, bytes: section.bytes() };
+            if text.contains(address) {
+                return text;
+            }
+        }
+        Text::default()
     }
 }
 
-/// Machine code at an address.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Text<'a> {
-    pub start: u64,
-    pub bytes: &'a [u8],
+/// The place in a module's code where a frame is.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub module: &'a Module,
+    /// The ELF address of the program counter, less one if that is a return address.
+    pub address: u64,
+    /// The program counter is that of the next instruction to run, and not a return address.
+    pub interrupted: bool,
 }
 
-impl<'a> Text<'a> {
-    fn split(&self, address: u64) -> Option<(&'a [u8], &'a [u8])> {
-        self.bytes.split_at_checked(usize::try_from(address.checked_sub(self.start)?).ok()?)
+/// Stands for a site in a cache.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SiteKey {
+    /// The module's id, and in the lowest bit whether the frame was interrupted. That keeps the key at two words.
+    module_and_kind: u64,
+    address: u64,
+}
+
+impl<'a> Site<'a> {
+    pub fn pc(&self) -> u64 {
+        if self.interrupted { self.address } else { self.address.wrapping_add(1) }
     }
 
-    /// The bytes from `address` on.
-    pub fn from(&self, address: u64) -> &'a [u8] {
-        self.split(address).unwrap_or_default().1
+    pub fn text(&self) -> Text<'a> {
+        self.module.text(self.address)
     }
 
-    /// The bytes that end at `address`.
-    pub fn before(&self, address: u64) -> &'a [u8] {
-        self.split(address).unwrap_or_default().0
+    #[inline]
+    pub fn key(&self) -> SiteKey {
+        SiteKey { module_and_kind: self.module.id.0 << 1 | u64::from(self.interrupted), address: self.address }
     }
 }

@@ -1,39 +1,81 @@
-//! The register values of one frame, and which of them are known.
+//! Holds the register values of one frame, and which of them are known.
 
-use crate::arch::{ARM, COUNT, PC, PERF_ORDER, SP};
+use crate::arch::{self, COUNT, PC, PERF_ORDER, SP};
+
+/// A set of general registers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(crate) struct RegisterSet(u32);
+
+impl RegisterSet {
+    pub const EMPTY: Self = Self(0);
+
+    /// The registers that a function must hand back unchanged.
+    pub const PRESERVED: Self = {
+        let mut set = Self::EMPTY;
+        let mut index = 0;
+        while index < arch::PRESERVED.len() {
+            set = set.with(arch::PRESERVED[index]);
+            index += 1;
+        }
+        set
+    };
+
+    #[inline]
+    pub const fn with(self, register: u8) -> Self {
+        Self(self.0 | 1 << register)
+    }
+
+    #[inline]
+    fn without(self, register: u8) -> Self {
+        Self(self.0 & !(1 << register))
+    }
+
+    #[inline]
+    pub fn contains(self, register: u8) -> bool {
+        self.0 & 1 << register != 0
+    }
+}
 
 /// The user registers of a thread.
 #[derive(Clone, Copy, Debug)]
 pub struct Registers {
     values: [u64; COUNT],
-    known: u32,
+    known: RegisterSet,
     pc: u64,
 }
 
 impl Registers {
     /// What to ask for in `sample_regs_user`: the general registers and the program counter.
-    pub const PERF_MASK: u64 = if ARM { (1 << 33) - 1 } else { 0xff_01ff };
+    pub const PERF_MASK: u64 = arch::PERF_MASK;
+
+    const UNKNOWN: Self = Self { values: [0; COUNT], known: RegisterSet::EMPTY, pc: 0 };
 
     /// Reads a sample's registers: one native-endian word for each bit of `mask`.
     ///
     /// Gives `None` if `values` is too short, or the program counter or stack pointer is not among them.
     pub fn from_perf(mask: u64, values: &[u8]) -> Option<Self> {
-        let mut registers = Self { values: [0; COUNT], known: 0, pc: 0 };
-        let mut words = values.as_chunks::<8>().0.iter();
+        let (words, _) = values.as_chunks();
+        let mut words = words.iter();
+        let mut registers = Self::UNKNOWN;
         let mut pc = None;
         for (bit, &register) in PERF_ORDER.iter().enumerate() {
-            if mask >> bit & 1 == 1 {
-                let value = u64::from_ne_bytes(*words.next()?);
-                if register == PC { pc = Some(value) } else { registers.set(register, Some(value)) }
+            if mask & 1 << bit == 0 {
+                continue;
+            }
+            let value = u64::from_ne_bytes(*words.next()?);
+            if register == PC {
+                pc = Some(value);
+            } else {
+                registers.set(register, Some(value));
             }
         }
         registers.pc = pc?;
-        registers.get(SP).map(|_| registers)
+        registers.known.contains(SP).then_some(registers)
     }
 
     /// The registers of a blocked thread, as far as `/proc/PID/task/TID/syscall` tells them.
     pub fn from_pc_sp(pc: u64, sp: u64) -> Self {
-        let mut registers = Self { values: [0; COUNT], known: 0, pc };
+        let mut registers = Self { pc, ..Self::UNKNOWN };
         registers.set(SP, Some(sp));
         registers
     }
@@ -57,20 +99,26 @@ impl Registers {
 
     #[inline]
     pub(crate) fn get(&self, register: u8) -> Option<u64> {
-        self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 == 1)
+        let value = *self.values.get(usize::from(register))?;
+        self.known.contains(register).then_some(value)
     }
 
     /// Ignores registers that are not tracked. A forgotten stack pointer keeps its value, as a lower bound.
     #[inline]
     pub(crate) fn set(&mut self, register: u8, value: Option<u64>) {
         let Some(stored) = self.values.get_mut(usize::from(register)) else { return };
-        *stored = value.unwrap_or(*stored);
-        self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
+        match value {
+            Some(value) => {
+                *stored = value;
+                self.known = self.known.with(register);
+            }
+            None => self.known = self.known.without(register),
+        }
     }
 
-    /// Forgets every register outside the bit set.
+    /// Forgets every register outside the set.
     #[inline]
-    pub(crate) fn keep(&mut self, set: u32) {
-        self.known &= set;
+    pub(crate) fn keep_only(&mut self, set: RegisterSet) {
+        self.known.0 &= set.0;
     }
 }

@@ -1,196 +1,257 @@
-//! One row of call frame information in its general form, with expressions, and the step through it.
+//! Interprets one row of call frame information, and steps through the rows that have expressions.
 
 use gimli::{
-    CfaRule, CommonInformationEntry, Encoding, Evaluation, EvaluationResult, EvaluationStorage, Location, NativeEndian,
-    Piece, RegisterRule, UnwindExpression, UnwindTableRow, Value,
+    CfaRule, CommonInformationEntry, Encoding, EndianSlice, Evaluation, EvaluationResult, EvaluationStorage, Location,
+    NativeEndian, Piece, Register, RegisterRule, UnwindExpression, UnwindTableRow, Value,
 };
 
-use crate::arch::{ARM, COUNT, PC, PRESERVED, PRESERVED_SET, SP};
-use crate::cfi::{Reader, Source, Tables};
-use crate::frame::{Cursor, Link, Stop};
+use crate::arch::{ARM, COUNT, PC, PRESERVED, SP, WORD};
+use crate::frame::{Cursor, Reason, ReturnAddress, Stop};
 use crate::layout::{Layout, Place};
-use crate::{Memory, Reason, Registers};
+use crate::memory::Memory;
+use crate::ordinary::{Native, OrdinaryFrame};
+use crate::registers::{RegisterSet, Registers};
 
-const BAD: Stop = Stop::Cut(Reason::BadUnwindInfo);
-/// The row needs a word of the red zone.
+pub type Reader<'a> = EndianSlice<'a, NativeEndian>;
+
+/// How a step fails if it needs a word of the red zone. No other failure of a row has this reason.
 pub const IN_RED_ZONE: Stop = Stop::Cut(Reason::NoUnwindInfo);
+const DAMAGED: Stop = Stop::Cut(Reason::BadUnwindInfo);
 /// How much of the stack below its pointer a function may use. The kernel copies none of it.
 const RED_ZONE: u64 = 128;
+/// An expression can loop. Real ones have about a dozen operations.
 const MAX_OPERATIONS: u32 = 256;
 
-pub struct Row {
-    cfa: CfaRule<usize>,
-    return_address: RegisterRule<usize>,
-    registers: [Option<RegisterRule<usize>>; COUNT],
-    encoding: Encoding,
-    source: Source,
-    /// The caller was interrupted by a signal.
-    pub signal: bool,
+/// The section that a row comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    EhFrame,
+    DebugFrame,
 }
 
-impl Row {
-    pub fn new(row: &UnwindTableRow<usize>, cie: &CommonInformationEntry<Reader>, source: Source) -> Option<Self> {
-        let column = cie.return_address_register();
-        let return_address = match row.register(column) {
-            None | Some(RegisterRule::SameValue) if ARM => RegisterRule::Register(column),
+/// The rules that an unwind entry gives for one address.
+pub struct Row<'a> {
+    rules: &'a UnwindTableRow<usize>,
+    return_column: Register,
+    return_address: RegisterRule<usize>,
+    encoding: Encoding,
+    source: Source,
+    is_signal_frame: bool,
+}
+
+impl<'a> Row<'a> {
+    /// Gives `None` if the row does not say where the return address is.
+    pub fn new(rules: &'a UnwindTableRow<usize>, cie: &CommonInformationEntry<Reader>, source: Source) -> Option<Self> {
+        let return_column = cie.return_address_register();
+        let return_address = match rules.register(return_column) {
+            None | Some(RegisterRule::SameValue) if ARM => RegisterRule::Register(return_column),
             rule => rule?,
         };
-        let mut registers = [const { None }; COUNT];
-        for (register, rule) in row.registers() {
-            if let Some(place) = registers.get_mut(usize::from(register.0)) {
-                *place = Some(rule.clone());
-            }
-        }
-        let (encoding, signal) = (cie.encoding(), cie.is_signal_trampoline());
-        Some(Self { cfa: row.cfa().clone(), return_address, registers, encoding, source, signal })
+        let is_signal_frame = cie.is_signal_trampoline();
+        Some(Self { rules, return_column, return_address, encoding: cie.encoding(), source, is_signal_frame })
     }
 
     pub fn is_root(&self) -> bool {
         self.return_address == RegisterRule::Undefined
     }
 
-    /// The row as a plain layout, if it is one.
+    /// The row as a layout, if all its parts lie at fixed distances from one register.
     pub fn layout(&self) -> Option<Layout> {
-        let CfaRule::RegisterAndOffset { register, offset } = self.cfa else { return None };
-        if self.signal || !matches!(self.registers[usize::from(SP)], None | Some(RegisterRule::ValOffset(0))) {
+        let CfaRule::RegisterAndOffset { register, offset } = *self.rules.cfa() else { return None };
+        let sp_is_cfa = matches!(self.rule_for(SP), None | Some(RegisterRule::ValOffset(0)));
+        if self.is_signal_frame || !sp_is_cfa {
             return None;
         }
-        let place = |rule: &RegisterRule<usize>| match *rule {
-            RegisterRule::Undefined => Some(Place::Lost),
-            RegisterRule::Offset(offset) => offset.try_into().ok().map(Place::Stack),
-            RegisterRule::Register(other) => other.0.try_into().ok().map(Place::Register),
-            _ => None,
-        };
         let mut saved = Layout::at_entry().saved;
         for (saved, &register) in saved.iter_mut().zip(PRESERVED) {
-            match &self.registers[usize::from(register)] {
+            match self.rule_for(register) {
                 None | Some(RegisterRule::SameValue) => {}
-                Some(rule) => *saved = place(rule)?,
+                Some(rule) => *saved = place(&rule)?,
             }
         }
-        let return_address = place(&self.return_address)?;
-        Some(Layout { base: register.0.try_into().ok()?, offset: offset.try_into().ok()?, return_address, saved })
+        Some(Layout {
+            base: register.0.try_into().ok()?,
+            offset: offset.try_into().ok()?,
+            return_address: place(&self.return_address)?,
+            saved,
+        })
     }
 
+    /// The frame of a row that has a [layout](Self::layout), if framehop can step it. framehop is given only
+    /// `.eh_frame`.
+    pub fn ordinary_frame(&self) -> Option<OrdinaryFrame> {
+        match self.source {
+            Source::EhFrame => OrdinaryFrame::new::<Native>(self.rules, self.return_column),
+            Source::DebugFrame => None,
+        }
+    }
+
+    pub fn to_general(&self) -> GeneralRow {
+        GeneralRow {
+            cfa: self.rules.cfa().clone(),
+            return_address: self.return_address.clone(),
+            registers: std::array::from_fn(|register| self.rule_for(register as u8)),
+            encoding: self.encoding,
+            source: self.source,
+            is_signal_frame: self.is_signal_frame,
+        }
+    }
+
+    fn rule_for(&self, register: u8) -> Option<RegisterRule<usize>> {
+        self.rules.register(Register(register.into()))
+    }
+}
+
+fn place(rule: &RegisterRule<usize>) -> Option<Place> {
+    match *rule {
+        RegisterRule::Undefined => Some(Place::Lost),
+        RegisterRule::Offset(offset) => Some(Place::Stack(offset.try_into().ok()?)),
+        RegisterRule::Register(other) => Some(Place::Register(other.0.try_into().ok()?)),
+        _ => None,
+    }
+}
+
+/// A row that is more than a layout, in a form that can be kept.
+pub struct GeneralRow {
+    cfa: CfaRule<usize>,
+    return_address: RegisterRule<usize>,
+    registers: [Option<RegisterRule<usize>>; COUNT],
+    encoding: Encoding,
+    pub source: Source,
+    /// The caller was interrupted by a signal.
+    pub is_signal_frame: bool,
+}
+
+impl GeneralRow {
     /// Turns the cursor's registers into the caller's, but for the program counter. A failure changes nothing.
     ///
-    /// An expression that reads the red zone gets `red_zone`, or fails with [`IN_RED_ZONE`].
+    /// `section` holds the row's expressions. One that reads the red zone gets `red_zone_word`, or fails with
+    /// [`IN_RED_ZONE`].
     pub fn step(
         &self,
-        tables: &Tables,
+        section: &[u8],
         cursor: &mut Cursor,
         memory: &mut impl Memory,
-        red_zone: Option<u64>,
-    ) -> Result<Link, Stop> {
+        red_zone_word: Option<u64>,
+    ) -> Result<ReturnAddress, Stop> {
         let callee = cursor.registers;
-        let mut machine =
-            Machine { section: tables.bytes(self.source), encoding: self.encoding, callee, memory, red_zone };
+        let mut evaluator = Evaluator { section, encoding: self.encoding, callee, memory, red_zone_word };
         let cfa = match self.cfa {
-            CfaRule::RegisterAndOffset { register, offset } => machine.register(register)?.wrapping_add_signed(offset),
-            CfaRule::Expression(expression) => machine.evaluate(expression, None)?,
+            CfaRule::RegisterAndOffset { register, offset } => {
+                evaluator.register(register)?.wrapping_add_signed(offset)
+            }
+            CfaRule::Expression(expression) => evaluator.evaluate(expression, None)?,
         };
-        let link = machine.locate(&self.return_address, cfa).and_then(|found| machine.fetch(found))?;
+        let return_address = match evaluator.locate(&self.return_address, cfa)? {
+            Saved::At(slot) => ReturnAddress::read(slot, evaluator.memory)?,
+            Saved::Value(raw) => ReturnAddress::in_register(raw),
+        };
+        // In an epilogue, a slot outside the frame has been popped, or was named through a frame pointer that has been.
+        let may_be_in_epilogue = cursor.interrupted && !self.is_signal_frame && callee.sp() <= cfa;
+        let frame = callee.sp()..cfa;
         let mut caller = callee;
-        caller.keep(PRESERVED_SET);
+        caller.keep_only(RegisterSet::PRESERVED);
         caller.set(SP, Some(cfa));
         for (register, rule) in (0..).zip(&self.registers) {
-            let Some(rule) = rule.as_ref().filter(|rule| **rule != RegisterRule::SameValue) else { continue };
-            let value = match machine.locate(rule, cfa) {
-                // A slot outside the frame has been popped, or was named through a frame pointer that has been.
-                Ok(Found::At(slot)) if cursor.interrupted && !self.signal && is_outside(slot, callee.sp(), cfa) => {
-                    callee.get(register)
-                }
-                Ok(found) => Some(machine.fetch(found)?.raw),
+            let rule = match rule {
+                None | Some(RegisterRule::SameValue) => continue,
+                Some(rule) => rule,
+            };
+            let value = match evaluator.locate(rule, cfa) {
+                Ok(Saved::At(slot)) if may_be_in_epilogue && !frame.contains(&slot) => callee.get(register),
+                Ok(Saved::At(slot)) => Some(evaluator.memory.read(slot).ok_or(Stop::OutOfStack)?),
+                Ok(Saved::Value(value)) => Some(value),
                 Err(Stop::OutOfStack) => return Err(Stop::OutOfStack),
                 Err(_) => None,
             };
             caller.set(register, value);
         }
         cursor.registers = caller;
-        Ok(link)
+        Ok(return_address)
     }
 }
 
-fn is_outside(slot: u64, sp: u64, cfa: u64) -> bool {
-    sp <= cfa && !(sp..cfa).contains(&slot)
-}
-
-enum Found {
+/// What a rule says of one of the caller's registers.
+enum Saved {
     At(u64),
     Value(u64),
 }
 
 /// Evaluates rules against the callee's registers.
-struct Machine<'a, M> {
+struct Evaluator<'a, M> {
     section: &'a [u8],
     encoding: Encoding,
     callee: Registers,
     memory: &'a mut M,
-    red_zone: Option<u64>,
+    red_zone_word: Option<u64>,
 }
 
 /// Keeps the evaluation of an expression off the heap.
-struct Inline;
+struct InlineStorage;
 
-impl<'a> EvaluationStorage<Reader<'a>> for Inline {
+impl<'a> EvaluationStorage<Reader<'a>> for InlineStorage {
     type Stack = [Value; 16];
     type ExpressionStack = [(Reader<'a>, Reader<'a>); 1];
     type Result = [Piece<Reader<'a>>; 1];
 }
 
-impl<M: Memory> Machine<'_, M> {
-    fn register(&self, register: gimli::Register) -> Result<u64, Stop> {
-        match u8::try_from(register.0).map_err(|_| BAD)? {
-            PC => Ok(self.callee.pc()),
-            register => self.callee.get(register).ok_or(Reason::MissingRegister.into()),
+impl<M: Memory> Evaluator<'_, M> {
+    fn register(&self, register: Register) -> Result<u64, Stop> {
+        match u8::try_from(register.0) {
+            Ok(PC) => Ok(self.callee.pc()),
+            Ok(register) => self.callee.get(register).ok_or(Reason::MissingRegister.into()),
+            Err(_) => Err(DAMAGED),
         }
     }
 
-    fn locate(&mut self, rule: &RegisterRule<usize>, cfa: u64) -> Result<Found, Stop> {
+    fn locate(&mut self, rule: &RegisterRule<usize>, cfa: u64) -> Result<Saved, Stop> {
         Ok(match *rule {
-            RegisterRule::Offset(offset) => Found::At(cfa.wrapping_add_signed(offset)),
-            RegisterRule::ValOffset(offset) => Found::Value(cfa.wrapping_add_signed(offset)),
-            RegisterRule::Register(register) => Found::Value(self.register(register)?),
-            RegisterRule::Expression(expression) => Found::At(self.evaluate(expression, Some(cfa))?),
-            RegisterRule::ValExpression(expression) => Found::Value(self.evaluate(expression, Some(cfa))?),
-            _ => return Err(BAD),
+            RegisterRule::Offset(offset) => Saved::At(cfa.wrapping_add_signed(offset)),
+            RegisterRule::ValOffset(offset) => Saved::Value(cfa.wrapping_add_signed(offset)),
+            RegisterRule::Register(register) => Saved::Value(self.register(register)?),
+            RegisterRule::Expression(expression) => Saved::At(self.evaluate(expression, Some(cfa))?),
+            RegisterRule::ValExpression(expression) => Saved::Value(self.evaluate(expression, Some(cfa))?),
+            _ => return Err(DAMAGED),
         })
     }
 
-    fn fetch(&mut self, found: Found) -> Result<Link, Stop> {
-        Ok(match found {
-            Found::At(slot) => Link { slot, raw: self.memory.read(slot).ok_or(Stop::OutOfStack)? },
-            Found::Value(raw) => Link { slot: 0, raw },
-        })
+    /// Reads the first `size` bytes of a word.
+    fn read(&mut self, address: u64, size: u8) -> Result<u64, Stop> {
+        if !(1..=WORD).contains(&size) {
+            return Err(DAMAGED);
+        }
+        let word = match self.callee.sp().wrapping_sub(address) {
+            1..=RED_ZONE => self.red_zone_word.ok_or(IN_RED_ZONE)?,
+            _ => self.memory.read(address).ok_or(Stop::OutOfStack)?,
+        };
+        let unused_bits = u32::from(WORD - size) * u8::BITS;
+        Ok(word & u64::MAX >> unused_bits)
     }
 
     fn evaluate(&mut self, expression: UnwindExpression<usize>, cfa: Option<u64>) -> Result<u64, Stop> {
-        let bytes = self.section.get(expression.offset..).and_then(|rest| rest.get(..expression.length)).ok_or(BAD)?;
-        let mut evaluation = Evaluation::<_, Inline>::new_in(Reader::new(bytes, NativeEndian), self.encoding);
+        let rest = self.section.get(expression.offset..).ok_or(DAMAGED)?;
+        let bytes = rest.get(..expression.length).ok_or(DAMAGED)?;
+        let mut evaluation = Evaluation::<_, InlineStorage>::new_in(Reader::new(bytes, NativeEndian), self.encoding);
         evaluation.set_max_iterations(MAX_OPERATIONS);
         if let Some(cfa) = cfa {
             evaluation.set_initial_value(cfa);
         }
         let mut state = evaluation.evaluate();
         loop {
-            state = match state.map_err(|_| BAD)? {
-                EvaluationResult::Complete => break,
-                EvaluationResult::RequiresRegister { register, .. } => {
+            state = match state {
+                Ok(EvaluationResult::Complete) => break,
+                Ok(EvaluationResult::RequiresRegister { register, .. }) => {
                     evaluation.resume_with_register(Value::Generic(self.register(register)?))
                 }
-                EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
-                    let word = match self.callee.sp().wrapping_sub(address) {
-                        1..=RED_ZONE => self.red_zone.ok_or(IN_RED_ZONE)?,
-                        _ => self.memory.read(address).ok_or(Stop::OutOfStack)?,
-                    };
-                    evaluation.resume_with_memory(Value::Generic(word & u64::MAX >> (64 - 8 * size)))
+                Ok(EvaluationResult::RequiresMemory { address, size, .. }) => {
+                    evaluation.resume_with_memory(Value::Generic(self.read(address, size)?))
                 }
-                _ => return Err(BAD),
+                _ => return Err(DAMAGED),
             };
         }
         match evaluation.as_result() {
             [Piece { location: Location::Address { address }, .. }] => Ok(*address),
-            _ => Err(BAD),
+            _ => Err(DAMAGED),
         }
     }
 }

@@ -5,13 +5,15 @@ use std::ops::Range;
 use gimli::UnwindContext;
 use rustc_hash::FxHashMap;
 
-use crate::Module;
-use crate::arch::ARM;
-use crate::cfi::Entry;
+use crate::arch::{ARM, FP, LR, SP, WORD};
 use crate::decode::NATIVE;
+use crate::frame::{Cursor, ReturnAddress};
 use crate::layout::Layout;
-use crate::ordinary::{Seat, Stepper};
-use crate::row::Row;
+use crate::memory::Memory;
+use crate::module::{Site, SiteKey};
+use crate::ordinary::{Base, Cache, CacheIndex, Caches, FrameRegisters, Native, OrdinaryFrame};
+use crate::registers::RegisterSet;
+use crate::row::GeneralRow;
 use crate::trace::{self, Tracer};
 
 /// The cache starts afresh at this many sites, which just fill a hash table of 6 MB, or at this many distinct rules.
@@ -20,159 +22,233 @@ const MAX_RULES: usize = 32_768;
 
 pub enum Rule {
     Root,
-    /// A root that was not called: its return address is the first instruction of a function.
-    Planted,
+    /// A root that made no call: a runtime put the address of its first instruction at the base of the stack.
+    RootTrampoline,
     /// The trampoline that a signal handler returns to.
-    Signal,
+    SignalTrampoline,
     /// Go runs a function on the thread's own stack, and its caller is on a goroutine's.
     SystemStack,
-    Plain(Layout),
-    General(Box<Row>),
+    Fixed(FixedRule),
+    General(Box<GeneralRow>),
     Inferred(Box<Inferred>),
     Damaged,
 }
 
+/// The rule for a frame whose unwind entry gives it a fixed layout. Nearly all frames have one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FixedRule {
+    pub layout: Layout,
+    /// The same frame in framehop's terms, if framehop can step it.
+    ordinary: Option<OrdinaryFrame>,
+    /// The layout's untouched registers, worked out ahead of the steps.
+    untouched: RegisterSet,
+}
+
+impl FixedRule {
+    /// Has framehop turn the cursor's registers into the caller's, but for the program counter. The registers that the
+    /// frame saved are forgotten, other than the frame pointer. A failure changes nothing.
+    #[inline]
+    pub fn step_with_framehop(
+        &self,
+        site: Site,
+        cache: &mut Cache<Native>,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+    ) -> Option<ReturnAddress> {
+        let frame = self.ordinary.as_ref()?;
+        let registers = &mut cursor.registers;
+        // framehop has no way to say that a register is unknown, so it must not depend on one that is.
+        let mut callee = FrameRegisters { sp: registers.sp(), fp: 0, return_address: 0 };
+        match frame.base {
+            Base::StackPointer => callee.sp = registers.get(SP)?,
+            Base::FramePointer => callee.fp = registers.get(FP)?,
+        }
+        if frame.return_slot.is_none() {
+            callee.return_address = registers.get(LR)?;
+        }
+
+        let caller = site.module.tables.stepper()?.step(frame, site.address, callee, cache, memory)?;
+
+        registers.keep_only(self.untouched);
+        registers.set(SP, Some(caller.sp));
+        if frame.fp_slot.is_some() {
+            registers.set(FP, Some(caller.fp));
+        }
+        let raw = caller.return_address;
+        Some(match frame.return_slot {
+            Some(offset) => ReturnAddress { slot: caller.sp.wrapping_add_signed(offset.into()), raw },
+            None => ReturnAddress::in_register(raw),
+        })
+    }
+}
+
 /// What the instructions tell of a frame with no unwind entry. A caller found this way has to be checked.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Inferred {
     /// In the order to try them.
     pub layouts: [Option<Layout>; 2],
-    /// The layouts are what the code is about to do, so a frame record is not worth trying.
-    pub sure: bool,
+    /// The instructions leave no doubt, so if the layouts fail, a frame record is not worth trying.
+    pub is_certain: bool,
     /// The child of a `clone` passes here too, with nothing on its stack.
-    pub after_clone: bool,
+    pub is_after_clone: bool,
 }
 
-/// A place in a module's code.
+/// What is remembered of a site. It is kept small, since a large program's walks touch many.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
-    pub module: &'a Module,
-    /// The ELF address of the program counter, less one if that is a return address.
-    pub address: u64,
-    pub interrupted: bool,
+struct KnownSite {
+    /// An index into [`Rules::rules`].
+    rule: u32,
+    /// Present if framehop can step the site.
+    cache: Option<CacheIndex>,
 }
 
-impl Site<'_> {
-    pub fn pc(&self) -> u64 {
-        self.address.wrapping_add(u64::from(!self.interrupted))
-    }
-
-    #[inline]
-    pub fn key(&self) -> (u64, u64) {
-        (self.module.id << 1 | u64::from(self.interrupted), self.address)
-    }
-}
-
+/// The rules of the sites that a walker has met.
 #[derive(Default)]
 pub struct Rules {
-    /// Indexes into `rules`. Kept small, since a large program's walks touch it all over.
-    sites: FxHashMap<(u64, u64), (u32, Option<Seat>)>,
+    sites: FxHashMap<SiteKey, KnownSite>,
     rules: Vec<Rule>,
-    /// Most sites share a few hundred layouts.
-    layouts: FxHashMap<Layout, u32>,
+    /// Most sites share a few hundred fixed rules, so each is stored once. This has their indexes.
+    fixed_rules: FxHashMap<FixedRule, u32>,
+    caches: Caches,
     context: Box<UnwindContext<usize>>,
-    stepper: Stepper,
-    pub tracer: Tracer,
 }
 
 impl Rules {
-    /// The rule for a site, and its seat in the stepper if it has one.
+    /// The rule for a site and, if framehop can step it, the cache that framehop must use for it.
     #[inline]
-    pub fn get(&mut self, site: Site) -> (&Rule, Option<Seat>, &mut Stepper) {
-        let (index, seat) = self.sites.get(&site.key()).copied().unwrap_or_else(|| self.add(site));
-        (&self.rules[index as usize], seat, &mut self.stepper)
+    pub fn get(&mut self, site: Site, tracer: &mut Tracer) -> (&Rule, Option<&mut Cache<Native>>) {
+        let known = match self.sites.get(&site.key()) {
+            Some(known) => *known,
+            None => self.add(site, tracer),
+        };
+        (&self.rules[known.rule as usize], known.cache.map(|index| self.caches.get(index)))
     }
 
     #[cold]
-    fn add(&mut self, site: Site) -> (u32, Option<Seat>) {
+    fn add(&mut self, site: Site, tracer: &mut Tracer) -> KnownSite {
         if self.sites.len() >= MAX_SITES || self.rules.len() >= MAX_RULES {
             *self = Self::default();
         }
-        let (rule, next) = (find(site, &mut self.context, &mut self.tracer), self.rules.len() as u32);
-        let found = match &rule {
-            Rule::Plain(layout) => (*self.layouts.entry(*layout).or_insert(next), self.stepper.seat(site, layout)),
-            _ => (next, None),
-        };
-        if found.0 == next {
+        let rule = classify(site, &mut self.context, tracer);
+        let next_index = self.rules.len() as u32;
+        let mut known = KnownSite { rule: next_index, cache: None };
+        if let Rule::Fixed(fixed) = &rule {
+            known.rule = *self.fixed_rules.entry(*fixed).or_insert(next_index);
+            if fixed.ordinary.is_some() {
+                known.cache = self.caches.reserve(site.address);
+            }
+        }
+        if known.rule == next_index {
             self.rules.push(rule);
         }
-        self.sites.insert(site.key(), found);
-        found
+        self.sites.insert(site.key(), known);
+        known
     }
 }
 
-fn find(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer) -> Rule {
-    let entry = site.module.tables.find(site.address);
+fn classify(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer) -> Rule {
+    let Some(entry) = site.module.tables.find(site.address) else {
+        return trampoline(site, context).unwrap_or_else(|| infer(site, None, tracer));
+    };
+    let function = entry.range();
     // An entry that covers the program counter spares a look at the code, whose pages then stay out of memory.
-    if entry.as_ref().is_none_or(|entry| entry.is_signal_trampoline() || !entry.range().contains(&site.pc()))
-        && let Some(rule) = trampoline(site, context)
-    {
+    let may_be_trampoline = entry.is_signal_trampoline() || !function.contains(&site.pc());
+    if may_be_trampoline && let Some(rule) = trampoline(site, context) {
         return rule;
     }
-    let Some(entry) = entry else { return infer(site, None, tracer) };
-    match entry.row(site.address, context) {
-        None => Rule::Damaged,
-        Some(row) if row.is_root() || site.module.entry == Some(entry.range().start) => Rule::Root,
-        // Go's entries tell neither of frame pointers, nor of roots, nor of its switches between stacks.
-        Some(_) if !ARM && entry.is_from_go() => {
-            trampoline(site, context).unwrap_or_else(|| infer(site, Some(entry.range()), tracer))
-        }
-        Some(row) => match row.layout() {
-            Some(layout) => Rule::Plain(layout),
-            None => Rule::General(Box::new(row)),
-        },
-    }
-}
-
-/// Recognises the code that functions return to without having been called from it.
-fn trampoline(site: Site, context: &mut UnwindContext<usize>) -> Option<Rule> {
-    let (pc, text) = (site.pc(), site.module.text(site.address));
-    let (before, after) = (text.before(pc), text.from(pc));
-    if (NATIVE.is_sigreturn)(before, after) {
-        return Some(Rule::Signal);
-    }
-    let starts_root =
-        |entry: Entry| entry.range().start == pc && entry.row(pc, context).is_some_and(|row| row.is_root());
-    if site.interrupted {
-        None
-    } else if (NATIVE.is_in_systemstack)(before) {
-        Some(Rule::SystemStack)
-    } else if (NATIVE.call_before)(before, pc).is_some() {
-        (NATIVE.is_stack_base)(before, after).then_some(Rule::Root)
-    } else {
-        ((NATIVE.is_stack_base)(before, after) || site.module.tables.find(pc).is_some_and(starts_root))
-            .then_some(Rule::Planted)
-    }
-}
-
-fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule {
-    let (pc, text) = (site.pc(), site.module.text(site.address));
-    if site.module.entry.is_some_and(|entry| trace::is_in_startup(text, entry, site.address)) {
+    let Some(row) = entry.row(site.address, context) else { return Rule::Damaged };
+    if row.is_root() || site.module.entry_point == Some(function.start) {
         return Rule::Root;
     }
-    if site.interrupted && (NATIVE.is_resolver_jump)(text.before(pc), text.from(pc)) {
-        let layout = Layout { offset: Layout::at_entry().offset + 16, ..Layout::at_entry() };
-        return Rule::Inferred(Box::new(Inferred { layouts: [Some(layout), None], sure: true, after_clone: false }));
+    // Go's entries tell neither of frame pointers, nor of roots, nor of its switches between stacks.
+    if !ARM && entry.is_from_go() {
+        return trampoline(site, context).unwrap_or_else(|| infer(site, Some(function), tracer));
     }
-    let after_clone = site.interrupted && (NATIVE.is_after_clone)(text.before(pc));
-    if site.interrupted
-        && let Some(layout) = tracer.exit(site, function.as_ref(), true)
+    match row.layout() {
+        Some(layout) => {
+            Rule::Fixed(FixedRule { layout, ordinary: row.ordinary_frame(), untouched: layout.untouched_registers() })
+        }
+        None => Rule::General(Box::new(row.to_general())),
+    }
+}
+
+/// Recognises the code that functions return to without having been called from it, and the bases of stacks.
+fn trampoline(site: Site, context: &mut UnwindContext<usize>) -> Option<Rule> {
+    let (before, after) = site.text().split_at(site.pc());
+    if (NATIVE.is_sigreturn)(before, after) {
+        return Some(Rule::SignalTrampoline);
+    }
+    if site.interrupted {
+        return None;
+    }
+    if (NATIVE.is_in_systemstack)(before) {
+        return Some(Rule::SystemStack);
+    }
+    let is_stack_base = (NATIVE.is_stack_base)(before, after);
+    if (NATIVE.call_before)(before, site.pc()).is_some() {
+        return is_stack_base.then_some(Rule::Root);
+    }
+    (is_stack_base || returns_to_start_of_root(site, context)).then_some(Rule::RootTrampoline)
+}
+
+/// Whether a return address is the first instruction of a function whose unwind entry calls it a root.
+fn returns_to_start_of_root(site: Site, context: &mut UnwindContext<usize>) -> bool {
+    let pc = site.pc();
+    let Some(entry) = site.module.tables.find(pc) else { return false };
+    entry.range().start == pc && entry.row(pc, context).is_some_and(|row| row.is_root())
+}
+
+/// Makes a rule from the instructions. `function` is the extent of the site's function, if an entry tells it.
+fn infer(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Rule {
+    if let Some(entry_point) = site.module.entry_point
+        && trace::is_in_startup(site.text(), entry_point, site.address)
     {
-        return Rule::Inferred(Box::new(Inferred { layouts: [Some(layout), None], sure: true, after_clone }));
+        return Rule::Root;
     }
-    let function = function.or_else(|| site.module.symbol_at(site.address));
-    let from_entry = match &function {
-        Some(function) => tracer.reach(text, function, pc).and_then(|state| state.layout_from_entry()),
-        None => None,
+    let (before, after) = site.text().split_at(site.pc());
+    let is_after_clone = site.interrupted && (NATIVE.is_after_clone)(before);
+    let inferred = if !site.interrupted {
+        infer_from_whole_function(site, function, tracer)
+    } else if (NATIVE.is_resolver_jump)(before, after) {
+        // The PLT has pushed two words for the resolver.
+        let mut layout = Layout::at_entry();
+        layout.offset += 2 * i32::from(WORD);
+        Inferred { layouts: [Some(layout), None], is_certain: true, is_after_clone: false }
+    } else if let Some(layout) = tracer.layout_by_exit_without_calls(site, function.as_ref()) {
+        Inferred { layouts: [Some(layout), None], is_certain: true, is_after_clone }
+    } else {
+        Inferred { is_after_clone, ..infer_from_whole_function(site, function, tracer) }
     };
-    let by_exit = (site.interrupted || trace::goes_on(text, pc, function.as_ref()))
-        .then(|| tracer.exit(site, function.as_ref(), false))
-        .flatten();
-    let sure = from_entry.or(by_exit).is_none() && tracer.hides_frame(site, function.as_ref());
-    let by_exit = by_exit.or_else(|| (site.interrupted && !sure).then(|| tracer.edge(text, pc))?);
-    let layouts = match (&function, by_exit) {
-        (None, None) if !sure => tracer.layouts_from_likely_starts(text, pc),
-        _ => [from_entry, by_exit],
+    Rule::Inferred(Box::new(inferred))
+}
+
+/// Follows the code from the start of the function to the site, and from the site to a return.
+fn infer_from_whole_function(site: Site, function: Option<Range<u64>>, tracer: &mut Tracer) -> Inferred {
+    let text = site.text();
+    let pc = site.pc();
+    let function = function.or_else(|| site.module.symbol_range(site.address));
+    let function = function.as_ref();
+
+    let mut from_entry = None;
+    if let Some(function) = function
+        && let Some(state) = tracer.state_at(text, function, pc)
+    {
+        from_entry = state.layout_from_entry();
+    }
+    let mut by_exit = None;
+    if site.interrupted || trace::continues_function(text, pc, function) {
+        by_exit = tracer.layout_by_exit(site, function);
+    }
+    if from_entry.is_none() && by_exit.is_none() && tracer.has_no_frame_record(site, function) {
+        return Inferred { layouts: [None, None], is_certain: true, is_after_clone: false };
+    }
+    if by_exit.is_none() && site.interrupted {
+        by_exit = tracer.layout_outside_body(text, pc);
+    }
+    let layouts = if function.is_none() && by_exit.is_none() {
+        tracer.layouts_from_likely_starts(text, pc)
+    } else {
+        [from_entry, by_exit]
     };
-    Rule::Inferred(Box::new(Inferred { layouts, sure, after_clone }))
+    Inferred { layouts, is_certain: false, is_after_clone: false }
 }

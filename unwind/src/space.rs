@@ -1,6 +1,8 @@
-//! What a walk needs to know of the process: its code and its stack.
+//! Finds the code at a process address, and tells whether a word can be a return address.
 
-use crate::Module;
+use crate::arch::ADDRESS_MASKS;
+use crate::decode::{Call, NATIVE};
+use crate::module::Module;
 
 /// What is mapped at an executable address.
 #[derive(Clone, Copy)]
@@ -28,30 +30,34 @@ pub trait AddressSpace {
     fn read_code(&self, address: u64, into: &mut [u8]) -> usize;
 }
 
-/// The stack of a thread.
-pub trait Memory {
-    /// The word at `address`, or `None` if it is out of reach.
-    fn read(&mut self, address: u64) -> Option<u64>;
-}
-
-/// The bytes that the kernel copied, from the stack pointer up.
-#[derive(Clone, Copy)]
-pub struct StackCopy<'a> {
-    sp: u64,
-    bytes: &'a [u8],
-}
-
-impl<'a> StackCopy<'a> {
-    /// `bytes` stood at `sp`.
-    pub fn new(sp: u64, bytes: &'a [u8]) -> Self {
-        Self { sp, bytes }
+/// Strips a return address of its signature, and finds the code of the call just before it.
+#[inline]
+pub(crate) fn resolve_return(space: &impl AddressSpace, raw: u64) -> Option<(u64, Code<'_>)> {
+    for mask in ADDRESS_MASKS {
+        let pc = raw & mask;
+        if let Some(code) = space.code_at(pc.checked_sub(1)?) {
+            return Some((pc, code));
+        }
     }
+    None
 }
 
-impl Memory for StackCopy<'_> {
-    #[inline]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        let offset = usize::try_from(address.checked_sub(self.sp)?).ok()?;
-        self.bytes.get(offset..)?.first_chunk().copied().map(u64::from_ne_bytes)
-    }
+/// The call that a word would return from, if it points just past one in a module.
+pub(crate) fn call_site(space: &impl AddressSpace, raw: u64) -> Option<(&Module, Call)> {
+    let (_, Code::Module { module, address }) = resolve_return(space, raw)? else { return None };
+    let pc = address.wrapping_add(1);
+    let call = (NATIVE.call_before)(module.text(address).before(pc), pc)?;
+    Some((module, call))
+}
+
+/// Whether a word points past a call, at a trampoline, or into code that cannot be read.
+pub(crate) fn could_be_return_address(space: &impl AddressSpace, raw: u64) -> bool {
+    let Some((_, code)) = resolve_return(space, raw) else { return false };
+    let Code::Module { module, address } = code else { return true };
+    let pc = address.wrapping_add(1);
+    let (before, after) = module.text(address).split_at(pc);
+    before.is_empty()
+        || (NATIVE.call_before)(before, pc).is_some()
+        || (NATIVE.is_sigreturn)(before, after)
+        || (NATIVE.is_stack_base)(before, after)
 }

@@ -1,21 +1,28 @@
-//! The walk from a thread's registers to its root.
+//! Walks from a thread's registers to its root, one step for each frame.
 
 use crate::arch::{FP, SP};
-use crate::decode::Call;
-use crate::frame::{Link, Stop};
-use crate::recover::{Fit, Search, Shapes};
+use crate::counts::{StepCounts, StepKind};
+use crate::frame::{Cursor, End, Frame, MAX_FRAMES, Reason, ReturnAddress, Stop};
+use crate::memory::Memory;
+use crate::module::Site;
+use crate::previous::PreviousWalks;
+use crate::recover::{Evidence, Prologues, Search};
+use crate::registers::Registers;
 use crate::row::IN_RED_ZONE;
-use crate::rule::{Inferred, Rule, Rules, Site};
-use crate::trail::Trails;
-use crate::{AddressSpace, Code, Cursor, End, Frame, MAX_FRAMES, Memory, Reason, Registers, guess, signal};
+use crate::rule::{Inferred, Rule, Rules};
+use crate::space::{AddressSpace, Code, resolve_return};
+use crate::trace::Tracer;
+use crate::{guess, signal};
 
 /// How often one stack may go on at a lower address, as it does after a signal stack or a stack grown by segments.
-const MAX_SWITCHES: u8 = 200;
+const MAX_STACK_SWITCHES: u8 = 200;
 /// How many places one walk may try in search of frame pointers.
 const SEARCH_BUDGET: u32 = 1 << 15;
 /// How many further frames have to follow from a frame pointer that was found by search.
 const TRIAL_FRAMES: u32 = 32;
-const MISSING: Stop = Stop::Cut(Reason::MissingRegister);
+/// How many are enough if the readable stack ends after them.
+const MIN_TRIAL_FRAMES: u32 = 4;
+const MISSING_REGISTER: Stop = Stop::Cut(Reason::MissingRegister);
 
 /// How a walker finds callers.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -26,24 +33,33 @@ pub enum Method {
     FramePointers,
 }
 
+/// Which registers a walk restores in ordinary frames.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tracking {
+    /// The stack pointer and the frame pointer, which lets framehop make the steps.
+    Pointers,
+    /// Every preserved register.
+    AllRegisters,
+}
+
 /// Walks stacks, and caches what it learns of each address.
 pub struct Walker {
     method: Method,
     rules: Rules,
-    shapes: Shapes,
-    trails: Trails,
-    /// This walk tracks every preserved register, and not just the frame pointer.
-    thorough: bool,
-    /// This walk only tests a frame pointer that was found by search.
-    on_trial: bool,
+    prologues: Prologues,
+    tracer: Tracer,
+    previous: PreviousWalks,
+    counts: StepCounts,
+    tracking: Tracking,
+    /// The walk in progress only tests a frame pointer that was found by search.
+    is_trial: bool,
     search_budget: u32,
 }
 
-/// What one step learned.
+/// What one step found.
 struct Step {
-    link: Link,
-    /// The caller was interrupted, and did not call.
-    signal: bool,
+    return_address: ReturnAddress,
+    kind: StepKind,
 }
 
 impl Walker {
@@ -52,41 +68,50 @@ impl Walker {
         Self {
             method,
             rules: Rules::default(),
-            shapes: Shapes::default(),
-            trails: Trails::default(),
-            thorough: false,
-            on_trial: false,
+            prologues: Prologues::default(),
+            tracer: Tracer::default(),
+            previous: PreviousWalks::default(),
+            counts: StepCounts::default(),
+            tracking: Tracking::Pointers,
+            is_trial: false,
             search_budget: 0,
         }
+    }
+
+    /// The steps that this walker has computed since it was made.
+    pub fn step_counts(&self) -> StepCounts {
+        self.counts
     }
 
     /// Lets the next [`walk`](Self::walk) take its outer frames from the last one with this key, once it has
     /// checked them. The key stands for one thread while its process's code stays where it is.
     pub fn follow(&mut self, key: u64) {
-        self.trails.begin(key);
+        self.previous.begin(key);
     }
 
     /// Appends the frames of a stack, leaf first.
     pub fn walk(
         &mut self,
         space: &impl AddressSpace,
-        regs: &Registers,
+        registers: &Registers,
         memory: &mut impl Memory,
         frames: &mut Vec<Frame>,
     ) -> End {
-        frames.push(Frame { address: regs.pc(), sp: regs.sp(), slot: 0, raw: 0 });
-        let (cursor, known) = (Cursor::new(regs), frames.len());
-        let mut end = self.finish(space, cursor, memory, frames);
-        self.trails.end();
+        frames.push(Frame { address: registers.pc(), sp: registers.sp(), slot: 0, raw: 0 });
+        let length_with_leaf = frames.len();
+        let leaf = Cursor::new(registers);
+        let mut end = self.append_callers(space, leaf, memory, frames);
+        self.previous.end();
+
         // Few walks need the other registers: those that go on later, and those that were cut for want of one.
         let needs_all = matches!(end, End::OutOfStack(_) | End::Cut(Reason::MissingRegister | Reason::NoUnwindInfo));
-        if needs_all && !self.thorough {
-            self.thorough = true;
-            frames.truncate(known);
-            end = self.finish(space, cursor, memory, frames);
+        if needs_all && self.tracking == Tracking::Pointers {
+            self.tracking = Tracking::AllRegisters;
+            frames.truncate(length_with_leaf);
+            end = self.append_callers(space, leaf, memory, frames);
         }
         // Deep stacks come in runs, so the next walk starts the way this one had to go.
-        self.thorough = needs_all;
+        self.tracking = if needs_all { Tracking::AllRegisters } else { Tracking::Pointers };
         end
     }
 
@@ -98,11 +123,11 @@ impl Walker {
         memory: &mut impl Memory,
         frames: &mut Vec<Frame>,
     ) -> End {
-        self.thorough = true;
-        self.finish(space, *cursor, memory, frames)
+        self.tracking = Tracking::AllRegisters;
+        self.append_callers(space, *cursor, memory, frames)
     }
 
-    fn finish(
+    fn append_callers(
         &mut self,
         space: &impl AddressSpace,
         mut cursor: Cursor,
@@ -110,67 +135,69 @@ impl Walker {
         frames: &mut Vec<Frame>,
     ) -> End {
         self.search_budget = SEARCH_BUDGET;
-        match self.run(space, &mut cursor, memory, MAX_FRAMES as u32, |frame| frames.push(frame)) {
+        match self.visit_callers(space, &mut cursor, memory, MAX_FRAMES as u32, |frame| frames.push(frame)) {
             Stop::Root => End::Root,
             Stop::OutOfStack => End::OutOfStack(cursor),
             Stop::Cut(reason) => End::Cut(reason),
         }
     }
 
-    /// Moves the cursor from caller to caller, and leaves it at the last one pushed.
-    fn run(
+    /// Moves the cursor from caller to caller. If the stack runs out, the cursor is left at the last frame visited.
+    fn visit_callers(
         &mut self,
         space: &impl AddressSpace,
         cursor: &mut Cursor,
         memory: &mut impl Memory,
         max_depth: u32,
-        mut push: impl FnMut(Frame),
+        mut visit: impl FnMut(Frame),
     ) -> Stop {
         let Some(mut code) = space.code_at(cursor.address()) else { return Reason::UnknownCode.into() };
-        // A frame is held back until its own rule is known, since a trampoline is named by its first instruction.
-        let mut held: Option<Frame> = None;
+        // The cursor's frame, unless it is the one that the walk started from. It is visited only after the step out of
+        // it, which may find that it is a trampoline and correct its address.
+        let mut pending: Option<Frame> = None;
         loop {
             let room = max_depth.saturating_sub(cursor.depth) as usize;
-            if let Some(frame) = &held
-                && let Some(callers) = self.trails.callers(frame, cursor, memory, room)
+            if let Some(frame) = &pending
+                && let Some(callers) = self.previous.callers(frame, cursor, memory, room)
             {
-                push(*frame);
-                callers.iter().rev().for_each(|caller| push(caller.frame));
+                visit(*frame);
+                for caller in callers.iter().rev() {
+                    visit(caller.frame);
+                }
                 return Stop::Root;
             }
-            let sp = cursor.sp();
-            let mut is_trampoline = false;
-            let step = self.step(space, code, held, cursor, memory, &mut is_trampoline);
-            if let Some(frame) = held {
-                push(Frame {
-                    address: frame.address.wrapping_add(u64::from(is_trampoline && frame.address != frame.raw)),
-                    ..frame
-                });
+
+            let callee_sp = cursor.sp();
+            let step = self.step(space, code, &mut pending, cursor, memory);
+            if let Some(frame) = pending {
+                visit(frame);
             }
-            let Step { link, signal } = match step {
+            let Step { return_address: ReturnAddress { slot, raw }, kind } = match step {
                 Ok(step) => step,
                 Err(stop) => return stop,
             };
+            self.counts.count(kind);
             if cursor.depth >= max_depth {
                 return Reason::TooDeep.into();
             }
-            if cursor.sp() <= sp {
-                cursor.switches += 1;
-                if cursor.switches > MAX_SWITCHES || cursor.sp() == sp && !cursor.interrupted {
+            if cursor.sp() <= callee_sp {
+                cursor.stack_switches += 1;
+                // Only a function that has made no call can have an empty frame.
+                let is_stuck = cursor.sp() == callee_sp && !cursor.interrupted;
+                if is_stuck || cursor.stack_switches > MAX_STACK_SWITCHES {
                     return Reason::BadUnwindInfo.into();
                 }
             }
-            let caller = if signal {
-                space.code_at(link.raw).map(|code| (link.raw, code))
-            } else {
-                guess::locate(space, link.raw)
-            };
-            let Some((pc, caller)) = caller else { return Reason::UnknownCode.into() };
+
+            let interrupted = kind == StepKind::Signal;
+            let caller =
+                if interrupted { space.code_at(raw).map(|code| (raw, code)) } else { resolve_return(space, raw) };
+            let Some((pc, caller_code)) = caller else { return Reason::UnknownCode.into() };
+            code = caller_code;
             cursor.registers.set_pc(pc);
-            cursor.interrupted = signal;
+            cursor.interrupted = interrupted;
             cursor.depth += 1;
-            code = caller;
-            held = Some(Frame { address: cursor.address(), sp: cursor.sp(), slot: link.slot, raw: link.raw });
+            pending = Some(Frame { address: cursor.address(), sp: cursor.sp(), slot, raw });
         }
     }
 
@@ -180,113 +207,115 @@ impl Walker {
         &mut self,
         space: &impl AddressSpace,
         code: Code,
-        frame: Option<Frame>,
+        frame: &mut Option<Frame>,
         cursor: &mut Cursor,
         memory: &mut impl Memory,
-        is_trampoline: &mut bool,
     ) -> Result<Step, Stop> {
-        let called = |link| Step { link, signal: false };
-        // Code may hold any zero in the frame pointer, and real roots are recognised by their instructions.
-        cursor.chained &= self.method == Method::FramePointers;
-        if !matches!(code, Code::Module { .. }) {
-            self.trails.pass(frame, None, cursor);
+        if self.method == Method::Auto {
+            // Code may hold a zero in the frame pointer for any reason, so the end of a chain is no proof of a root.
+            cursor.fp_from_record = false;
         }
-        let site = match code {
-            Code::Module { module, address } => Site { module, address, interrupted: cursor.interrupted },
-            Code::Anonymous => {
-                return guess::out_of_anonymous(&mut self.rules.tracer, space, cursor, memory).map(called);
-            }
-            Code::Unreadable if self.method == Method::FramePointers => {
-                return guess::by_record(space, cursor, memory).map(called).map_err(|stop| match stop {
-                    Stop::Cut(_) => Reason::UnreadableFile.into(),
-                    stop => stop,
-                });
-            }
-            Code::Unreadable => return Err(Reason::UnreadableFile.into()),
+        let Code::Module { module, address } = code else {
+            self.previous.pass_other();
+            return self.step_outside_modules(space, code, cursor, memory);
         };
+        let site = Site { module, address, interrupted: cursor.interrupted };
         loop {
-            let (rule, seat, stepper) = self.rules.get(site);
-            match rule {
-                Rule::Plain(layout) => self.trails.pass(frame, Some(layout), cursor),
-                Rule::Root if !cursor.interrupted => self.trails.reach_root(frame),
-                _ => self.trails.pass(frame, None, cursor),
-            }
-            let mut signal = false;
-            let link = match rule {
-                Rule::Plain(layout) => {
-                    let seat = seat.filter(|_| !self.thorough);
-                    let quick = seat.and_then(|seat| stepper.step(site, seat, layout, cursor, memory));
-                    quick.map_or_else(|| layout.step(cursor, memory), Ok)
-                }
-                Rule::General(row) => {
-                    (signal, *is_trampoline) = (row.signal, row.signal);
-                    match row.step(&site.module.tables, cursor, memory, None) {
-                        Err(IN_RED_ZONE) => {
-                            guess::by_saved_stack_pointer(row, &site.module.tables, space, cursor, memory)
-                        }
-                        result => result,
-                    }
-                }
-                Rule::Signal => {
-                    (signal, *is_trampoline) = (true, true);
-                    signal::step(cursor, memory)
-                }
-                Rule::SystemStack => {
-                    return guess::to_goroutine(&mut self.rules.tracer, space, site, cursor, memory).map(called);
-                }
-                Rule::Inferred(inferred) => {
-                    let inferred = **inferred;
-                    return self.step_inferred(space, site, &inferred, cursor, memory).map(called);
-                }
-                Rule::Root | Rule::Planted => {
-                    *is_trampoline = matches!(rule, Rule::Planted);
-                    Err(Stop::Root)
-                }
-                Rule::Damaged => Err(Reason::BadUnwindInfo.into()),
-            };
-            match link {
-                Ok(link) => {
-                    cursor.chained = false;
-                    return Ok(Step { link, signal });
-                }
-                Err(MISSING) if cursor.registers.get(FP).is_none() => {
+            match self.step_by_rule(space, site, frame, cursor, memory) {
+                Err(MISSING_REGISTER) if cursor.registers.get(FP).is_none() => {
                     let fp = self.find_frame_pointer(space, site, cursor, memory)?;
                     cursor.registers.set(FP, Some(fp));
                 }
-                Err(stop) => return Err(stop),
+                result => return result,
             }
         }
     }
 
-    fn step_inferred(
+    #[inline]
+    fn step_by_rule(
         &mut self,
         space: &impl AddressSpace,
         site: Site,
-        inferred: &Inferred,
+        frame: &mut Option<Frame>,
         cursor: &mut Cursor,
         memory: &mut impl Memory,
-    ) -> Result<Link, Stop> {
-        if let Some(result) = guess::by_layouts(inferred, space, cursor, memory) {
-            return result;
+    ) -> Result<Step, Stop> {
+        let (rule, framehop_cache) = self.rules.get(site, &mut self.tracer);
+        match (rule, *frame) {
+            (Rule::Fixed(fixed), Some(frame)) => self.previous.pass_fixed(frame, &fixed.layout, cursor),
+            (Rule::Root, Some(frame)) if !cursor.interrupted => self.previous.reach_root(frame),
+            _ => self.previous.pass_other(),
         }
-        if self.method == Method::Auto && guess::may_be_frameless(space, cursor, memory) {
-            return Err(Reason::NoUnwindInfo.into());
-        }
-        let mut caller = *cursor;
-        let link = guess::by_record(space, &mut caller, memory)?;
-        // Code that keeps no frame pointer leaves that of an outer frame in place. It shows when the record returns
-        // from a call to some other function, one that has an unwind entry.
-        if self.method == Method::Auto
-            && let Some((module, Call::Direct(address))) = guess::call_site(space, link.raw)
-            && module.id == site.module.id
-            && module.tables.find(address).is_some_and(|callee| !callee.range().contains(&site.address))
-        {
-            return Err(Reason::NoUnwindInfo.into());
-        }
-        *cursor = caller;
-        Ok(link)
+        let step = match rule {
+            Rule::Fixed(fixed) => {
+                if self.tracking == Tracking::Pointers
+                    && let Some(cache) = framehop_cache
+                {
+                    match fixed.step_with_framehop(site, cache, cursor, memory) {
+                        Some(return_address) => Step { return_address, kind: StepKind::Framehop },
+                        None => Step::new(fixed.layout.step(cursor, memory)?, StepKind::UnusualEntry),
+                    }
+                } else {
+                    let kind = if framehop_cache.is_some() { StepKind::AllRegisters } else { StepKind::UnusualEntry };
+                    Step::new(fixed.layout.step(cursor, memory)?, kind)
+                }
+            }
+            Rule::General(row) => {
+                let mut kind = StepKind::UnusualEntry;
+                if row.is_signal_frame {
+                    kind = StepKind::Signal;
+                    point_at_trampoline(frame, cursor);
+                }
+                let section = site.module.tables.bytes(row.source);
+                let return_address = match row.step(section, cursor, memory, None) {
+                    Err(IN_RED_ZONE) => guess::by_saved_stack_pointer(row, section, space, cursor, memory),
+                    result => result,
+                };
+                Step::new(return_address?, kind)
+            }
+            Rule::SignalTrampoline => {
+                point_at_trampoline(frame, cursor);
+                Step::new(signal::step(cursor, memory)?, StepKind::Signal)
+            }
+            Rule::SystemStack => {
+                let return_address = guess::to_goroutine(&mut self.tracer, space, site, cursor, memory)?;
+                return Ok(Step::new(return_address, StepKind::Instructions));
+            }
+            Rule::Inferred(inferred) => return step_inferred(inferred, self.method, space, site, cursor, memory),
+            Rule::Root => return Err(Stop::Root),
+            Rule::RootTrampoline => {
+                point_at_trampoline(frame, cursor);
+                return Err(Stop::Root);
+            }
+            Rule::Damaged => return Err(Reason::BadUnwindInfo.into()),
+        };
+        cursor.fp_from_record = false;
+        Ok(step)
     }
 
+    fn step_outside_modules(
+        &mut self,
+        space: &impl AddressSpace,
+        code: Code,
+        cursor: &mut Cursor,
+        memory: &mut impl Memory,
+    ) -> Result<Step, Stop> {
+        if let Code::Anonymous = code {
+            let (return_address, kind) = guess::out_of_anonymous(&mut self.tracer, space, cursor, memory)?;
+            return Ok(Step { return_address, kind });
+        }
+        if self.method == Method::Auto {
+            return Err(Reason::UnreadableFile.into());
+        }
+        match guess::by_record(space, cursor, memory) {
+            Ok(return_address) => Ok(Step::new(return_address, StepKind::FramePointer)),
+            Err(Stop::Cut(_)) => Err(Reason::UnreadableFile.into()),
+            Err(stop) => Err(stop),
+        }
+    }
+
+    /// Searches the stack for the frame pointer of the cursor's frame. A candidate that is not certain has to lead on
+    /// to further frames.
     #[cold]
     fn find_frame_pointer(
         &mut self,
@@ -295,32 +324,72 @@ impl Walker {
         cursor: &Cursor,
         memory: &mut impl Memory,
     ) -> Result<u64, Stop> {
-        // Trial walks must leave no marks.
-        self.trails.end();
-        let shape = self.shapes.get(site, &mut self.rules.tracer).ok_or(MISSING)?;
-        let mut search = Search::new(site.module, shape, cursor.registers.get(SP).ok_or(MISSING)?);
+        // The frames of a trial must not be remembered as the thread's.
+        self.previous.end();
+        let prologue = self.prologues.get(site, &mut self.tracer).ok_or(MISSING_REGISTER)?;
+        let sp = cursor.registers.get(SP).ok_or(MISSING_REGISTER)?;
+        let mut search = Search::new(site.module, prologue, sp);
         if let Some(fp) = search.certain(space, memory, &mut self.search_budget) {
             return Ok(fp);
         }
-        while let Some((fp, fit)) = search.next_candidate(space, memory, &mut self.search_budget) {
-            if self.on_trial {
+        while let Some((fp, evidence)) = search.next_candidate(space, memory, &mut self.search_budget) {
+            // Trials do not nest, which bounds both the time and the recursion.
+            if self.is_trial {
                 return Ok(fp);
             }
             let mut trial = *cursor;
             trial.registers.set(FP, Some(fp));
-            self.on_trial = true;
-            let end = self.run(space, &mut trial, memory, cursor.depth + TRIAL_FRAMES, drop);
-            self.on_trial = false;
+            self.is_trial = true;
+            let end = self.visit_callers(space, &mut trial, memory, cursor.depth + TRIAL_FRAMES, drop);
+            self.is_trial = false;
             match end {
-                Stop::OutOfStack if trial.depth < cursor.depth + 4 => return Err(end),
-                // Either a tail call or a stale frame, and to look further might skip a real one.
-                Stop::Root | Stop::OutOfStack | Stop::Cut(Reason::TooDeep) if fit == Fit::Doubtful => {
-                    return Err(MISSING);
+                Stop::OutOfStack if trial.depth < cursor.depth + MIN_TRIAL_FRAMES => return Err(Stop::OutOfStack),
+                Stop::Root | Stop::OutOfStack | Stop::Cut(Reason::TooDeep) => {
+                    // A doubtful record is either a tail call or a stale frame. To look further might skip a real one.
+                    return if evidence == Evidence::Doubtful { Err(MISSING_REGISTER) } else { Ok(fp) };
                 }
-                Stop::Root | Stop::OutOfStack | Stop::Cut(Reason::TooDeep) => return Ok(fp),
                 Stop::Cut(_) => {}
             }
         }
-        Err(if search.ran_out { Stop::OutOfStack } else { MISSING })
+        Err(if search.ran_out_of_stack { Stop::OutOfStack } else { MISSING_REGISTER })
     }
+}
+
+impl Step {
+    #[inline]
+    fn new(return_address: ReturnAddress, kind: StepKind) -> Self {
+        Self { return_address, kind }
+    }
+}
+
+/// A trampoline made no call, so its frame gets the return address itself and not the byte before it.
+fn point_at_trampoline(frame: &mut Option<Frame>, cursor: &Cursor) {
+    if let Some(frame) = frame {
+        frame.address = cursor.registers.pc();
+    }
+}
+
+/// Steps out of a module's code that has no unwind entry: by its instructions, or else by a frame record.
+fn step_inferred(
+    inferred: &Inferred,
+    method: Method,
+    space: &impl AddressSpace,
+    site: Site,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<Step, Stop> {
+    if let Some(return_address) = guess::by_layouts(inferred, space, cursor, memory)? {
+        return Ok(Step::new(return_address, StepKind::Instructions));
+    }
+    let checks_record = method == Method::Auto;
+    if checks_record && guess::may_be_frameless(space, cursor, memory) {
+        return Err(Reason::NoUnwindInfo.into());
+    }
+    let mut caller = *cursor;
+    let return_address = guess::by_record(space, &mut caller, memory)?;
+    if checks_record && guess::called_another_function(space, site, return_address) {
+        return Err(Reason::NoUnwindInfo.into());
+    }
+    *cursor = caller;
+    Ok(Step::new(return_address, StepKind::FramePointer))
 }

@@ -9,6 +9,6 @@ mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::SET as NATIVE;
-pub use instruction::{Call, Effect, Flow, IndirectJump, SCRATCH};
+pub use instruction::{Call, Effect, Flow, IndirectJump, Instruction, SCRATCH};
 #[cfg(not(target_arch = "aarch64"))]
 pub use x86_64::SET as NATIVE;
