@@ -108,9 +108,10 @@ impl Layout {
             }
             Place::Lost => return Err(Reason::BadUnwindInfo.into()),
         };
-        let mut values = [None; PRESERVED.len()];
+        let mut values = [0; PRESERVED.len()];
+        let mut known = RegisterSet::EMPTY;
         for (index, &register) in PRESERVED.iter().enumerate() {
-            values[index] = match self.saved[index] {
+            let value = match self.saved[index] {
                 Place::Lost => None,
                 Place::Register(other) => registers.get(other),
                 Place::Stack(offset) => {
@@ -123,11 +124,15 @@ impl Layout {
                     }
                 }
             };
+            if let Some(value) = value {
+                values[index] = value;
+                known = known.with(register);
+            }
         }
-        registers.keep_only(RegisterSet::PRESERVED);
         for (&register, value) in PRESERVED.iter().zip(values) {
-            registers.set(register, value);
+            registers.set(register, Some(value));
         }
+        registers.keep_only(known);
         registers.set(SP, Some(cfa));
         Ok(return_address)
     }

@@ -28,6 +28,7 @@ mod signal;
 mod space;
 mod state;
 #[cfg(test)]
+#[allow(dead_code, reason = "shared with the other tests")]
 #[path = "../tests/walk/tables.rs"]
 mod test_tables;
 mod trace;

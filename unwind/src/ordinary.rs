@@ -316,10 +316,10 @@ mod tests {
     use super::aarch64::Aarch64;
     use super::x86_64::X86_64;
     use super::*;
-    use crate::test_tables::{self, FUNCTION_SIZE, NEGATE_RA_STATE, TEXT, Tables, cfa_at, saved_at};
+    use crate::test_tables::{self, NEGATE_RA_STATE, Tables, address_in, cfa_at, saved_at};
 
     const CALLEE: FrameRegisters = FrameRegisters { sp: 0x7000, fp: 0x7100, return_address: 0x1234 };
-    const ADDRESS: u64 = TEXT + FUNCTION_SIZE / 2;
+    const ADDRESS: u64 = address_in(0);
 
     /// A stack in which each word is a function of its address.
     struct Stack(fn(u64) -> u64);

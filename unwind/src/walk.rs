@@ -5,11 +5,12 @@ use crate::counts::{StepCounts, StepKind};
 use crate::frame::{Cursor, End, Frame, MAX_FRAMES, Reason, ReturnAddress, Stop};
 use crate::memory::Memory;
 use crate::module::Site;
+use crate::ordinary::{Cache, Native};
 use crate::previous::PreviousWalks;
 use crate::recover::{Evidence, Prologues, Search};
 use crate::registers::Registers;
 use crate::row::IN_RED_ZONE;
-use crate::rule::{Inferred, Rule, Rules};
+use crate::rule::{FixedRule, Inferred, Rule, Rules};
 use crate::space::{AddressSpace, Code, resolve_return};
 use crate::trace::Tracer;
 use crate::{guess, signal};
@@ -247,19 +248,7 @@ impl Walker {
             _ => self.previous.pass_other(),
         }
         let step = match rule {
-            Rule::Fixed(fixed) => {
-                if self.tracking == Tracking::Pointers
-                    && let Some(cache) = framehop_cache
-                {
-                    match fixed.step_with_framehop(site, cache, cursor, memory) {
-                        Some(return_address) => Step { return_address, kind: StepKind::Framehop },
-                        None => Step::new(fixed.layout.step(cursor, memory)?, StepKind::UnusualEntry),
-                    }
-                } else {
-                    let kind = if framehop_cache.is_some() { StepKind::AllRegisters } else { StepKind::UnusualEntry };
-                    Step::new(fixed.layout.step(cursor, memory)?, kind)
-                }
-            }
+            Rule::Fixed(fixed) => step_fixed(fixed, framehop_cache, self.tracking, site, cursor, memory)?,
             Rule::General(row) => {
                 let mut kind = StepKind::UnusualEntry;
                 if row.is_signal_frame {
@@ -360,6 +349,30 @@ impl Step {
     fn new(return_address: ReturnAddress, kind: StepKind) -> Self {
         Self { return_address, kind }
     }
+}
+
+/// Steps out of a frame with a fixed layout. It has a cache if it is an ordinary frame, which framehop can step.
+#[inline]
+fn step_fixed(
+    rule: &FixedRule,
+    framehop_cache: Option<&mut Cache<Native>>,
+    tracking: Tracking,
+    site: Site,
+    cursor: &mut Cursor,
+    memory: &mut impl Memory,
+) -> Result<Step, Stop> {
+    let kind = match framehop_cache {
+        Some(cache) if tracking == Tracking::Pointers => {
+            if let Some(return_address) = rule.step_with_framehop(site, cache, cursor, memory) {
+                return Ok(Step::new(return_address, StepKind::Framehop));
+            }
+            // framehop does not say why it gave up. The layout either finds the caller or names the reason.
+            StepKind::UnusualEntry
+        }
+        Some(_) => StepKind::AllRegisters,
+        None => StepKind::UnusualEntry,
+    };
+    Ok(Step::new(rule.layout.step(cursor, memory)?, kind))
 }
 
 /// A trampoline made no call, so its frame gets the return address itself and not the byte before it.

@@ -2,10 +2,23 @@
 
 /// The address of the first function. The others follow it.
 pub const TEXT: u64 = 0x1000_0000;
-pub const FUNCTION_SIZE: u64 = 208;
+const FUNCTION_SIZE: u64 = 208;
 /// The address of `.eh_frame`. `.eh_frame_hdr` has only absolute addresses, so it may be anywhere.
 pub const EH_FRAME: u64 = 0x100_0000;
 
+/// The DWARF numbers of the build target's registers.
+pub mod native {
+    const ARM: bool = cfg!(target_arch = "aarch64");
+
+    pub const SP: u8 = if ARM { 31 } else { 7 };
+    pub const FP: u8 = if ARM { 29 } else { 6 };
+    pub const RETURN_ADDRESS: u8 = if ARM { 30 } else { 16 };
+    /// Another register that functions must hand back unchanged: x19 or rbx.
+    pub const PRESERVED: u8 = if ARM { 19 } else { 3 };
+}
+
+/// Ends one row, and starts the next four bytes further on.
+pub const NEXT_INSTRUCTION: &[u8] = &[gimli::DW_CFA_advance_loc.0 | 4];
 /// The instruction that says that the return address is signed from here on.
 pub const NEGATE_RA_STATE: &[u8] = &[gimli::DW_CFA_AARCH64_negate_ra_state.0];
 
@@ -47,6 +60,11 @@ impl Tables {
     }
 }
 
+/// An address in the middle of the function with that index.
+pub const fn address_in(function: usize) -> u64 {
+    TEXT + function as u64 * FUNCTION_SIZE + FUNCTION_SIZE / 2
+}
+
 /// The instruction that puts the caller's stack pointer at a register plus an offset.
 pub fn cfa_at(register: u8, offset: u32) -> Vec<u8> {
     const BITS: u32 = 7;
@@ -65,6 +83,11 @@ pub fn cfa_at(register: u8, offset: u32) -> Vec<u8> {
 /// The instruction that says that a register is saved at an offset from the caller's stack pointer.
 pub fn saved_at(register: u8, offset: i8) -> Vec<u8> {
     vec![gimli::DW_CFA_offset.0 | register, offset.unsigned_abs() / 8]
+}
+
+/// The instruction that says that a register has no value in the caller. For the return address, it marks a root.
+pub fn undefined(register: u8) -> Vec<u8> {
+    vec![gimli::DW_CFA_undefined.0, register]
 }
 
 fn word(value: u64) -> [u8; 4] {
