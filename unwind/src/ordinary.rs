@@ -40,7 +40,7 @@ pub struct OrdinaryFrame {
     /// The caller's stack pointer is this register plus `size`.
     pub base: Base,
     pub size: i32,
-    /// The offset of the saved frame pointer from the caller's stack pointer, or `None` if it is still in its register.
+    /// The offset of the saved frame pointer from the caller's stack pointer, or `None` if it is in its register.
     pub fp_slot: Option<i32>,
     /// The same for the return address.
     pub return_slot: Option<i32>,
@@ -62,6 +62,8 @@ pub trait Architecture {
     const STACK_POINTER: Register;
     const FRAME_POINTER: Register;
     const RETURN_ADDRESS: Register;
+    /// How far below the stack pointer framehop accepts a slot for the frame pointer, and takes it as popped.
+    const POPPED_REACH: i32;
 
     /// Whether framehop can parse the entry as far as this row.
     fn can_read(row: &UnwindTableRow<usize>) -> bool;
@@ -99,16 +101,26 @@ impl OrdinaryFrame {
         }
         let mut frame = Self { base, size, fp_slot: None, return_slot: None };
         for (register, rule) in row.registers() {
-            if *register == A::FRAME_POINTER && *rule != RegisterRule::SameValue {
+            if *rule == RegisterRule::SameValue {
+                continue;
+            }
+            if *register == A::FRAME_POINTER && !frame.is_popped(rule, A::POPPED_REACH) {
                 frame.fp_slot = Some(frame.slot_inside(rule)?);
-            } else if *register == A::RETURN_ADDRESS && *rule != RegisterRule::SameValue {
+            } else if *register == A::RETURN_ADDRESS {
                 frame.return_slot = Some(frame.slot_inside(rule)?);
             }
         }
         A::has_rule(&frame).then_some(frame)
     }
 
-    /// The slot that a rule names, if that is a word of this frame. In an epilogue it may have been popped already.
+    /// Whether a rule names a slot at most `reach` below the stack pointer. Its value is back in the register then.
+    fn is_popped(&self, rule: &RegisterRule<usize>, reach: i32) -> bool {
+        let RegisterRule::Offset(offset) = *rule else { return false };
+        let sp_offset = -i64::from(self.size);
+        self.base == Base::StackPointer && (sp_offset - i64::from(reach)..sp_offset).contains(&offset)
+    }
+
+    /// The slot that a rule names, if that is a word of this frame.
     fn slot_inside(&self, rule: &RegisterRule<usize>) -> Option<i32> {
         let RegisterRule::Offset(offset) = *rule else { return None };
         let offset = i32::try_from(offset).ok()?;
@@ -233,6 +245,8 @@ mod x86_64 {
         const STACK_POINTER: Register = gimli::X86_64::RSP;
         const FRAME_POINTER: Register = gimli::X86_64::RBP;
         const RETURN_ADDRESS: Register = gimli::X86_64::RA;
+        /// Compilers do not note the pops of an epilogue, of which there are at most this many bytes.
+        const POPPED_REACH: i32 = 128;
 
         fn can_read(_: &UnwindTableRow<usize>) -> bool {
             true
@@ -273,6 +287,7 @@ mod aarch64 {
         const STACK_POINTER: Register = gimli::AArch64::SP;
         const FRAME_POINTER: Register = gimli::AArch64::X29;
         const RETURN_ADDRESS: Register = gimli::AArch64::X30;
+        const POPPED_REACH: i32 = 0;
 
         /// framehop does not tell gimli that the entry is for aarch64, so it fails at the first
         /// `DW_CFA_AARCH64_negate_ra_state`, which is where a function signs its return address.
@@ -407,6 +422,7 @@ mod tests {
             assert!(!is_ordinary(&[&cfa_at(SP, 24), &saved_at(LR, -8)]), "a misaligned size");
             assert!(!is_ordinary(&[&cfa_at(SP, 16), &saved_at(FP, -16)]), "only the frame pointer is saved");
             assert!(!is_ordinary(&[&cfa_at(FP, 16), &saved_at(LR, -8)]), "the frame pointer is used but not saved");
+            assert!(!is_ordinary(&[&cfa_at(SP, 0), &saved_at(FP, -16), &saved_at(LR, -8)]), "the slots were popped");
             assert!(!is_ordinary(&[&cfa_at(19, 16), &saved_at(LR, -8)]), "found by x19");
         }
 
@@ -442,9 +458,14 @@ mod tests {
         }
 
         #[test]
+        fn a_popped_frame_pointer_counts_as_back_in_its_register() {
+            let at_return = function(&[&cfa_at(SP, 8), &saved_at(FP, -16)]).frame;
+            assert_eq!(at_return.unwrap().fp_slot, None);
+        }
+
+        #[test]
         fn frames_that_framehop_has_no_rule_for_are_not_ordinary() {
             assert_eq!(function(&[&cfa_at(SP, 0)]).frame, None, "the return address is below the stack pointer");
-            assert_eq!(function(&[&cfa_at(SP, 8), &saved_at(FP, -16)]).frame, None, "the frame pointer was popped");
             assert_eq!(function(&[&cfa_at(FP, 32), &saved_at(FP, -16)]).frame, None, "no frame record");
             assert_eq!(function(&[&cfa_at(SP, 1 << 20)]).frame, None, "too large");
         }

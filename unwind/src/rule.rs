@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::arch::{ARM, FP, LR, SP, WORD};
 use crate::decode::NATIVE;
 use crate::frame::{Cursor, ReturnAddress};
-use crate::layout::Layout;
+use crate::layout::{Layout, Place};
 use crate::memory::Memory;
 use crate::module::{Site, SiteKey};
 use crate::ordinary::{Base, Cache, CacheIndex, Caches, FrameRegisters, Native, OrdinaryFrame};
@@ -40,11 +40,26 @@ pub struct FixedRule {
     pub layout: Layout,
     /// The same frame in framehop's terms, if framehop can step it.
     ordinary: Option<OrdinaryFrame>,
-    /// The layout's untouched registers, worked out ahead of the steps.
+    /// The preserved registers that still hold the caller's values, worked out ahead of the steps.
     untouched: RegisterSet,
 }
 
 impl FixedRule {
+    fn new(site: Site, layout: Layout, ordinary: Option<OrdinaryFrame>) -> Self {
+        let mut rule = Self { layout, ordinary, untouched: layout.untouched_registers() };
+        let has_popped_fp = matches!(layout.frame_pointer(), Place::Stack(_))
+            && matches!(ordinary, Some(OrdinaryFrame { fp_slot: None, .. }));
+        if has_popped_fp {
+            if site.interrupted {
+                rule.untouched = rule.untouched.with(FP);
+            } else {
+                // No call is made from an epilogue, so the entry must mean something else.
+                rule.ordinary = None;
+            }
+        }
+        rule
+    }
+
     /// Has framehop turn the cursor's registers into the caller's, but for the program counter. The registers that the
     /// frame saved are forgotten, other than the frame pointer. A failure changes nothing.
     #[inline]
@@ -165,9 +180,7 @@ fn classify(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer)
         return trampoline(site, context).unwrap_or_else(|| infer(site, Some(function), tracer));
     }
     match row.layout() {
-        Some(layout) => {
-            Rule::Fixed(FixedRule { layout, ordinary: row.ordinary_frame(), untouched: layout.untouched_registers() })
-        }
+        Some(layout) => Rule::Fixed(FixedRule::new(site, layout, row.ordinary_frame())),
         None => Rule::General(Box::new(row.to_general())),
     }
 }
