@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use nperf_unwind::{Method, StackCopy, Walker};
+use nperf_unwind::{Method, Walker};
 
 use crate::recording::Recording;
 
@@ -31,15 +31,24 @@ unsafe impl GlobalAlloc for Counting {
 #[test]
 fn a_warm_walker_does_not_allocate() {
     let recording = Recording::new(if cfg!(target_arch = "x86_64") { "steps" } else { "roots" }, "-O2");
-    let (process, mut walker, mut frames) = (recording.process(|_| {}), Walker::new(Method::Auto), Vec::new());
-    let mut pass = || {
+    let process = recording.process();
+    let mut walker = Walker::new(Method::Auto);
+    let mut frames = Vec::new();
+    let mut allocations_in_one_pass = || {
         let before = COUNT.get();
         for sample in &recording.samples {
-            frames.clear();
-            walker.walk(&process, &sample.registers, &mut StackCopy::new(sample.low, &sample.stack), &mut frames);
+            for reuses_previous_walk in [false, true] {
+                if reuses_previous_walk {
+                    walker.follow(1);
+                }
+                frames.clear();
+                walker.walk(&process, &sample.registers, &mut sample.whole_stack(), &mut frames);
+                assert!(frames.len() > 1);
+            }
         }
         COUNT.get() - before
     };
-    assert!(pass() > 0);
-    assert_eq!(pass(), 0);
+    assert!(allocations_in_one_pass() > 0, "the allocations of a cold walker are counted");
+    assert_eq!(allocations_in_one_pass(), 0);
+    assert!(walker.step_counts().framehop > 0);
 }

@@ -10,12 +10,14 @@ use nperf_unwind::{End, Memory, Method, Registers, Walker};
 
 use crate::process::Process;
 
-struct Live(File);
+/// `/proc/self/mem`.
+struct LiveMemory(File);
 
-impl Memory for Live {
+impl Memory for LiveMemory {
     fn read(&mut self, address: u64) -> Option<u64> {
         let mut word = [0; 8];
-        self.0.read_exact_at(&mut word, address).ok().map(|()| u64::from_ne_bytes(word))
+        self.0.read_exact_at(&mut word, address).ok()?;
+        Some(u64::from_ne_bytes(word))
     }
 }
 
@@ -33,17 +35,26 @@ fn block(wait: fn()) -> Registers {
         blocks_for_good(wait);
     });
     let path = receiver.recv().unwrap().join("syscall");
+    // The thread may wait briefly on its way, so the same line has to be seen twice.
     let mut last = String::new();
     loop {
         thread::sleep(Duration::from_millis(20));
         let line = fs::read_to_string(&path).unwrap();
-        let mut words =
-            line.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        if let (Some(Some(pc)), Some(Some(sp)), true) = (words.next(), words.next(), line == last) {
-            return Registers::from_pc_sp(pc, sp);
+        if line == last
+            && let Some(registers) = parse_syscall_line(&line)
+        {
+            return registers;
         }
         last = line;
     }
+}
+
+/// A blocked thread's line ends with its stack pointer and its program counter.
+fn parse_syscall_line(line: &str) -> Option<Registers> {
+    let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+    let words: Vec<_> = line.split_whitespace().collect();
+    let [.., sp, pc] = words[..] else { return None };
+    Some(Registers::from_pc_sp(hex(pc)?, hex(sp)?))
 }
 
 #[test]
@@ -59,15 +70,27 @@ fn standard_locks_channels_and_sleeps_are_whole_without_a_frame_pointer() {
             drop((lock.read(), lock.write()));
         },
         || drop(Condvar::new().wait(Mutex::new(()).lock().unwrap())),
-        || mpsc::channel::<()>().1.recv().unwrap(),
-        || mpsc::sync_channel(0).0.send(()).unwrap(),
+        || {
+            let (_sender, receiver) = mpsc::channel::<()>();
+            receiver.recv().unwrap();
+        },
+        || {
+            let (sender, _receiver) = mpsc::sync_channel(0);
+            sender.send(()).unwrap();
+        },
         || drop(thread::spawn(|| Barrier::new(2).wait()).join()),
-        || drop(std::io::read_to_string(&std::io::pipe().unwrap().0)),
+        || {
+            let (reader, _writer) = std::io::pipe().unwrap();
+            drop(std::io::read_to_string(reader));
+        },
     ];
     let mut process = Process::default();
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    maps.lines().filter(|line| line.contains(" r-xp ")).for_each(|line| process.map(line, &[], &mut |_| {}));
-    let (mut walker, mut memory) = (Walker::new(Method::Auto), Live(File::open("/proc/self/mem").unwrap()));
+    for line in maps.lines().filter(|line| line.contains(" r-xp ")) {
+        process.map(line, &[], &mut |_| {});
+    }
+    let mut walker = Walker::new(Method::Auto);
+    let mut memory = LiveMemory(File::open("/proc/self/mem").unwrap());
     for wait in waits {
         let mut frames = Vec::new();
         let end = walker.walk(&process, &block(wait), &mut memory, &mut frames);
