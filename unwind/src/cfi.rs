@@ -105,7 +105,7 @@ impl EhFrameTable {
 
     /// The address of the entry that a header gives for a code address.
     fn search(&self, header: &Section, address: u64) -> Option<u64> {
-        // gimli multiplies the number of rows unchecked, so only the 32-bit count that linkers write is let through.
+        // framehop's gimli multiplies the number of rows unchecked, so only the 32-bit count of linkers is let through.
         let [_version, _pointer_encoding, count_encoding, ..] = *header.bytes() else { return None };
         if count_encoding != gimli::DW_EH_PE_udata4.0 {
             return None;

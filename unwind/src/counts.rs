@@ -14,7 +14,7 @@ pub struct StepCounts {
     pub framehop: u64,
     /// Through an ordinary frame, in a walk that needs more registers than framehop restores.
     pub all_registers: u64,
-    /// By an unwind entry that framehop cannot read or follow.
+    /// By an unwind entry that framehop cannot read or follow, or that its caches have no room for.
     pub unusual_entry: u64,
     /// From a signal handler to the code that it interrupted.
     pub signal: u64,

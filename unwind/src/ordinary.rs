@@ -101,7 +101,7 @@ impl OrdinaryFrame {
         }
         let mut frame = Self { base, size, fp_slot: None, return_slot: None };
         for (register, rule) in row.registers() {
-            if *rule == RegisterRule::SameValue {
+            if matches!(rule, RegisterRule::SameValue) {
                 continue;
             }
             if *register == A::FRAME_POINTER && !frame.is_popped(rule, A::POPPED_REACH) {

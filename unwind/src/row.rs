@@ -58,15 +58,19 @@ impl<'a> Row<'a> {
     /// The row as a layout, if all its parts lie at fixed distances from one register.
     pub fn layout(&self) -> Option<Layout> {
         let CfaRule::RegisterAndOffset { register, offset } = *self.rules.cfa() else { return None };
-        let sp_is_cfa = matches!(self.rule_for(SP), None | Some(RegisterRule::ValOffset(0)));
-        if self.is_signal_frame || !sp_is_cfa {
+        if self.is_signal_frame {
             return None;
         }
         let mut saved = Layout::at_entry().saved;
-        for (saved, &register) in saved.iter_mut().zip(PRESERVED) {
-            match self.rule_for(register) {
-                None | Some(RegisterRule::SameValue) => {}
-                Some(rule) => *saved = place(&rule)?,
+        for (Register(number), rule) in self.rules.registers() {
+            // The caller's stack pointer is the CFA, unless the row says something else.
+            if *number == SP.into() && *rule != RegisterRule::ValOffset(0) {
+                return None;
+            }
+            if let Some(index) = PRESERVED.iter().position(|&preserved| *number == preserved.into())
+                && !matches!(rule, RegisterRule::SameValue)
+            {
+                saved[index] = place(rule)?;
             }
         }
         Some(Layout {
@@ -90,15 +94,11 @@ impl<'a> Row<'a> {
         GeneralRow {
             cfa: self.rules.cfa().clone(),
             return_address: self.return_address.clone(),
-            registers: std::array::from_fn(|register| self.rule_for(register as u8)),
+            registers: std::array::from_fn(|register| self.rules.register(Register(register as u16))),
             encoding: self.encoding,
             source: self.source,
             is_signal_frame: self.is_signal_frame,
         }
-    }
-
-    fn rule_for(&self, register: u8) -> Option<RegisterRule<usize>> {
-        self.rules.register(Register(register.into()))
     }
 }
 

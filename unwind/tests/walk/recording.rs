@@ -16,6 +16,7 @@ const MAPPING: u64 = 1;
 pub struct Sample {
     pub registers: Registers,
     /// The true return addresses, innermost first, as far as the fixture tracks them.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only the x86-64 fixture tracks them"))]
     pub return_addresses: Vec<u64>,
     /// The address of the first byte of `stack`. It is below the stack pointer if the thread has switched stacks.
     pub stack_start: u64,
