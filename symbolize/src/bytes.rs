@@ -1,4 +1,4 @@
-//! One byte type for mapped and owned data.
+//! One byte type for mapped and owned data, and small readers for slices.
 
 use std::fmt;
 use std::fs::File;
@@ -29,15 +29,18 @@ impl Bytes {
         // SAFETY: the mapping is read-only and every reader checks bounds against its fixed length. A caller that
         // asks for `Access::Map` accepts that another process may change or truncate the file.
         let map = unsafe { MmapOptions::new().len(len).map(file) }.ok()?;
-        let _registration = Registration::new(&map)?;
-        Some(Bytes { backing: Arc::new(Backing::Mapped { _registration, map }), range: 0..len })
+        let backing = Backing::Mapped { _registration: Registration::new(&map)?, map };
+        Some(Bytes { backing: Arc::new(backing), range: 0..len })
     }
 
     /// The `len` bytes at `offset`, if they are all there.
     pub fn slice(&self, offset: u64, len: u64) -> Option<Bytes> {
         let start = self.range.start.checked_add(usize::try_from(offset).ok()?)?;
         let end = start.checked_add(usize::try_from(len).ok()?)?;
-        (end <= self.range.end).then(|| Bytes { backing: self.backing.clone(), range: start..end })
+        if end > self.range.end {
+            return None;
+        }
+        Some(Bytes { backing: self.backing.clone(), range: start..end })
     }
 
     /// Takes mapped pages out of resident memory. They come back when they are next read.
@@ -106,11 +109,22 @@ pub(crate) fn split_at_nul(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((text, bytes.get(text.len() + 1..)?))
 }
 
-pub(crate) fn parse_hex(digits: &[u8]) -> Option<u64> {
-    if digits.is_empty() || digits.len() > 16 {
+/// A line without the white space around it, or the byte order mark that some editors start a file with.
+pub(crate) fn trim_line(line: &str) -> &str {
+    line.trim_start_matches('\u{feff}').trim_ascii()
+}
+
+/// A number in hexadecimal, with no sign or prefix.
+pub(crate) fn parse_hex(digits: &str) -> Option<u64> {
+    const MAX_DIGITS: usize = 2 * size_of::<u64>();
+    if digits.is_empty() || digits.len() > MAX_DIGITS {
         return None;
     }
-    digits.iter().try_fold(0, |value, &digit| Some(value << 4 | u64::from(char::from(digit).to_digit(16)?)))
+    let mut value = 0;
+    for digit in digits.bytes() {
+        value = value * 16 + u64::from(char::from(digit).to_digit(16)?);
+    }
+    Some(value)
 }
 
 pub(crate) fn to_hex(bytes: &[u8]) -> String {

@@ -14,11 +14,15 @@ const CUT_MARK: char = '…';
 pub fn demangle(symbol: &[u8]) -> Arc<str> {
     let symbol = String::from_utf8_lossy(&symbol[..symbol.len().min(MAX_SYMBOL_LEN)]);
     let symbol = undecorated(&symbol);
-    let mut name = Bounded::default();
-    if !write_rust(symbol, &mut name) && !write_cpp(symbol, &mut name) {
-        return bounded(symbol.as_bytes());
+    match demangle_rust(symbol).or_else(|| demangle_cpp(symbol)) {
+        Some(name) => name.finish(),
+        None => bounded(symbol.as_bytes()),
     }
-    name.finish()
+}
+
+/// Runtimes for compiled languages pass on mangled names. Any other name stays as it is.
+pub(crate) fn demangle_jit_name(name: &[u8]) -> Arc<str> {
+    if is_mangled(name) && !name.contains(&b' ') { demangle(name) } else { bounded(name) }
 }
 
 /// Text as it is, but valid UTF-8 and no longer than the limit.
@@ -28,6 +32,7 @@ pub(crate) fn bounded(text: &[u8]) -> Arc<str> {
         return text.into();
     }
     let mut name = Bounded::default();
+    // The write fails at the limit, which `finish` marks.
     let _ = name.write_str(&text);
     name.finish()
 }
@@ -46,6 +51,7 @@ pub(crate) fn is_mangled(symbol: &[u8]) -> bool {
     symbol.starts_with(b"_Z") || symbol.starts_with(b"_R")
 }
 
+/// `name` without one suffix such as `.cold` or `.constprop.0`, if it ends in one.
 fn without_clone_suffix(name: &str) -> Option<&str> {
     const NUMBERED: [&str; 9] =
         ["cold", "constprop", "isra", "part", "lto_priv", "llvm", "__uniq", "specialized", "localalias"];
@@ -63,24 +69,30 @@ fn without_clone_suffix(name: &str) -> Option<&str> {
     }
 }
 
-fn write_rust(symbol: &str, name: &mut Bounded) -> bool {
+fn demangle_rust(symbol: &str) -> Option<Bounded> {
     if !symbol.starts_with("_ZN") && !symbol.starts_with("_R") {
-        return false;
+        return None;
     }
-    rustc_demangle::try_demangle(symbol).is_ok_and(|parsed| write!(name, "{parsed:#}").is_ok() || name.cut)
+    let parsed = rustc_demangle::try_demangle(symbol).ok()?;
+    let mut name = Bounded::default();
+    // The alternate form has no hash.
+    let written = write!(name, "{parsed:#}");
+    (written.is_ok() || name.cut).then_some(name)
 }
 
-fn write_cpp(symbol: &str, name: &mut Bounded) -> bool {
+fn demangle_cpp(symbol: &str) -> Option<Bounded> {
     if !symbol.starts_with("_Z") {
-        return false;
+        return None;
     }
-    name.text.clear();
+    let parsed = cpp_demangle::Symbol::new(symbol.as_bytes()).ok()?;
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let written = cpp_demangle::Symbol::new(symbol.as_bytes())
-        .is_ok_and(|parsed| parsed.structured_demangle(name, &options).is_ok() || name.cut);
+    let mut name = Bounded::default();
+    if parsed.structured_demangle(&mut name, &options).is_err() && !name.cut {
+        return None;
+    }
     // The demangler writes the comma before an empty parameter pack.
     name.text = without_outer_parameters(&name.text).replace(", , ", ", ").replace(", >", ">");
-    written
+    Some(name)
 }
 
 /// The demangler keeps the parameters of a function that a lambda or local class is in, and the qualifiers of both:
@@ -88,6 +100,7 @@ fn write_cpp(symbol: &str, name: &mut Bounded) -> bool {
 fn without_outer_parameters(mut rest: &str) -> String {
     const QUALIFIERS: [&str; 4] = [" const", " volatile", " &&", " &"];
     let mut plain = String::with_capacity(rest.len());
+    // Where each parenthesis that is still open is in `plain`.
     let mut open = Vec::new();
     while let Some(at) = rest.find(['(', ')']) {
         plain.push_str(&rest[..=at]);
@@ -95,7 +108,10 @@ fn without_outer_parameters(mut rest: &str) -> String {
         if plain.ends_with('(') {
             open.push(plain.len() - 1);
         } else if let Some(start) = open.pop() {
-            let after = QUALIFIERS.iter().fold(rest, |text, word| text.strip_prefix(word).unwrap_or(text));
+            let mut after = rest;
+            for qualifier in QUALIFIERS {
+                after = after.strip_prefix(qualifier).unwrap_or(after);
+            }
             let follows_name =
                 start > 0 && !plain[..start].ends_with([' ', ':', '(']) && !plain[..start].ends_with("operator");
             if after.starts_with("::") && follows_name && &plain[start..] != "(anonymous namespace)" {
@@ -104,7 +120,10 @@ fn without_outer_parameters(mut rest: &str) -> String {
             }
         }
     }
-    plain + QUALIFIERS.iter().rev().fold(rest, |text, word| text.strip_suffix(word).unwrap_or(text))
+    for qualifier in QUALIFIERS.iter().rev() {
+        rest = rest.strip_suffix(qualifier).unwrap_or(rest);
+    }
+    plain + rest
 }
 
 /// A writer that fails at the limit, which stops a demangler whose output would grow exponentially.

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{fmt, io};
 
-use crate::lock;
+use rustc_hash::FxHashSet;
+
+use crate::sync::lock;
 
 /// Why a file gave no names.
 #[derive(Debug)]
@@ -58,23 +60,37 @@ impl From<gimli::Error> for Error {
 
 /// Keeps the first complaint about each file.
 #[derive(Default)]
-pub(crate) struct Warnings(Mutex<(rustc_hash::FxHashSet<PathBuf>, Vec<String>)>);
+pub(crate) struct Warnings(Mutex<WarningList>);
+
+#[derive(Default)]
+struct WarningList {
+    /// The files that have had their warning.
+    warned: FxHashSet<PathBuf>,
+    /// The warnings that have not been taken yet.
+    pending: Vec<String>,
+}
 
 impl Warnings {
     pub fn add(&self, path: &Path, message: impl fmt::Display) {
-        let (seen, pending) = &mut *lock(&self.0);
-        if !seen.contains(path) {
-            seen.insert(path.to_owned());
-            pending.push(format!("{}: {message}", path.display()));
+        let mut list = lock(&self.0);
+        if !list.warned.contains(path) {
+            list.warned.insert(path.to_owned());
+            list.pending.push(format!("{}: {message}", path.display()));
         }
     }
 
     /// The value, or a warning that `path` is damaged.
     pub fn check<T>(&self, path: &Path, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.add(path, format_args!("{error}; some of its names or lines are missing"))).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.add(path, format_args!("{error}; some of its names or lines are missing"));
+                None
+            }
+        }
     }
 
     pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.0).1)
+        std::mem::take(&mut lock(&self.0).pending)
     }
 }

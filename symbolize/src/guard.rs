@@ -4,6 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Once, OnceLock};
 
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+
 /// Files past this many are read instead of mapped.
 const MAX_MAPPINGS: usize = 8192;
 
@@ -15,9 +17,22 @@ struct Slot {
 
 static SLOTS: [Slot; MAX_MAPPINGS] =
     [const { Slot { start: AtomicUsize::new(0), end: AtomicUsize::new(0) } }; MAX_MAPPINGS];
+/// What SIGBUS did before. rustix has no `sigaction`, so that comes from libc.
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+/// Kept here because finding it out is not safe in a signal handler.
 static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 static GUARDED: AtomicBool = AtomicBool::new(false);
+
+impl Slot {
+    /// The end of the mapping, if it holds `address`.
+    fn end_if_holding(&self, address: usize) -> Option<usize> {
+        let start = self.start.load(SeqCst);
+        let end = self.end.load(SeqCst);
+        // The second look at `start` rejects a slot that changed hands between the two loads.
+        let is_consistent = start != 0 && self.start.load(SeqCst) == start;
+        (is_consistent && (start..end).contains(&address)).then_some(end)
+    }
+}
 
 /// Tells the handler about one mapping until dropped.
 pub(crate) struct Registration(&'static Slot);
@@ -43,7 +58,7 @@ impl Drop for Registration {
 pub fn guard_mappings() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        PAGE_SIZE.store(page_size() as usize, SeqCst);
+        PAGE_SIZE.store(rustix::param::page_size(), SeqCst);
         // SAFETY: all zeros is a valid `sigaction`, the pointers outlive the calls, and the handler is
         // async-signal-safe: it uses atomics and system calls only.
         unsafe {
@@ -54,7 +69,8 @@ pub fn guard_mappings() {
             PREVIOUS.get_or_init(|| action);
             action.sa_sigaction = on_bus_error as *const () as usize;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-            GUARDED.store(libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut()) == 0, SeqCst);
+            let is_installed = libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut()) == 0;
+            GUARDED.store(is_installed, SeqCst);
         }
     });
 }
@@ -64,22 +80,21 @@ pub fn mappings_are_guarded() -> bool {
     GUARDED.load(SeqCst)
 }
 
-pub(crate) fn page_size() -> u64 {
-    // SAFETY: `sysconf` has no preconditions.
-    u64::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
-}
-
 extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t` to an SA_SIGINFO handler.
-    let (code, address) = unsafe { ((*info).si_code, (*info).si_addr() as usize) };
-    if code == libc::BUS_ADRERR && fill_with_zeros(address) {
+    let info = unsafe { &*info };
+    // SAFETY: this reads plain bytes of that `siginfo_t`, and the address is used only if the signal is a fault.
+    let address = unsafe { info.si_addr() } as usize;
+    if info.si_code == libc::BUS_ADRERR && fill_with_zeros(address) {
         return;
     }
+    // The kernel's own codes are positive. Those of a signal that a process sent are not.
+    let is_fault = info.si_code > 0;
     // SAFETY: `PREVIOUS` is what `sigaction` gave us. On return a fault repeats under that action; a signal that
     // was sent does not repeat, so it is raised again with the default one.
     unsafe {
         match PREVIOUS.get() {
-            Some(previous) if code > 0 => libc::sigaction(signal, previous, std::ptr::null_mut()),
+            Some(previous) if is_fault => libc::sigaction(signal, previous, std::ptr::null_mut()),
             _ => {
                 libc::signal(signal, libc::SIG_DFL);
                 libc::raise(signal)
@@ -90,14 +105,9 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, _context: 
 
 /// Replaces the rest of our mapping at `address`, if there is one.
 fn fill_with_zeros(address: usize) -> bool {
-    let end = SLOTS.iter().find_map(|slot| {
-        let (start, end) = (slot.start.load(SeqCst), slot.end.load(SeqCst));
-        // The second look at `start` rejects a slot that changed hands between the two loads.
-        (start != 0 && (start..end).contains(&address) && slot.start.load(SeqCst) == start).then_some(end)
-    });
-    let Some(end) = end else { return false };
-    let page = address & !(PAGE_SIZE.load(SeqCst) - 1);
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    let Some(end) = SLOTS.iter().find_map(|slot| slot.end_if_holding(address)) else { return false };
+    let page = address - address % PAGE_SIZE.load(SeqCst);
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED;
     // SAFETY: the range lies in a read-only mapping of ours, which the faulting reader keeps alive.
-    unsafe { libc::mmap(page as *mut c_void, end - page, libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED }
+    unsafe { mmap_anonymous(page as *mut c_void, end - page, ProtFlags::READ, flags) }.is_ok()
 }

@@ -7,9 +7,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+use rustix::fs::Mode;
+use rustix::process::geteuid;
+
 use crate::bytes::{split_at_nul, to_hex, u32_at};
+use crate::elf::{Access, Elf};
 use crate::error::Warnings;
-use crate::{Access, Elf, open_regular};
+use crate::open::open_regular;
 
 const SYSTEM_DIR: &str = "/usr/lib/debug";
 /// A plain folder is searched, breadth first, through this many entries.
@@ -40,30 +45,30 @@ pub(crate) struct Found {
     pub path: PathBuf,
 }
 
+/// The search for one binary's debug files.
 pub(crate) struct Locator {
     pub search: Search,
     pub access: Access,
     pub warnings: Warnings,
 }
 
+/// What `.gnu_debuglink` says of the debug file.
+struct DebugLink {
+    name: PathBuf,
+    crc: u32,
+}
+
 impl Locator {
     /// The separate debug file of `binary` on this machine.
     pub fn debug_file(&self, binary: &Found) -> Option<Found> {
         let id = binary.elf.build_id();
-        let link = self.warnings.check(&binary.path, binary.elf.section_data(".gnu_debuglink")).flatten();
-        let link = link.as_deref().and_then(parse_debug_link);
-        let linked = link.into_iter().flat_map(|(name, crc)| {
-            self.link_paths(name).into_iter().filter_map(move |path| {
-                let found = self.open(&path)?;
-                let matches = match (id, found.elf.build_id()) {
-                    (Some(ours), Some(theirs)) => ours == theirs,
-                    _ => found.elf.crc32().is_ok_and(|actual| actual == crc),
-                };
-                self.accept(found, matches)
-            })
-        });
+        let section = self.warnings.check(&binary.path, binary.elf.section_data(".gnu_debuglink")).flatten();
+        let link = section.as_deref().and_then(parse_debug_link);
+        // Each place is searched only if those before it had no DWARF.
         let in_trees = id.into_iter().flat_map(|id| self.in_trees(id));
-        best(in_trees.chain(linked).chain(id.into_iter().flat_map(|id| self.in_folders(id))))
+        let linked = link.iter().flat_map(|link| self.linked(link, id));
+        let in_folders = id.into_iter().flat_map(|id| self.in_folders(id));
+        best(in_trees.chain(linked).chain(in_folders))
     }
 
     /// The debug file with this build id on this machine.
@@ -71,8 +76,11 @@ impl Locator {
         best(self.in_trees(id).chain(self.in_folders(id)))
     }
 
+    /// The debug file with this build id, from `Search::fetch`.
     pub fn fetch(&self, id: &[u8]) -> Option<Found> {
-        self.with_build_id(self.open_trusted(&self.search.fetch.as_ref()?(id)?)?, id)
+        let fetch = self.search.fetch.as_ref()?;
+        let found = self.open_trusted(&fetch(id)?)?;
+        self.with_build_id(found, id)
     }
 
     /// Opens a path that the target may have chosen.
@@ -80,18 +88,27 @@ impl Locator {
         self.open_as(path, self.access, self.search.owner)
     }
 
+    /// Like [`Locator::open`], but never maps the file.
+    pub fn open_unmapped(&self, path: &Path) -> Option<Found> {
+        self.open_as(path, Access::Read, self.search.owner)
+    }
+
+    /// Opens a path that the user chose.
     fn open_trusted(&self, path: &Path) -> Option<Found> {
         self.open_as(path, self.access, None)
     }
 
-    pub fn open_as(&self, path: &Path, access: Access, owner: Option<u32>) -> Option<Found> {
+    fn open_as(&self, path: &Path, access: Access, target_user: Option<u32>) -> Option<Found> {
+        const ROOT: u32 = 0;
         let file = open_regular(path, None).ok()?;
         let status = file.metadata().ok()?;
-        // SAFETY: `geteuid` has no preconditions.
-        let us = unsafe { libc::geteuid() };
-        if owner.is_some_and(|owner| ![owner, 0, us].contains(&status.uid()) && status.mode() & 0o004 == 0) {
-            self.warnings.add(path, "not used, because it is private to another user than the target's");
-            return None;
+        if let Some(target_user) = target_user {
+            let has_trusted_owner = [target_user, ROOT, geteuid().as_raw()].contains(&status.uid());
+            let is_public = Mode::from_raw_mode(status.mode()).contains(Mode::ROTH);
+            if !has_trusted_owner && !is_public {
+                self.warnings.add(path, "not used, because it is private to another user than the target's");
+                return None;
+            }
         }
         let elf = self.warnings.check(path, Elf::open(file, access))?;
         if let Some(damage) = elf.damage() {
@@ -100,69 +117,99 @@ impl Locator {
         Some(Found { elf: Arc::new(elf), path: path.to_owned() })
     }
 
-    pub fn with_build_id(&self, found: Found, id: &[u8]) -> Option<Found> {
-        let matches = found.elf.build_id() == Some(id);
-        self.accept(found, matches)
+    fn with_build_id(&self, found: Found, id: &[u8]) -> Option<Found> {
+        if found.elf.build_id() != Some(id) {
+            self.warn_of_other_build(&found);
+            return None;
+        }
+        Some(found)
     }
 
-    pub fn accept(&self, found: Found, matches: bool) -> Option<Found> {
-        if !matches {
-            let binary = self.search.path.display();
-            self.warnings.add(&found.path, format_args!("not used, because it is not from the build of {binary}"));
-        }
-        matches.then_some(found)
+    pub fn warn_of_other_build(&self, found: &Found) {
+        let binary = self.search.path.display();
+        self.warnings.add(&found.path, format_args!("not used, because it is not from the build of {binary}"));
     }
 
     /// `path` under each root, with one path for each file that exists.
     pub fn under_roots(&self, path: &Path) -> Vec<PathBuf> {
-        let inside = path.strip_prefix("/").ok();
-        let rooted = inside.into_iter().flat_map(|inside| self.search.roots.iter().map(move |root| root.join(inside)));
-        let mut seen = Vec::new();
-        let mut is_new = |identity| !seen.contains(&identity) && (seen.push(identity), true).1;
-        let paths = rooted.chain([path.to_owned()]);
-        paths.filter(|path| path.metadata().is_ok_and(|status| is_new((status.dev(), status.ino())))).collect()
+        let mut paths = Vec::new();
+        if let Ok(relative) = path.strip_prefix("/") {
+            paths.extend(self.search.roots.iter().map(|root| root.join(relative)));
+        }
+        paths.push(path.to_owned());
+        let mut seen = FxHashSet::default();
+        paths.retain(|path| path.metadata().is_ok_and(|status| seen.insert((status.dev(), status.ino()))));
+        paths
     }
 
     /// A file of this name in each of the user's folders.
-    pub fn in_debug_dirs(&self, name: &Path) -> impl Iterator<Item = PathBuf> {
-        name.file_name().into_iter().flat_map(|name| self.search.debug_dirs.iter().map(move |dir| dir.join(name)))
+    pub fn in_debug_dirs(&self, name: &Path) -> Vec<PathBuf> {
+        let Some(file_name) = name.file_name() else { return Vec::new() };
+        self.search.debug_dirs.iter().map(|dir| dir.join(file_name)).collect()
+    }
+
+    /// The files that a debug link leads to, and that are from the build with this id.
+    fn linked(&self, link: &DebugLink, id: Option<&[u8]>) -> impl Iterator<Item = Found> {
+        self.link_paths(&link.name).into_iter().filter_map(move |path| {
+            let found = self.open(&path)?;
+            let is_same_build = match (id, found.elf.build_id()) {
+                (Some(ours), Some(theirs)) => ours == theirs,
+                _ => found.elf.crc32().is_ok_and(|crc| crc == link.crc),
+            };
+            if !is_same_build {
+                self.warn_of_other_build(&found);
+                return None;
+            }
+            Some(found)
+        })
     }
 
     /// The places where gdb looks for the file that a debug link names.
     fn link_paths(&self, name: &Path) -> Vec<PathBuf> {
         let dir = self.search.path.parent().unwrap_or(Path::new(""));
         let mirrored = dir.strip_prefix("/").unwrap_or(dir).join(name);
-        let usual = [dir.join(name), dir.join(".debug").join(name), Path::new(SYSTEM_DIR).join(&mirrored)];
-        (usual.iter().filter(|path| **path != self.search.path).flat_map(|path| self.under_roots(path)))
-            .chain(self.in_debug_dirs(name))
-            .chain(self.search.debug_dirs.iter().map(|dir| dir.join(&mirrored)))
-            .collect()
+        let mut paths = Vec::new();
+        for usual in [dir.join(name), dir.join(".debug").join(name), Path::new(SYSTEM_DIR).join(&mirrored)] {
+            if usual != self.search.path {
+                paths.extend(self.under_roots(&usual));
+            }
+        }
+        paths.extend(self.in_debug_dirs(name));
+        paths.extend(self.search.debug_dirs.iter().map(|dir| dir.join(&mirrored)));
+        paths
     }
 
+    /// The files with this build id in the user's build-id trees, and then in the system's.
     fn in_trees(&self, id: &[u8]) -> impl Iterator<Item = Found> {
-        let hex = to_hex(id);
-        let (head, tail) = hex.split_at(hex.len().min(2));
-        let name = format!("{head}/{tail}.debug");
-        let layouts = [format!(".build-id/{name}"), format!("{hex}/debuginfo"), name];
-        let given: Vec<_> =
-            self.search.debug_dirs.iter().flat_map(|dir| layouts.each_ref().map(|l| dir.join(l))).collect();
-        let system = self.under_roots(&Path::new(SYSTEM_DIR).join(&layouts[0]));
-        (given.into_iter().filter_map(|path| self.open_trusted(&path)))
-            .chain(system.into_iter().filter_map(|path| self.open(&path)))
-            .filter_map(move |found| self.with_build_id(found, id))
+        let (first_byte, rest) = id.split_at(id.len().min(1));
+        let name = format!("{}/{}.debug", to_hex(first_byte), to_hex(rest));
+        let mut given_paths = Vec::new();
+        for dir in &self.search.debug_dirs {
+            given_paths.push(dir.join(format!(".build-id/{name}")));
+            given_paths.push(dir.join(format!("{}/debuginfo", to_hex(id))));
+            given_paths.push(dir.join(&name));
+        }
+        let system_paths = self.under_roots(Path::new(&format!("{SYSTEM_DIR}/.build-id/{name}")));
+        let given = given_paths.into_iter().filter_map(|path| self.open_trusted(&path));
+        let system = system_paths.into_iter().filter_map(|path| self.open(&path));
+        given.chain(system).filter_map(move |found| self.with_build_id(found, id))
     }
 
+    /// The files with this build id, under any name, in the user's folders.
     fn in_folders(&self, id: &[u8]) -> impl Iterator<Item = Found> {
-        let has_id = move |path: &PathBuf| {
-            let elf = open_regular(path, None).ok().and_then(|file| Elf::open(file, Access::Read).ok());
-            elf.is_some_and(|elf| elf.build_id() == Some(id))
-        };
-        (self.search.debug_dirs.iter().flat_map(|dir| files_under(dir)).filter(has_id))
-            .filter_map(move |path| self.with_build_id(self.open_trusted(&path)?, id))
+        let paths = self.search.debug_dirs.iter().flat_map(|dir| files_under(dir));
+        paths.filter_map(move |path| {
+            // Most of these files are something else, which deserves no warning.
+            let elf = Elf::open(open_regular(&path, None).ok()?, Access::Read).ok()?;
+            if elf.build_id() != Some(id) {
+                return None;
+            }
+            self.with_build_id(self.open_trusted(&path)?, id)
+        })
     }
 }
 
-/// The first file with DWARF, else the first with any use.
+/// The first file with DWARF, or else the first with any use.
 fn best(candidates: impl Iterator<Item = Found>) -> Option<Found> {
     let mut fallback = None;
     for found in candidates {
@@ -183,10 +230,11 @@ fn files_under(dir: &Path) -> Vec<PathBuf> {
     }
     let mut files = Vec::new();
     let mut folders = VecDeque::from([dir.to_owned()]);
-    let mut budget = MAX_FOLDER_ENTRIES;
+    let mut entries_left = MAX_FOLDER_ENTRIES;
     while let Some(folder) = folders.pop_front() {
-        for entry in folder.read_dir().into_iter().flatten().take(budget).flatten() {
-            budget -= 1;
+        let Ok(entries) = folder.read_dir() else { continue };
+        for entry in entries.take(entries_left).flatten() {
+            entries_left -= 1;
             match entry.file_type() {
                 Ok(kind) if !kind.is_dir() => files.push(entry.path()),
                 Ok(_) if entry.file_name() != ".build-id" => folders.push_back(entry.path()),
@@ -197,10 +245,11 @@ fn files_under(dir: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// A file name, padding to four bytes, and a CRC.
-fn parse_debug_link(section: &[u8]) -> Option<(&Path, u32)> {
+/// The section holds a file name, padding, and an aligned CRC.
+fn parse_debug_link(section: &[u8]) -> Option<DebugLink> {
     let (name, _) = split_at_nul(section)?;
-    Some((as_path(name), u32_at(section, (name.len() + 1).next_multiple_of(4))?))
+    let crc = u32_at(section, (name.len() + 1).next_multiple_of(size_of::<u32>()))?;
+    Some(DebugLink { name: as_path(name).to_owned(), crc })
 }
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {

@@ -28,12 +28,17 @@ impl<T> RangeMap<T> {
         RangeMap { entries }
     }
 
+    /// How much memory the list takes.
+    pub fn size(&self) -> usize {
+        size_of_val(self.entries.as_slice())
+    }
+
     /// The ranges that start at or before `address`, the nearest first.
     pub fn preceding(&self, address: u64) -> impl Iterator<Item = (&Range<u64>, &T)> {
         self.up_to(address).map(|entry| (&entry.range, &entry.value))
     }
 
-    /// The ranges that hold `address`, the one that starts last first.
+    /// The ranges that hold `address`, beginning with the one that starts nearest to it.
     pub fn covering(&self, address: u64) -> impl Iterator<Item = (&Range<u64>, &T)> {
         self.up_to(address)
             .take_while(move |entry| entry.reach > address)

@@ -3,12 +3,15 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use crate::address::ElfAddress;
+use crate::bytes::Bytes;
 use crate::demangle::{bounded, demangle};
 use crate::dwarf::Dwarf;
-use crate::elf::{Physical, Plt, Symbol, SymbolTable, Target, decompress_xz};
+use crate::elf::{Access, Elf, Function, Plt, Symbol, SymbolTable, Target, decompress_xz};
 use crate::error::{Result, Warnings};
-use crate::locate::{Found, Locator};
-use crate::{Access, Bytes, Elf, ElfAddress, Frame, Search, lock};
+use crate::frame::Frame;
+use crate::locate::{Found, Locator, Search};
+use crate::sync::lock;
 
 /// The names in one binary. Each source of names is read when it is first needed, behind a lock of its own.
 pub struct Symbols {
@@ -18,6 +21,7 @@ pub struct Symbols {
     local: OnceLock<Option<Object>>,
     /// A debug file that `Search::fetch` gave. Only `lookup` waits for it.
     fetched: OnceLock<Option<Object>>,
+    /// The symbols in MiniDebugInfo.
     mini: OnceLock<SymbolTable>,
     dynamic: OnceLock<SymbolTable>,
     plt_extents: OnceLock<Vec<Range<u64>>>,
@@ -97,7 +101,7 @@ impl Symbols {
 
     /// The extent of the function at `address`, from symbol tables alone. Never waits for DWARF or a download.
     pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        self.tables().find_map(|(table, _)| table.covering(address)).map(|symbol| symbol.range)
+        self.search_tables(|table, _| table.covering(address).map(|symbol| symbol.range))
     }
 
     /// `.debug_frame`, from the file or its debug file. Never waits for DWARF or a download.
@@ -118,28 +122,30 @@ impl Symbols {
 
     /// Takes the mapped pages of the binary and its debug files out of resident memory.
     pub fn release_pages(&self) {
-        let separate = [&self.local, &self.fetched].into_iter().filter_map(|object| object.get()?.as_ref());
-        separate.chain([&self.binary]).for_each(|object| object.file.elf.release_pages());
-        if let Some(Ok(mut dwarf)) = self.dwarf.get().and_then(Option::as_ref).map(Mutex::try_lock) {
-            dwarf.release_pages();
+        self.binary.file.elf.release_pages();
+        for debug_file in [&self.local, &self.fetched] {
+            if let Some(Some(object)) = debug_file.get() {
+                object.file.elf.release_pages();
+            }
         }
     }
 
     fn find_frames(&self, address: u64, unwind_start: Option<u64>, frames: &mut Vec<Frame>) -> Option<u64> {
-        if let Some((start, function)) = self.plt_stub(address) {
-            frames.push(Frame { function, file: None, line: 0 });
+        if let Some((start, name)) = self.plt_stub(address) {
+            frames.push(Frame::named(name));
             return Some(start);
         }
         let symbol = self
             .symbol(|table| table.covering(address))
             .or_else(|| self.symbol(|table| table.label_before(address, unwind_start)));
-        let from_dwarf =
-            self.dwarf().and_then(|dwarf| lock(dwarf).lookup(address, symbol.as_ref(), &self.locator, frames));
-        from_dwarf.or_else(|| {
-            let Physical { range, name, .. } = symbol?;
-            frames.push(Frame { function: name, file: None, line: 0 });
-            Some(range.start)
-        })
+        if let Some(dwarf) = self.dwarf()
+            && let Some(start) = lock(dwarf).lookup(address, symbol.as_ref(), &self.locator, frames)
+        {
+            return Some(start);
+        }
+        let symbol = symbol?;
+        frames.push(Frame::named(symbol.name));
+        Some(symbol.range.start)
     }
 
     fn dwarf(&self) -> Option<&Mutex<Dwarf>> {
@@ -151,13 +157,17 @@ impl Symbols {
     }
 
     /// The first symbol that `find` gives.
-    fn symbol(&self, find: impl Fn(&SymbolTable) -> Option<Symbol<'_>>) -> Option<Physical> {
-        self.tables().find_map(|(table, file)| self.check(file, find(table)?.named()))
+    fn symbol(&self, find: impl Fn(&SymbolTable) -> Option<Symbol<'_>>) -> Option<Function> {
+        self.search_tables(|table, file| self.check(file, find(table)?.named()))
     }
 
+    /// The start and name of the PLT stub at `address`.
     fn plt_stub(&self, address: u64) -> Option<(u64, Arc<str>)> {
         let file = &self.binary.file;
-        self.plt_extents.get_or_init(|| Plt::extents(&file.elf)).iter().find(|extent| extent.contains(&address))?;
+        let extents = self.plt_extents.get_or_init(|| Plt::extents(&file.elf));
+        if !extents.iter().any(|extent| extent.contains(&address)) {
+            return None;
+        }
         let plt = self.plt.get_or_init(|| self.check(file, Plt::read(&file.elf)).unwrap_or_default());
         let (start, target) = plt.find(address)?;
         let name = match target {
@@ -167,29 +177,35 @@ impl Symbols {
         Some((start, bounded(format!("{name}@plt").as_bytes())))
     }
 
-    /// The symbol tables, fullest first. Each is read only if the iteration reaches it.
-    fn tables(&self) -> impl Iterator<Item = (&SymbolTable, &Found)> {
-        type Read = fn(&Elf) -> Result<SymbolTable>;
+    /// The first answer that `find` gives for a symbol table and its file. The fullest tables come first, and each
+    /// is read only if the search reaches it.
+    fn search_tables<T>(&self, find: impl Fn(&SymbolTable, &Found) -> Option<T>) -> Option<T> {
+        let search = |table: &OnceLock<SymbolTable>, file: &Found, read: fn(&Elf) -> Result<SymbolTable>| {
+            find(table.get_or_init(|| self.check(file, read(&file.elf)).unwrap_or_default()), file)
+        };
+        for object in self.objects() {
+            if let Some(answer) = search(&object.table, &object.file, SymbolTable::full) {
+                return Some(answer);
+            }
+        }
         let binary = &self.binary.file;
-        (self.objects().map(|object| (&object.table, &object.file, SymbolTable::full as Read)))
-            .chain([(&self.dynamic, binary, SymbolTable::dynamic as Read), (&self.mini, binary, mini_debug_info)])
-            .map(|(table, file, read)| {
-                (table.get_or_init(|| self.check(file, read(&file.elf)).unwrap_or_default()), file)
-            })
+        search(&self.dynamic, binary, SymbolTable::dynamic).or_else(|| search(&self.mini, binary, mini_debug_info))
     }
 
     /// The debug files that are at hand, then the binary.
     fn objects(&self) -> impl Iterator<Item = &Object> {
+        let fetched = self.fetched.get().and_then(Option::as_ref);
         let local = self.local.get_or_init(|| {
             if self.binary.has_dwarf() { None } else { self.locator.debug_file(&self.binary.file).map(Object::new) }
         });
-        self.fetched.get().into_iter().flatten().chain(local).chain([&self.binary])
+        [fetched, local.as_ref(), Some(&self.binary)].into_iter().flatten()
     }
 
+    /// Asks `Search::fetch` for a debug file, once, if this machine has none.
     fn fetch(&self) {
         self.fetched.get_or_init(|| {
-            let id = self.binary.file.elf.build_id().filter(|_| !self.has_debug_info())?;
-            self.locator.fetch(id).map(Object::new)
+            let id = self.binary.file.elf.build_id()?;
+            if self.has_debug_info() { None } else { self.locator.fetch(id).map(Object::new) }
         });
     }
 

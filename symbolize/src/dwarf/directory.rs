@@ -1,39 +1,47 @@
 //! Finds the units that may hold an address, without opening the others.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use gimli::SectionId;
 use rustc_hash::FxHashSet;
 
-use super::file::{EntryId, Files, reader, record_len};
-use crate::Elf;
+use super::file::DwarfFile;
+use super::limits::Limits;
+use super::reader::Reader;
+use super::unit::open_root;
+use crate::elf::Elf;
 use crate::error::Result;
 use crate::ranges::RangeMap;
 
 /// Of the units that claim one address, this many are tried.
 const MAX_CLAIMS: usize = 8;
 
+/// Units are known by their offsets in `.debug_info`.
 #[derive(Default)]
 pub(super) struct Directory {
     /// From `.debug_aranges`.
-    listed: RangeMap<u64>,
-    listed_units: FxHashSet<u64>,
+    listed: RangeMap<usize>,
+    listed_units: FxHashSet<usize>,
     /// From the units themselves, at the first address that needs it. clang lists nothing unless asked.
-    unlisted: Option<RangeMap<u64>>,
+    unlisted: Option<RangeMap<usize>>,
 }
 
 impl Directory {
-    /// Ranges that start outside `code` belong to discarded functions.
-    pub fn read(elf: &Elf, code: &Range<u64>) -> Result<Directory> {
-        let section = elf.section_data(".debug_aranges")?.unwrap_or_default();
+    /// Reads `.debug_aranges`, and leaves out the ranges of discarded functions.
+    pub fn read(elf: &Elf, limits: &Arc<Limits>) -> Result<Directory> {
+        let contents = elf.contents(SectionId::DebugAranges.name())?.unwrap_or_default();
+        let section = gimli::DebugAranges::from(Reader::new(SectionId::DebugAranges, contents, limits));
         let mut ranges = Vec::new();
         let mut listed_units = FxHashSet::default();
-        let mut headers = gimli::DebugAranges::from(reader(section)).headers();
+        let mut headers = section.headers();
         while let Some(header) = headers.next()? {
-            let unit = header.debug_info_offset().0 as u64;
+            let unit = header.debug_info_offset().0;
             let mut entries = header.entries();
             while let Some(entry) = entries.next_raw()? {
-                if code.contains(&entry.address()) {
-                    ranges.push((entry.address()..entry.address().saturating_add(entry.length()), unit));
+                let start = entry.address();
+                if limits.is_code(start) {
+                    ranges.push((start..start.saturating_add(entry.length()), unit));
                 }
             }
             listed_units.insert(unit);
@@ -41,40 +49,52 @@ impl Directory {
         Ok(Directory { listed: RangeMap::new(ranges), listed_units, unlisted: None })
     }
 
-    /// The units that `.debug_aranges` gives for `address`.
-    pub fn listed(&self, address: u64) -> Vec<EntryId> {
-        claims(&self.listed, address)
-    }
-
-    /// The other units that hold `address`. An error comes once; the units that could be read are used after it.
-    pub fn unlisted(&mut self, address: u64, files: &Files, code: &Range<u64>) -> Result<Vec<EntryId>> {
-        if self.unlisted.is_none() {
-            let mut ranges = Vec::new();
-            let outcome = self.read_unlisted(files, |range, unit| {
-                ranges.extend(code.contains(&range.start).then_some((range, unit)));
-            });
-            self.unlisted = Some(RangeMap::new(ranges));
-            outcome?;
+    /// The units that may hold `address`. An error comes once, and the units that could be read are used after it.
+    pub fn units_at(&mut self, address: u64, file: &DwarfFile, limits: &Limits) -> Result<Vec<usize>> {
+        let listed = claims(&self.listed, address);
+        if !listed.is_empty() {
+            return Ok(listed);
         }
-        Ok(self.unlisted.as_ref().map(|ranges| claims(ranges, address)).unwrap_or_default())
+        if let Some(unlisted) = &self.unlisted {
+            return Ok(claims(unlisted, address));
+        }
+        let mut ranges = Vec::new();
+        let outcome = self.read_unlisted(file, limits, &mut ranges);
+        let unlisted = self.unlisted.insert(RangeMap::new(ranges));
+        outcome?;
+        Ok(claims(unlisted, address))
     }
 
-    fn read_unlisted(&self, files: &Files, mut each: impl FnMut(Range<u64>, u64)) -> Result<()> {
-        let sections = files.sections(Files::MAIN);
+    /// Goes on past a damaged unit, and returns the first error.
+    fn read_unlisted(&self, file: &DwarfFile, limits: &Limits, ranges: &mut Vec<(Range<u64>, usize)>) -> Result<()> {
         let mut outcome = Ok(());
-        let mut offset = 0;
-        while offset < sections.info.len() {
-            let len = record_len(&sections.info, offset)?;
-            if !self.listed_units.contains(&offset) {
-                let start = EntryId { file: Files::MAIN, offset };
-                outcome = outcome.and(files.unit_ranges(start, |range| each(range, offset)));
+        let mut start = 0;
+        while start < file.info_len() {
+            let end = file.unit_end(start)?;
+            if !self.listed_units.contains(&start) {
+                outcome = outcome.and(add_unit_ranges(file, start, limits, ranges));
             }
-            offset += len;
+            start = end;
         }
         outcome
     }
 }
 
-fn claims(ranges: &RangeMap<u64>, address: u64) -> Vec<EntryId> {
-    ranges.covering(address).take(MAX_CLAIMS).map(|(_, &offset)| EntryId { file: Files::MAIN, offset }).collect()
+fn add_unit_ranges(
+    file: &DwarfFile,
+    start: usize,
+    limits: &Limits,
+    ranges: &mut Vec<(Range<u64>, usize)>,
+) -> Result<()> {
+    let mut list = file.sections.unit_ranges(&open_root(file, start)?)?;
+    while let Some(range) = list.next()? {
+        if limits.is_code(range.begin) {
+            ranges.push((range.begin..range.end, start));
+        }
+    }
+    Ok(())
+}
+
+fn claims(ranges: &RangeMap<usize>, address: u64) -> Vec<usize> {
+    ranges.covering(address).take(MAX_CLAIMS).map(|(_, &unit)| unit).collect()
 }

@@ -1,172 +1,167 @@
-//! One DWARF unit: its first entry, and the attributes of the others.
+//! Opens single units, to read the entries that addr2line points to and those that they refer to.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{Abbreviations, AttributeValue, DwAt, DwTag, EntriesRaw, UnitHeader, UnitOffset, UnitType};
+use gimli::{Abbreviations, AttributeValue, DwAt, DwLang, DwTag, UnitHeader, UnitOffset};
 
-use super::file::{EntryId, Sections, reader, record_len};
-use super::{Reader, Value};
-use crate::bytes::u32_at;
-use crate::error::{Result, damaged};
+use super::abbreviations::{self, Tables};
+use super::cache::Cache;
+use super::file::{DwarfFile, FileId, Place};
+use super::reader::Reader;
+use super::walk::{Layouts, Walk};
+use crate::error::Result;
 
-/// A single entry is read with the first of these sizes that holds it.
-const ENTRY_WINDOWS: [usize; 3] = [128, 2 << 10, 128 << 10];
+/// What gimli would follow when it opens a unit, and we have no use for.
+const UNUSED_ROOT_ATTRIBUTES: &[DwAt] = &[gimli::DW_AT_stmt_list, gimli::DW_AT_name, gimli::DW_AT_comp_dir];
+const UNIT_CACHE_SIZE: usize = 8 << 20;
+const TABLE_CACHE_SIZE: usize = 2 << 20;
+/// About what an open unit takes without its abbreviations, which is mostly the page that it starts in.
+const UNIT_SIZE: usize = 5 << 10;
 
+pub(super) type Value = AttributeValue<Reader>;
+
+/// A unit, without its line program.
 pub(super) struct Unit {
-    pub start: EntryId,
-    pub sections: Arc<Sections>,
-    len: u64,
-    /// Holds only the first bytes of the unit.
+    pub file: Arc<DwarfFile>,
     pub parsed: gimli::Unit<Reader>,
-    pub root: Root,
+    /// The abbreviations for a copy of one of its functions.
+    pub call_abbreviations: Arc<Abbreviations>,
+    pub language: Option<DwLang>,
+    /// Where its line program is in `.debug_line`.
+    pub line_program: Option<usize>,
+    layouts: Layouts,
+    /// About how much memory it takes, with a split file that only it keeps open.
+    size: usize,
 }
 
-/// What the first entry says of the whole unit.
-#[derive(Default)]
-pub(super) struct Root {
-    pub extent: Extent,
-    pub line_program: Option<u64>,
-    pub directory: Option<Value>,
-    pub dwo_name: Option<Value>,
-    pub language: Option<gimli::DwLang>,
+/// An entry in a unit.
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub unit: Arc<Unit>,
+    pub offset: UnitOffset,
 }
 
-/// The attributes that say where an entry's code is.
-#[derive(Default)]
-pub(super) struct Extent {
-    low: Option<Value>,
-    high: Option<Value>,
-    ranges: Option<Value>,
-}
+impl Entry {
+    /// Where it is in its file's `.debug_info`.
+    pub fn place(&self) -> Place {
+        let start = self.unit.start();
+        Place { file: start.file, offset: start.offset.saturating_add(self.offset.0) }
+    }
 
-impl Extent {
-    pub fn note(&mut self, name: DwAt, value: Value) {
-        match name {
-            gimli::DW_AT_low_pc => self.low = Some(value),
-            gimli::DW_AT_high_pc => self.high = Some(value),
-            gimli::DW_AT_ranges => self.ranges = Some(value),
-            _ => {}
+    /// Calls `each` with the entry's attributes, and returns its tag.
+    pub fn read(&self, mut each: impl FnMut(&gimli::Attribute<Reader>)) -> Result<DwTag> {
+        let mut entries = self.unit.parsed.entries_raw(Some(self.offset))?;
+        let no_entry = gimli::Error::NoEntryAtGivenOffset(self.offset.0 as u64);
+        let abbreviation = entries.read_abbreviation()?.ok_or(no_entry)?;
+        for &specification in abbreviation.attributes() {
+            each(&entries.read_attribute(specification)?);
         }
+        Ok(abbreviation.tag())
     }
 }
 
 impl Unit {
-    /// Unlike `gimli::Unit::new`, this leaves the line program and all strings unread.
-    pub fn new(
-        start: EntryId,
-        sections: &Arc<Sections>,
-        abbreviations: impl FnOnce(&UnitHeader<Reader>) -> Result<Arc<Abbreviations>>,
-    ) -> Result<Unit> {
-        let len = record_len(&sections.info, start.offset)?;
-        let header = parse_header(sections.info.peek(start.offset, len.min(64) as usize)?)?;
-        let (encoding, kind) = (header.encoding(), sections.tables.file_type);
-        let parsed = gimli::Unit {
-            abbreviations: abbreviations(&header)?,
-            name: None,
-            comp_dir: None,
-            low_pc: 0,
-            str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(encoding, kind),
-            addr_base: gimli::DebugAddrBase(0),
-            loclists_base: gimli::DebugLocListsBase(0),
-            rnglists_base: gimli::DebugRngListsBase::default_for_encoding_and_file(encoding, kind),
-            line_program: None,
-            dwo_id: match header.type_() {
-                UnitType::Skeleton(id) | UnitType::SplitCompilation(id) => Some(id),
-                _ => None,
-            },
-            header,
-        };
-        let mut unit = Unit { start, sections: sections.clone(), len, parsed, root: Root::default() };
-        let mut attributes = Vec::new();
-        unit.read_entry(unit.first_entry(), |name, value| attributes.push((name, value)))?;
-        let Unit { parsed, root, .. } = &mut unit;
-        attributes.into_iter().for_each(|(name, value)| match (name, value) {
-            (gimli::DW_AT_comp_dir, value) => root.directory = Some(value),
-            (gimli::DW_AT_dwo_name | gimli::DW_AT_GNU_dwo_name, value) => root.dwo_name = Some(value),
-            (_, AttributeValue::DebugLineRef(offset)) => root.line_program = Some(offset.0 as u64),
-            (_, AttributeValue::Language(language)) => root.language = Some(language),
-            (_, AttributeValue::DebugStrOffsetsBase(base)) => parsed.str_offsets_base = base,
-            (_, AttributeValue::DebugAddrBase(base)) => parsed.addr_base = base,
-            (_, AttributeValue::DebugRngListsBase(base)) => parsed.rnglists_base = base,
-            (_, AttributeValue::DwoId(id)) => parsed.dwo_id = Some(id),
-            (name, value) => root.extent.note(name, value),
-        });
-        // A split unit's addresses are in its skeleton's file, at a base that is set later.
-        if kind == gimli::DwarfFileType::Main {
-            unit.parsed.low_pc = unit.address(unit.root.extent.low.as_ref())?.unwrap_or(0);
-        }
-        Ok(unit)
+    /// A walk over the entry at `top` and all that is below it.
+    pub fn walk(&self, top: UnitOffset) -> Result<Walk<'_>> {
+        Walk::new(&self.parsed, &self.layouts, top)
     }
 
-    /// The offset just past the unit.
-    pub fn end(&self) -> u64 {
-        self.start.offset + self.len
-    }
-
-    pub fn first_entry(&self) -> EntryId {
-        EntryId { offset: self.start.offset + self.parsed.header.root_offset().0 as u64, ..self.start }
-    }
-
-    /// Up to `len` of the unit's bytes, from `offset` in the section.
-    pub fn window(&self, offset: u64, len: usize) -> Result<Reader> {
-        Ok(reader(self.sections.info.peek(offset, self.end().saturating_sub(offset).min(len as u64) as usize)?.into()))
-    }
-
-    /// Calls `each` with the attributes of `entry`, perhaps more than once, and returns its tag.
-    pub fn read_entry(&self, entry: EntryId, mut each: impl FnMut(DwAt, Value)) -> Result<DwTag> {
-        for len in ENTRY_WINDOWS {
-            if let Ok((tag, _)) = self.parse_entry(self.window(entry.offset, len)?, &mut each) {
-                return Ok(tag);
-            }
-        }
-        Err(damaged("bad DWARF: an entry cannot be read"))
-    }
-
-    /// Calls `each` with the attributes of the entry that `bytes` starts with, and returns its tag and size.
-    #[inline]
-    pub fn parse_entry(&self, bytes: Reader, mut each: impl FnMut(DwAt, Value)) -> gimli::Result<(DwTag, usize)> {
-        let mut entries = EntriesRaw::new(bytes, self.parsed.encoding(), &self.parsed.abbreviations, UnitOffset(0));
-        let abbreviation = entries.read_abbreviation()?.ok_or(gimli::Error::MissingUnitDie)?;
-        for &specification in abbreviation.attributes() {
-            let attribute = entries.read_attribute_inline(specification)?;
-            each(attribute.name(), attribute.value());
-        }
-        Ok((abbreviation.tag(), entries.next_offset().0))
-    }
-
-    /// Calls `each` with every range of `extent` that is not empty.
-    pub fn ranges(&self, extent: &Extent, mut each: impl FnMut(Range<u64>)) -> Result<()> {
-        if let Some(value) = &extent.ranges {
-            let Some(mut list) = self.sections.tables.attr_ranges(&self.parsed, value.clone())? else { return Ok(()) };
-            while let Some(raw) = list.next_raw()? {
-                self.sections.spend(1)?;
-                if let Some(range) = list.convert_raw(raw)? {
-                    each(range.begin..range.end);
-                }
-            }
-        } else if let Some(low) = self.address(extent.low.as_ref())? {
-            let high = match &extent.high {
-                Some(AttributeValue::Udata(size)) => low.checked_add(*size),
-                high => self.address(high.as_ref())?,
-            };
-            if let Some(high) = high.filter(|&high| high > low) {
-                each(low..high);
-            }
-        }
-        Ok(())
-    }
-
-    fn address(&self, value: Option<&Value>) -> Result<Option<u64>> {
-        let Some(value) = value else { return Ok(None) };
-        Ok(self.sections.tables.attr_address(&self.parsed, value.clone())?)
+    pub fn start(&self) -> Place {
+        Place { file: self.file.id, offset: self.parsed.header.offset().0 }
     }
 }
 
-/// gimli wants all of a unit to parse its header, so the length is rewritten to say that `prefix` is all there is.
-fn parse_header(mut prefix: Vec<u8>) -> Result<UnitHeader<Reader>> {
-    let field = if u32_at(&prefix, 0) == Some(u32::MAX) { 4..12 } else { 0..4 };
-    let rest = (prefix.len() - field.end) as u64;
-    prefix[field.clone()].copy_from_slice(&rest.to_le_bytes()[..field.len()]);
-    Ok(gimli::DebugInfo::from(reader(prefix.into())).header_from_offset(gimli::DebugInfoOffset(0))?)
+/// The unit at `start`, of which only the first entry can be read.
+pub(super) fn open_root(file: &DwarfFile, start: usize) -> Result<gimli::Unit<Reader>> {
+    let header = file.unit_header(start)?;
+    let root = file.root_abbreviation(&header, UNUSED_ROOT_ATTRIBUTES)?;
+    Ok(gimli::Unit::new_with_abbreviations(&file.sections, header, root)?)
+}
+
+/// The units that were opened lately.
+pub(super) struct Units {
+    /// The file that dwz moved shared entries and strings to.
+    supplementary: Option<Arc<DwarfFile>>,
+    open: Cache<Place, Arc<Unit>>,
+    /// By their place in `.debug_abbrev`. After link-time optimization or dwz, many units share one.
+    tables: Cache<Place, Tables>,
+}
+
+impl Units {
+    pub fn new(supplementary: Option<Arc<DwarfFile>>) -> Units {
+        Units { supplementary, open: Cache::new(UNIT_CACHE_SIZE), tables: Cache::new(TABLE_CACHE_SIZE) }
+    }
+
+    /// The unit that starts at `start`.
+    pub fn open(&mut self, file: &Arc<DwarfFile>, start: usize) -> Result<Arc<Unit>> {
+        if let Some(unit) = self.get(Place { file: file.id, offset: start }) {
+            return Ok(unit);
+        }
+        let unit = self.complete(file, open_root(file, start)?)?;
+        Ok(self.keep(unit))
+    }
+
+    /// The unit that starts at `start`, if it is still open.
+    pub fn get(&mut self, start: Place) -> Option<Arc<Unit>> {
+        self.open.get(start).cloned()
+    }
+
+    /// Keeps a unit open for a while.
+    pub fn keep(&mut self, unit: Unit) -> Arc<Unit> {
+        let unit = Arc::new(unit);
+        self.open.insert(unit.start(), unit.clone(), unit.size);
+        unit
+    }
+
+    /// Makes every entry of a unit from [`open_root`] readable.
+    pub fn complete(&mut self, file: &Arc<DwarfFile>, mut parsed: gimli::Unit<Reader>) -> Result<Unit> {
+        let tables = self.tables(file, &parsed.header)?;
+        parsed.abbreviations = tables.all;
+        let root = parsed.entry(parsed.header.root_offset())?;
+        let language = match root.attr_value(gimli::DW_AT_language) {
+            Some(AttributeValue::Language(language)) => Some(language),
+            _ => None,
+        };
+        let line_program = match root.attr_value(gimli::DW_AT_stmt_list) {
+            Some(AttributeValue::DebugLineRef(offset)) => Some(offset.0),
+            _ => None,
+        };
+        let layouts = Layouts::of(&parsed.header, &parsed.abbreviations);
+        let mut size = UNIT_SIZE + tables.size;
+        if let FileId::Split(_) = file.id {
+            // A `.dwo` file is held in memory, and its strings are about twice the size of its entries.
+            size += 3 * file.info_len();
+        }
+        Ok(Unit {
+            file: file.clone(),
+            parsed,
+            call_abbreviations: tables.for_calls,
+            language,
+            line_program,
+            layouts,
+            size,
+        })
+    }
+
+    /// The entry that an attribute in `unit` refers to, if its file is at hand.
+    pub fn follow(&mut self, unit: &Arc<Unit>, reference: &Value) -> Result<Option<Entry>> {
+        let (file, offset) = match (reference, &self.supplementary) {
+            (&AttributeValue::UnitRef(offset), _) => return Ok(Some(Entry { unit: unit.clone(), offset })),
+            (AttributeValue::DebugInfoRef(offset), _) => (unit.file.clone(), offset.0),
+            (AttributeValue::DebugInfoRefSup(offset), Some(supplementary)) => (supplementary.clone(), offset.0),
+            _ => return Ok(None),
+        };
+        let start = file.unit_start(offset)?;
+        Ok(Some(Entry { unit: self.open(&file, start)?, offset: UnitOffset(offset - start) }))
+    }
+
+    fn tables(&mut self, file: &DwarfFile, header: &UnitHeader<Reader>) -> Result<Tables> {
+        let place = Place { file: file.id, offset: header.debug_abbrev_offset().0 };
+        if let Some(tables) = self.tables.get(place) {
+            return Ok(tables.clone());
+        }
+        let tables = abbreviations::read_all(&file.sections.debug_abbrev, header)?;
+        self.tables.insert(place, tables.clone(), tables.size);
+        Ok(tables)
+    }
 }

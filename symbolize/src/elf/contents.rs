@@ -3,23 +3,28 @@
 use std::io::{self, BufReader, Read};
 use std::sync::{Arc, Mutex};
 
-use object::elf;
+use object::{LittleEndian as Le, elf};
 use ruzstd::decoding::StreamingDecoder;
 
-use super::Elf;
-use super::headers::SectionHeader;
+use super::headers::{Headers, SectionHeader, records};
 use super::source::{MAX_PIECE, Source};
-use crate::bytes::{split_at_nul, u32_at, u64_at};
+use crate::bytes::{Bytes, split_at_nul};
 use crate::demangle::MAX_SYMBOL_LEN;
 use crate::error::{Error, Result, damaged};
-use crate::{Bytes, lock};
+use crate::sync::lock;
 
 /// Compressed input is read, and output made, in steps of this size.
 const STEP: usize = 64 << 10;
+/// How many times over a compressed section may expand. Real debug info stays under a tenth of this.
+const MAX_EXPANSION: u64 = 256;
+/// Any section may expand to this size.
+const ALWAYS_ALLOWED: u64 = 16 << 20;
+/// A string is read with the first of these sizes that holds it.
+const STRING_READS: [usize; 3] = [256, 2048, MAX_SYMBOL_LEN];
 
-/// How far `compressed` bytes may expand. Real debug info stays under a tenth of this.
+/// How far `compressed` bytes may expand.
 pub(super) fn expansion_limit(compressed: u64) -> u64 {
-    compressed.saturating_mul(256).clamp(16 << 20, MAX_PIECE)
+    compressed.saturating_mul(MAX_EXPANSION).clamp(ALWAYS_ALLOWED, MAX_PIECE)
 }
 
 pub(crate) struct Contents {
@@ -38,71 +43,105 @@ struct Stream {
     output: Vec<u8>,
 }
 
-impl Contents {
-    pub(super) fn of(elf: &Elf, section: &SectionHeader) -> Result<Contents> {
-        let plain = Contents::plain(elf, section.offset, section.size)?;
-        let is_gnu_style = elf.headers.name(section).starts_with(b".zdebug");
-        if !section.compressed && !is_gnu_style {
-            return Ok(plain);
-        }
-        let header = plain.peek(0, 24)?;
-        let (method, len, header_len) = match (is_gnu_style, elf.headers.is_64) {
-            (true, _) => (Some(elf::ELFCOMPRESS_ZLIB.0), u64_at(&header, 4).map(u64::swap_bytes), 12),
-            (false, true) => (u32_at(&header, 0), u64_at(&header, 8), 24),
-            (false, false) => (u32_at(&header, 0), u32_at(&header, 4).map(u64::from), 12),
-        };
-        let len = len
-            .filter(|&len| len <= expansion_limit(section.size))
-            .ok_or_else(|| damaged("a compressed section claims a size past the limit"))?;
-        let input = BufReader::with_capacity(STEP, Input { contents: plain, position: header_len });
-        let decoder: Box<dyn Read + Send> = match method.map(elf::CompressionType) {
-            Some(elf::ELFCOMPRESS_ZLIB) => Box::new(flate2::bufread::ZlibDecoder::new(input)),
-            Some(elf::ELFCOMPRESS_ZSTD) => Box::new(ZstdFrames { input: Some(input), frame: None }),
-            _ => return Err(damaged("a section is compressed by an unknown method")),
-        };
-        Ok(Contents {
-            len,
-            storage: Storage::Compressed(Mutex::new(Stream { decoder: Some(decoder), output: vec![] })),
+/// What the header of a compressed section says.
+struct Compression {
+    method: elf::CompressionType,
+    expanded_len: u64,
+    header_len: usize,
+}
+
+impl Compression {
+    /// The header of a section that has `SHF_COMPRESSED`.
+    fn standard<H: object::read::elf::CompressionHeader<Endian = Le>>(start: &[u8]) -> Option<Compression> {
+        let header = records::<H>(start).first()?;
+        Some(Compression {
+            method: header.ch_type(Le),
+            expanded_len: header.ch_size(Le).into(),
+            header_len: size_of::<H>(),
         })
     }
 
-    pub(super) fn plain(elf: &Elf, offset: u64, len: u64) -> Result<Contents> {
-        elf.source.check_range(offset, len)?;
-        Ok(Contents { len, storage: Storage::Plain { source: elf.source.clone(), offset } })
+    /// The header of a `.zdebug` section: four magic bytes, then the size in big-endian order.
+    fn gnu(start: &[u8]) -> Option<Compression> {
+        let (magic, rest) = start.split_first_chunk::<4>()?;
+        let size = *rest.first_chunk()?;
+        let expanded_len = u64::from_be_bytes(size);
+        Some(Compression { method: elf::ELFCOMPRESS_ZLIB, expanded_len, header_len: magic.len() + size.len() })
+    }
+}
+
+impl Contents {
+    /// The contents of a section, which may be compressed.
+    pub(super) fn of(source: &Arc<Source>, headers: &Headers, section: &SectionHeader) -> Result<Contents> {
+        let stored = Contents::plain(source, section.offset, section.size)?;
+        let parse_header = if headers.name(section).starts_with(b".zdebug") {
+            Compression::gnu
+        } else if !section.compressed {
+            return Ok(stored);
+        } else if headers.is_64 {
+            Compression::standard::<elf::CompressionHeader64<Le>>
+        } else {
+            Compression::standard::<elf::CompressionHeader32<Le>>
+        };
+        let start = stored.peek(0, size_of::<elf::CompressionHeader64<Le>>())?;
+        let compression = parse_header(&start).ok_or_else(|| damaged("a compressed section has no header"))?;
+        if compression.expanded_len > expansion_limit(section.size) {
+            return Err(damaged("a compressed section claims a size past the limit"));
+        }
+        let input = BufReader::with_capacity(STEP, Input { contents: stored, position: compression.header_len as u64 });
+        let decoder: Box<dyn Read + Send> = match compression.method {
+            elf::ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(input)),
+            elf::ELFCOMPRESS_ZSTD => Box::new(ZstdFrames { input: Some(input), frame: None }),
+            _ => return Err(damaged("a section is compressed by an unknown method")),
+        };
+        let stream = Stream { decoder: Some(decoder), output: Vec::new() };
+        Ok(Contents { len: compression.expanded_len, storage: Storage::Compressed(Mutex::new(stream)) })
+    }
+
+    /// A range of a file, as it is stored.
+    pub(super) fn plain(source: &Arc<Source>, offset: u64, len: u64) -> Result<Contents> {
+        source.check_range(offset, len)?;
+        Ok(Contents { len, storage: Storage::Plain { source: source.clone(), offset } })
+    }
+
+    pub fn from_bytes(bytes: Bytes) -> Contents {
+        let source = Arc::new(Source::memory(bytes));
+        Contents { len: source.len(), storage: Storage::Plain { source, offset: 0 } }
     }
 
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    /// Exactly `len` bytes at `at`.
-    pub fn read(&self, at: u64, len: u64) -> Result<Bytes> {
-        if at.checked_add(len).is_none_or(|end| end > self.len) {
+    /// Fills `buffer` with the bytes at `at`. This makes no page of a mapping resident.
+    pub fn fill(&self, at: u64, buffer: &mut [u8]) -> Result<()> {
+        let end = at.saturating_add(buffer.len() as u64);
+        if end > self.len {
             return Err(outside());
         }
         match &self.storage {
-            Storage::Plain { source, offset } => source.read(offset + at, len),
-            Storage::Compressed(_) => self.peek(at, len as usize).map(Bytes::from),
+            Storage::Plain { source, offset } => source.fill(offset + at, buffer),
+            Storage::Compressed(stream) => {
+                let mut stream = lock(stream);
+                stream.extend_to(end, self.len)?;
+                buffer.copy_from_slice(&stream.output[at as usize..end as usize]);
+                Ok(())
+            }
         }
     }
 
-    /// A copy of up to `len` bytes at `at`, which makes no page resident.
+    /// A copy of up to `len` bytes at `at`.
     pub fn peek(&self, at: u64, len: usize) -> Result<Vec<u8>> {
-        let len = self.len.checked_sub(at).ok_or_else(outside)?.min(len as u64);
-        match &self.storage {
-            Storage::Plain { source, offset } => source.copy(offset + at, len),
-            Storage::Compressed(stream) => {
-                let mut stream = lock(stream);
-                stream.extend_to(at + len, self.len)?;
-                Ok(stream.output[at as usize..][..len as usize].to_vec())
-            }
-        }
+        let available = self.len.checked_sub(at).ok_or_else(outside)?;
+        let mut bytes = vec![0; available.min(len as u64) as usize];
+        self.fill(at, &mut bytes)?;
+        Ok(bytes)
     }
 
     /// The C string at `at`, cut at the limit for symbols.
     pub fn string(&self, at: u64) -> Result<Vec<u8>> {
         let mut text = Vec::new();
-        for len in [256, 2048, MAX_SYMBOL_LEN] {
+        for len in STRING_READS {
             text = self.peek(at, len)?;
             if let Some((string, _)) = split_at_nul(&text) {
                 text.truncate(string.len());
@@ -112,12 +151,7 @@ impl Contents {
         if text.len() == MAX_SYMBOL_LEN { Ok(text) } else { Err(outside()) }
     }
 
-    pub fn release_pages(&self) {
-        if let Storage::Plain { source, offset } = &self.storage {
-            source.release_pages(*offset, self.len);
-        }
-    }
-
+    /// All of the contents, without a copy where the file is mapped.
     pub fn into_bytes(self) -> Result<Bytes> {
         match self.storage {
             Storage::Plain { source, offset } => source.read(offset, self.len),
@@ -130,16 +164,9 @@ impl Contents {
     }
 }
 
-impl From<Bytes> for Contents {
-    fn from(bytes: Bytes) -> Contents {
-        let source = Arc::new(Source::memory(bytes));
-        Contents { len: source.len(), storage: Storage::Plain { source, offset: 0 } }
-    }
-}
-
 impl Default for Contents {
     fn default() -> Contents {
-        Bytes::default().into()
+        Contents::from_bytes(Bytes::default())
     }
 }
 
@@ -152,9 +179,9 @@ impl Stream {
     fn extend_to(&mut self, end: u64, total: u64) -> Result<()> {
         while (self.output.len() as u64) < end {
             let done = self.output.len();
-            let failed = || damaged("a compressed section is corrupt");
-            let decoder = self.decoder.as_mut().ok_or_else(failed)?;
-            self.output.resize(done + (total - done as u64).min(STEP as u64) as usize, 0);
+            let decoder = self.decoder.as_mut().ok_or_else(|| damaged("a compressed section is corrupt"))?;
+            let step = (total - done as u64).min(STEP as u64);
+            self.output.resize(done + step as usize, 0);
             if decoder.read_exact(&mut self.output[done..]).is_err() {
                 self.output.truncate(done);
                 self.decoder = None;
@@ -172,10 +199,10 @@ struct Input {
 
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let piece = self.contents.peek(self.position, buffer.len()).map_err(io::Error::other)?;
-        buffer[..piece.len()].copy_from_slice(&piece);
-        self.position += piece.len() as u64;
-        Ok(piece.len())
+        let len = self.contents.len.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        self.contents.fill(self.position, &mut buffer[..len]).map_err(io::Error::other)?;
+        self.position += len as u64;
+        Ok(len)
     }
 }
 

@@ -10,11 +10,18 @@ use crate::bytes::split_at_nul;
 use crate::error::{Error, Result, damaged};
 
 const MAX_SECTIONS: u64 = 1 << 20;
+/// The most bytes of section names, and of one section or segment of notes, that are read.
 const MAX_SECTION_NAMES: u64 = 64 << 20;
 const MAX_NOTES: u64 = 64 << 10;
+/// No section that is looked for has a name this long.
+const MAX_SECTION_NAME_LEN: usize = 64;
+/// This many sections of notes, and as many segments, are searched for the build id.
+const MAX_NOTE_PLACES: usize = 64;
+/// A SHA-512 hash is this long.
+const MAX_BUILD_ID_LEN: usize = 64;
 
-pub(super) type Elf64 = elf::FileHeader64<Le>;
-pub(super) type Elf32 = elf::FileHeader32<Le>;
+type Elf64 = elf::FileHeader64<Le>;
+type Elf32 = elf::FileHeader32<Le>;
 
 pub(super) struct Headers {
     pub is_64: bool,
@@ -23,6 +30,7 @@ pub(super) struct Headers {
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionHeader>,
     pub build_id: Option<Vec<u8>>,
+    /// Why the section headers could not be used, if they could not.
     pub damage: Option<String>,
     section_names: Vec<u8>,
 }
@@ -57,16 +65,24 @@ impl SectionHeader {
 impl Headers {
     pub fn read(source: &Source) -> Result<Headers> {
         let start = source.copy(0, source.len().min(size_of::<Elf64>() as u64))?;
-        match (Elf64::parse(&*start), Elf32::parse(&*start)) {
-            (Ok(header), _) => Headers::read_as(header, source),
-            (_, Ok(header)) => Headers::read_as(header, source),
-            _ => Err(Error::NotElf),
+        if let Ok(header) = Elf64::parse(&*start) {
+            Headers::read_as(header, source)
+        } else if let Ok(header) = Elf32::parse(&*start) {
+            Headers::read_as(header, source)
+        } else {
+            Err(Error::NotElf)
         }
     }
 
+    /// The size of an address, in bytes.
+    pub fn address_size(&self) -> u8 {
+        if self.is_64 { 8 } else { 4 }
+    }
+
+    /// A section's name, or nothing if it is damaged or very long.
     pub fn name(&self, section: &SectionHeader) -> &[u8] {
         let rest = self.section_names.get(section.name as usize..).unwrap_or_default();
-        split_at_nul(&rest[..rest.len().min(64)]).map_or(&[], |(name, _)| name)
+        split_at_nul(&rest[..rest.len().min(MAX_SECTION_NAME_LEN)]).map_or(&[], |(name, _)| name)
     }
 
     fn read_as<H: FileHeader<Endian = Le>>(header: &H, source: &Source) -> Result<Headers> {
@@ -84,7 +100,10 @@ impl Headers {
         };
         // A program runs without section headers, so bad ones cost only what they describe.
         match read_sections(header, source) {
-            Ok(found) => (headers.sections, headers.section_names) = found,
+            Ok((sections, names)) => {
+                headers.sections = sections;
+                headers.section_names = names;
+            }
             Err(error) => headers.damage = Some(format!("cannot read the section headers: {error}")),
         }
         headers.build_id = headers.find_build_id(source);
@@ -93,23 +112,34 @@ impl Headers {
 
     fn find_build_id(&self, source: &Source) -> Option<Vec<u8>> {
         let sections = self.sections.iter().filter(|section| section.kind == elf::SHT_NOTE);
-        let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
-        let mut places = (sections.map(|section| (section.offset, section.size, section.align)).take(64))
-            .chain(segments.map(|segment| (segment.offset, segment.file_size, segment.align)).take(64));
-        places.find_map(|(offset, size, align)| {
-            let data = source.copy(offset, size.min(MAX_NOTES)).ok()?;
-            let mut notes = NoteIterator::<Elf64>::new(Le, align, &data).ok()?;
-            while let Some(note) = notes.next().ok()? {
-                let is_build_id = note.name() == b"GNU" && note.n_type(Le) == elf::NT_GNU_BUILD_ID;
-                if is_build_id && (1..=64).contains(&note.desc().len()) {
-                    return Some(note.desc().to_vec());
-                }
+        for section in sections.take(MAX_NOTE_PLACES) {
+            if let Some(id) = build_id_in_notes(source, section.offset, section.size, section.align) {
+                return Some(id);
             }
-            None
-        })
+        }
+        let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
+        for segment in segments.take(MAX_NOTE_PLACES) {
+            if let Some(id) = build_id_in_notes(source, segment.offset, segment.file_size, segment.align) {
+                return Some(id);
+            }
+        }
+        None
     }
 }
 
+fn build_id_in_notes(source: &Source, offset: u64, size: u64, align: u64) -> Option<Vec<u8>> {
+    let data = source.copy(offset, size.min(MAX_NOTES)).ok()?;
+    let mut notes = NoteIterator::<Elf64>::new(Le, align, &data).ok()?;
+    while let Some(note) = notes.next().ok()? {
+        let is_build_id = note.name() == b"GNU" && note.n_type(Le) == elf::NT_GNU_BUILD_ID;
+        if is_build_id && (1..=MAX_BUILD_ID_LEN).contains(&note.desc().len()) {
+            return Some(note.desc().to_vec());
+        }
+    }
+    None
+}
+
+/// The section headers, and the strings that their names are in.
 fn read_sections<H: FileHeader<Endian = Le>>(header: &H, source: &Source) -> Result<(Vec<SectionHeader>, Vec<u8>)> {
     let offset: u64 = header.e_shoff(Le).into();
     if offset == 0 {
@@ -117,7 +147,10 @@ fn read_sections<H: FileHeader<Endian = Le>>(header: &H, source: &Source) -> Res
     }
     // Counts that do not fit the file header are kept in section 0.
     let first = read_array(source, offset, 1, section::<H>)?.remove(0);
-    let count = Some(u64::from(header.e_shnum(Le))).filter(|&count| count != 0).unwrap_or(first.size);
+    let count = match header.e_shnum(Le) {
+        0 => first.size,
+        count => count.into(),
+    };
     if count > MAX_SECTIONS {
         return Err(damaged("there are over a million of them"));
     }

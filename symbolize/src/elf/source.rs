@@ -1,6 +1,6 @@
 //! Ranges of a file that is mapped, read on demand, or already in memory.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::hash::BuildHasher;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -8,39 +8,76 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rustc_hash::FxBuildHasher;
 use rustix::process::{Resource, getrlimit};
 
-use super::Access;
+use crate::bytes::Bytes;
 use crate::error::{Error, Result, damaged};
-use crate::{Bytes, mappings_are_guarded};
+use crate::guard::mappings_are_guarded;
 
 /// The most that is brought into memory in one piece.
 pub(super) const MAX_PIECE: u64 = 4 << 30;
+/// How much of each end of a file its fingerprint covers.
+const FINGERPRINT_LEN: usize = 4096;
+
+/// How a file's bytes are reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Map the file. If it is truncated, a read raises SIGBUS unless [`crate::guard_mappings`] was called.
+    Map,
+    /// Read the parts that are needed, when they are needed.
+    Read,
+}
 
 pub(crate) struct Source {
-    /// With its modification time when it was opened.
-    file: Option<(File, (i64, i64))>,
-    bytes: Option<Bytes>,
-    /// For a file that is held only by its mapping, a hash of how it began and ended when it was opened.
-    fingerprint: Option<u64>,
+    storage: Storage,
     len: u64,
+}
+
+enum Storage {
+    /// An open file, which may be mapped too.
+    File {
+        file: File,
+        modified: ModifiedAt,
+        mapping: Option<Bytes>,
+    },
+    /// A file that is held only by its mapping, with a hash of how it began and ended when it was opened.
+    Mapping {
+        mapping: Bytes,
+        fingerprint: u64,
+    },
+    Memory(Bytes),
+}
+
+/// A file's modification time.
+#[derive(PartialEq, Eq)]
+struct ModifiedAt {
+    seconds: i64,
+    nanoseconds: i64,
+}
+
+impl ModifiedAt {
+    fn of(status: &Metadata) -> ModifiedAt {
+        ModifiedAt { seconds: status.mtime(), nanoseconds: status.mtime_nsec() }
+    }
 }
 
 impl Source {
     pub fn open(file: File, access: Access) -> Result<Source> {
         let status = file.metadata()?;
-        let bytes = if access == Access::Map { Bytes::map(&file, status.len()) } else { None };
-        // Without the guard, a look at the end of a truncated file would be fatal.
-        if let Some(mapped) = &bytes
-            && mappings_are_guarded()
-            && descriptors_are_scarce(&file)
-        {
-            return Ok(Source { file: None, fingerprint: Some(fingerprint(mapped)), bytes, len: status.len() });
-        }
-        let file = Some((file, (status.mtime(), status.mtime_nsec())));
-        Ok(Source { file, bytes, fingerprint: None, len: status.len() })
+        let mapping = match access {
+            Access::Map => Bytes::map(&file, status.len()),
+            Access::Read => None,
+        };
+        let storage = match mapping {
+            // Without the guard, a look at the end of a truncated file would be fatal.
+            Some(mapping) if mappings_are_guarded() && descriptors_are_scarce(&file) => {
+                Storage::Mapping { fingerprint: fingerprint_of(&mapping), mapping }
+            }
+            mapping => Storage::File { file, modified: ModifiedAt::of(&status), mapping },
+        };
+        Ok(Source { storage, len: status.len() })
     }
 
     pub fn memory(bytes: Bytes) -> Source {
-        Source { file: None, fingerprint: None, len: bytes.len() as u64, bytes: Some(bytes) }
+        Source { len: bytes.len() as u64, storage: Storage::Memory(bytes) }
     }
 
     pub fn len(&self) -> u64 {
@@ -53,7 +90,7 @@ impl Source {
 
     /// A range, without a copy where the file is mapped.
     pub fn read(&self, offset: u64, len: u64) -> Result<Bytes> {
-        match &self.bytes {
+        match self.bytes() {
             Some(bytes) => bytes.slice(offset, len).ok_or_else(cut_short),
             None => self.copy(offset, len).map(Bytes::from),
         }
@@ -70,28 +107,42 @@ impl Source {
         Ok(buffer)
     }
 
+    /// Fills `buffer` with the bytes at `offset`.
     pub fn fill(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.check_range(offset, buffer.len() as u64)?;
-        match (&self.file, &self.bytes) {
-            (Some((file, _)), _) => file.read_exact_at(buffer, offset)?,
-            (None, Some(bytes)) => buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]),
-            (None, None) => return Err(cut_short()),
+        match &self.storage {
+            Storage::File { file, .. } => file.read_exact_at(buffer, offset)?,
+            Storage::Mapping { mapping: bytes, .. } | Storage::Memory(bytes) => {
+                buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
+            }
         }
         Ok(())
     }
 
-    /// `same_contents` decides when only the modification time differs.
+    /// Whether the file is as it was when it was opened. `same_contents` decides when only its time differs.
     pub fn is_unchanged(&self, same_contents: impl FnOnce() -> bool) -> bool {
-        let Some((file, modified)) = &self.file else {
-            return self.fingerprint.is_none() || self.fingerprint == self.bytes.as_ref().map(fingerprint);
-        };
-        file.metadata()
-            .is_ok_and(|now| now.len() == self.len && ((now.mtime(), now.mtime_nsec()) == *modified || same_contents()))
+        match &self.storage {
+            Storage::File { file, modified, .. } => {
+                let Ok(now) = file.metadata() else { return false };
+                now.len() == self.len && (ModifiedAt::of(&now) == *modified || same_contents())
+            }
+            Storage::Mapping { mapping, fingerprint } => fingerprint_of(mapping) == *fingerprint,
+            Storage::Memory(_) => true,
+        }
     }
 
-    pub fn release_pages(&self, offset: u64, len: u64) {
-        if let Some(bytes) = self.bytes.as_ref().and_then(|bytes| bytes.slice(offset, len)) {
+    /// Takes the mapped pages out of resident memory.
+    pub fn release_pages(&self) {
+        if let Some(bytes) = self.bytes() {
             bytes.release_pages();
+        }
+    }
+
+    /// All of the file, if it is mapped or in memory.
+    fn bytes(&self) -> Option<&Bytes> {
+        match &self.storage {
+            Storage::File { mapping, .. } => mapping.as_ref(),
+            Storage::Mapping { mapping: bytes, .. } | Storage::Memory(bytes) => Some(bytes),
         }
     }
 }
@@ -103,8 +154,8 @@ fn descriptors_are_scarce(newest: &File) -> bool {
 }
 
 /// An ELF file's headers and build id are at its start, and its section headers at its end.
-fn fingerprint(bytes: &Bytes) -> u64 {
-    let length = bytes.len().min(4096);
+fn fingerprint_of(bytes: &Bytes) -> u64 {
+    let length = bytes.len().min(FINGERPRINT_LEN);
     FxBuildHasher.hash_one((&bytes[..length], &bytes[bytes.len() - length..]))
 }
 

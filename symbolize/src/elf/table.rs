@@ -7,28 +7,41 @@ use object::read::elf::Sym;
 use object::{LittleEndian as Le, elf};
 use rustc_hash::FxHashMap;
 
+use super::contents::Contents;
+use super::dynamic;
+use super::file::{Elf, SymbolSections};
 use super::headers::records;
-use super::{Contents, Elf, dynamic};
 use crate::demangle::{demangle, is_mangled, undecorated};
 use crate::error::{Result, damaged};
-use crate::lock;
 use crate::ranges::RangeMap;
+use crate::sync::lock;
 
 /// Of the symbols at one address, this many compete for its name.
 const MAX_ALIASES: usize = 32;
+/// Symbols are read this many bytes at a time. It is a multiple of both sizes of symbol.
+const STEP: usize = 48 << 10;
+
+/// Which functions a table lists.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Coverage {
+    /// Local ones too, so that the next symbol shows where one without a size ends.
+    All,
+    #[default]
+    Exported,
+}
 
 #[derive(Default)]
 pub(crate) struct SymbolTable {
     /// A symbol without a size has an empty range.
     entries: RangeMap<Entry>,
     strings: Contents,
-    /// Whether local functions are listed too, so that the next symbol shows where one without a size ends.
-    complete: bool,
+    coverage: Coverage,
     code_sections: RangeMap<()>,
-    names: Mutex<FxHashMap<Range<u64>, Physical>>,
+    names: Mutex<FxHashMap<Range<u64>, Function>>,
 }
 
 struct Entry {
+    /// An offset in the strings.
     name: u32,
     is_local: bool,
     is_function: bool,
@@ -43,7 +56,7 @@ pub(crate) struct Symbol<'a> {
 
 /// A function with its name.
 #[derive(Clone)]
-pub(crate) struct Physical {
+pub(crate) struct Function {
     /// Empty when the symbol has no size.
     pub range: Range<u64>,
     pub name: Arc<str>,
@@ -54,18 +67,17 @@ pub(crate) struct Physical {
 impl SymbolTable {
     /// `.symtab`, or an empty table.
     pub fn full(elf: &Elf) -> Result<SymbolTable> {
-        SymbolTable::new(elf, linked_sections(elf, elf::SHT_SYMTAB)?, true)
+        SymbolTable::new(elf, elf.symbol_sections(elf::SHT_SYMTAB)?, Coverage::All)
     }
 
     /// `.dynsym`, or an empty table.
     pub fn dynamic(elf: &Elf) -> Result<SymbolTable> {
-        SymbolTable::new(elf, linked_sections(elf, elf::SHT_DYNSYM)?.or_else(|| dynamic::symbols(elf)), false)
+        let sections = elf.symbol_sections(elf::SHT_DYNSYM)?.or_else(|| dynamic::symbols(elf));
+        SymbolTable::new(elf, sections, Coverage::Exported)
     }
 
-    fn new(elf: &Elf, sections: Option<(Contents, Contents)>, complete: bool) -> Result<SymbolTable> {
-        let Some((symbols, strings)) = sections else { return Ok(SymbolTable::default()) };
-        // A multiple of both sizes of symbol.
-        const STEP: usize = 48 << 10;
+    fn new(elf: &Elf, sections: Option<SymbolSections>, coverage: Coverage) -> Result<SymbolTable> {
+        let Some(SymbolSections { symbols, strings }) = sections else { return Ok(SymbolTable::default()) };
         let mut entries = Vec::new();
         for offset in (0..symbols.len()).step_by(STEP) {
             let data = symbols.peek(offset, STEP)?;
@@ -77,7 +89,7 @@ impl SymbolTable {
         }
         let code = elf.headers.sections.iter().filter(|section| section.executable);
         let code_sections = RangeMap::new(code.map(|section| (section.addresses(), ())).collect());
-        Ok(SymbolTable { entries: RangeMap::new(entries), strings, complete, code_sections, names: Mutex::default() })
+        Ok(SymbolTable { entries: RangeMap::new(entries), strings, coverage, code_sections, names: Mutex::default() })
     }
 
     /// The innermost symbol whose size covers `address`.
@@ -90,17 +102,28 @@ impl SymbolTable {
 
     /// A symbol without a size, when `address` can be shown to belong to it.
     pub fn label_before(&self, address: u64, unwind_start: Option<u64>) -> Option<Symbol<'_>> {
-        let is_real = |entry: &Entry| entry.is_function || self.raw_name(entry).is_ok_and(|name| !is_marker(&name));
-        let (range, _) = self.entries.preceding(address).take(MAX_ALIASES).find(|(_, entry)| is_real(entry))?;
-        let same_section = || self.code_sections.covering(address).any(|(section, _)| section.contains(&range.start));
+        let mut nearest = self.entries.preceding(address).take(MAX_ALIASES);
+        let (range, _) = nearest.find(|(_, entry)| self.may_name_a_function(entry))?;
         let applies = match unwind_start {
             Some(start) => range.start >= start,
-            None => range.start == address || (self.complete && same_section()),
+            None if range.start == address => true,
+            None => self.coverage == Coverage::All && self.in_one_section(range.start, address),
         };
-        let has_size = || self.aliases(range.start).any(|(alias, _)| !alias.is_empty());
-        (applies && !has_size()).then(|| Symbol { table: self, range: range.clone() })
+        if !applies || self.aliases(range.start).any(|(alias, _)| !alias.is_empty()) {
+            return None;
+        }
+        Some(Symbol { table: self, range: range.clone() })
     }
 
+    fn may_name_a_function(&self, entry: &Entry) -> bool {
+        entry.is_function || self.raw_name(entry).is_ok_and(|name| !is_marker(&name))
+    }
+
+    fn in_one_section(&self, first: u64, second: u64) -> bool {
+        self.code_sections.covering(second).any(|(section, _)| section.contains(&first))
+    }
+
+    /// The symbols that start at `start`.
     fn aliases(&self, start: u64) -> impl Iterator<Item = (&Range<u64>, &Entry)> {
         self.entries.preceding(start).take_while(move |(range, _)| range.start == start)
     }
@@ -112,9 +135,8 @@ impl SymbolTable {
 }
 
 impl Symbol<'_> {
-    /// Picks the name. Among aliases an exported one wins, so that stripping a file does not change the choice;
-    /// then the one with the fewest leading underscores, then the shortest.
-    pub fn named(&self) -> Result<Physical> {
+    /// The function, with the best name among its aliases.
+    pub fn named(&self) -> Result<Function> {
         if let Some(known) = lock(&self.table.names).get(&self.range) {
             return Ok(known.clone());
         }
@@ -123,18 +145,22 @@ impl Symbol<'_> {
         for (_, entry) in same_extent.take(MAX_ALIASES) {
             aliases.push((entry, self.table.raw_name(entry)?));
         }
-        let best = (aliases.iter().filter(|(_, name)| !is_marker(name)))
-            .map(|(entry, name)| (entry, undecorated(name)))
-            .min_by_key(|&(entry, name)| {
-                let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-                (!entry.is_function, entry.is_local, underscores, name.len(), name)
-            });
+        let candidates = aliases.iter().filter(|(_, name)| !is_marker(name));
+        let best = candidates.min_by_key(|(entry, name)| alias_rank(entry, undecorated(name)));
         let (_, best) = best.ok_or_else(|| damaged("a symbol has no name"))?;
-        let is_merged = aliases.len() > 1 && is_mangled(best.as_bytes());
-        let named = Physical { range: self.range.clone(), name: demangle(best.as_bytes()), is_merged };
-        lock(&self.table.names).insert(self.range.clone(), named.clone());
-        Ok(named)
+        let symbol = undecorated(best).as_bytes();
+        let is_merged = aliases.len() > 1 && is_mangled(symbol);
+        let function = Function { range: self.range.clone(), name: demangle(symbol), is_merged };
+        lock(&self.table.names).insert(self.range.clone(), function.clone());
+        Ok(function)
     }
+}
+
+/// The alias with the lowest rank wins. An exported one comes first, so that stripping a file does not change the
+/// choice; then the one with the fewest leading underscores, then the shortest.
+fn alias_rank<'a>(entry: &Entry, name: &'a str) -> impl Ord + use<'a> {
+    let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
+    (!entry.is_function, entry.is_local, underscores, name.len(), name)
 }
 
 /// Arm's mapping symbols and the assembler's own labels name no function.
@@ -142,25 +168,22 @@ fn is_marker(name: &str) -> bool {
     name.is_empty() || matches!(name.split('.').next(), Some("$x" | "$d" | "$a" | "$t")) || name.starts_with(".L")
 }
 
+/// The extent and entry of a symbol, if it stands for code in this file.
 fn entry<S: Sym<Endian = Le>>(elf: &Elf, symbol: &S) -> Option<(Range<u64>, Entry)> {
-    let is_function = matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC);
     let section = symbol.st_shndx(Le);
     let start: u64 = symbol.st_value(Le).into();
-    // Hand-written assembly often gives its functions no type.
-    let is_code_label = || {
-        let section = elf.headers.sections.get(usize::from(section.0));
-        symbol.st_type() == elf::STT_NOTYPE && section.is_some_and(|s| s.executable && s.addresses().contains(&start))
-    };
-    if section == elf::SHN_UNDEF || start == 0 || symbol.st_name(Le) == 0 || !(is_function || is_code_label()) {
+    let name = symbol.st_name(Le);
+    if section == elf::SHN_UNDEF || start == 0 || name == 0 {
         return None;
     }
-    let entry = Entry { name: symbol.st_name(Le), is_local: symbol.st_bind() == elf::STB_LOCAL, is_function };
-    Some((start..start.checked_add(symbol.st_size(Le).into())?, entry))
-}
-
-/// The symbol table of this kind, and its strings.
-pub(super) fn linked_sections(elf: &Elf, kind: elf::SectionType) -> Result<Option<(Contents, Contents)>> {
-    let Some(symbols) = elf.headers.sections.iter().find(|section| section.kind == kind) else { return Ok(None) };
-    let strings = elf.headers.sections.get(symbols.link as usize).ok_or_else(|| damaged("symbol names are missing"))?;
-    Ok(Some((Contents::of(elf, symbols)?, Contents::of(elf, strings)?)))
+    let is_function = matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC);
+    if !is_function {
+        // Hand-written assembly often gives its functions no type.
+        let section = elf.headers.sections.get(usize::from(section.0))?;
+        if symbol.st_type() != elf::STT_NOTYPE || !section.executable || !section.addresses().contains(&start) {
+            return None;
+        }
+    }
+    let end = start.checked_add(symbol.st_size(Le).into())?;
+    Some((start..end, Entry { name, is_local: symbol.st_bind() == elf::STB_LOCAL, is_function }))
 }

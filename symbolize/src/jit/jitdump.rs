@@ -2,16 +2,22 @@
 
 use std::sync::Arc;
 
-use super::loads::{Details, JitLoad, Line, Loads};
+use gimli::{EndianSlice, LittleEndian, Reader as _};
+
+use super::loads::{Details, JitLoad, Line, Loads, Unwinding};
 use super::tail::Parser;
-use crate::Bytes;
-use crate::bytes::{split_at_nul, u32_at, u64_at};
-use crate::demangle::{bounded, demangle, is_mangled};
+use crate::bytes::{u32_at, u64_at};
+use crate::demangle::{bounded, demangle_jit_name};
 
 const MAGIC: u32 = 0x4a69_5444;
 const FILE_HEADER_LEN: usize = 40;
 const RECORD_HEADER_LEN: usize = 16;
 const MAX_RECORD_LEN: usize = 256 << 20;
+/// Where the file's header, and each record, states its own length.
+const FILE_HEADER_LEN_AT: usize = 8;
+const RECORD_LEN_AT: usize = 4;
+/// In a list of lines, this stands for the file name before it.
+const SAME_FILE: &[u8] = b"\xff";
 const FLAG_ARCH_TIMESTAMP: u64 = 1;
 
 const CODE_LOAD: u32 = 0;
@@ -22,13 +28,29 @@ const CODE_UNWINDING_INFO: u32 = 4;
 /// V8 writes this in the header's padding, and adds the size of an ELF header to the address of each line.
 const V8_PADDING: u32 = 0xdead_beef;
 const V8_LINE_BIAS: u64 = 0x40;
+/// A list of lines may be padded to a multiple of this.
+const RECORD_ALIGNMENT: usize = 8;
+/// No function that V8 compiles is this long.
+const V8_MAX_CODE_LEN: u64 = 1 << 24;
+
+/// The fields of a record that are still to be read.
+type Fields<'a> = EndianSlice<'a, LittleEndian>;
+
+/// What is wrong with a record.
+struct Problem(&'static str);
+
+impl From<gimli::Error> for Problem {
+    fn from(_: gimli::Error) -> Problem {
+        Problem("a record is shorter than its contents")
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Jitdump {
     header: Option<Header>,
     /// Lines and unwinding info come before the load that they describe. Lines name its address.
     lines: Option<(u64, Vec<Line>)>,
-    unwinding: Option<(Bytes, Bytes)>,
+    unwinding: Option<Unwinding>,
     last_file: Option<Arc<str>>,
     problem: Option<&'static str>,
     given_up: bool,
@@ -38,7 +60,7 @@ pub(super) struct Jitdump {
 struct Header {
     /// Otherwise times count processor cycles, and only the order of reading is known.
     has_monotonic_times: bool,
-    line_bias: u64,
+    is_from_v8: bool,
 }
 
 impl Parser for Jitdump {
@@ -49,7 +71,9 @@ impl Parser for Jitdump {
         while !self.given_up {
             match self.next_len(rest) {
                 Ok(Some(len)) if len <= rest.len() => {
-                    self.take(&rest[..len], date, loads);
+                    if let Err(Problem(problem)) = self.take(&rest[..len], date, loads) {
+                        self.problem.get_or_insert(problem);
+                    }
                     rest = &rest[len..];
                 }
                 Ok(_) => return bytes.len() - rest.len(),
@@ -80,111 +104,153 @@ impl Parser for Jitdump {
 impl Jitdump {
     /// The length of the header or record that `bytes` starts with, once that much can be seen.
     fn next_len(&self, bytes: &[u8]) -> Result<Option<usize>, &'static str> {
-        let (len, least) = match self.header {
-            Some(_) => (u32_at(bytes, 4), RECORD_HEADER_LEN),
-            None if u32_at(bytes, 0).is_some_and(|magic| magic != MAGIC) => return Err("it is not a jitdump"),
-            None => (u32_at(bytes, 8), FILE_HEADER_LEN),
-        };
-        match len.map(|len| len as usize) {
-            Some(len) if !(least..=MAX_RECORD_LEN).contains(&len) => Err("a record has an impossible size"),
-            len => Ok(len),
+        if self.header.is_none() && u32_at(bytes, 0).is_some_and(|magic| magic != MAGIC) {
+            return Err("it is not a jitdump");
         }
+        let len_at = if self.header.is_some() { RECORD_LEN_AT } else { FILE_HEADER_LEN_AT };
+        let min_len = if self.header.is_some() { RECORD_HEADER_LEN } else { FILE_HEADER_LEN };
+        let Some(len) = u32_at(bytes, len_at) else { return Ok(None) };
+        if !(min_len..=MAX_RECORD_LEN).contains(&(len as usize)) {
+            return Err("a record has an impossible size");
+        }
+        Ok(Some(len as usize))
     }
 
-    fn take(&mut self, record: &[u8], date: u64, loads: &mut Loads) {
+    /// Takes the file's header, or one record.
+    fn take(&mut self, record: &[u8], date: u64, loads: &mut Loads) -> Result<(), Problem> {
+        let mut fields = Fields::new(record, LittleEndian);
         let Some(header) = self.header else {
-            self.header = Some(Header {
-                has_monotonic_times: u64_at(record, 32).is_some_and(|flags| flags & FLAG_ARCH_TIMESTAMP == 0),
-                line_bias: if u32_at(record, 16) == Some(V8_PADDING) { V8_LINE_BIAS } else { 0 },
-            });
-            return;
+            self.header = Some(read_header(fields)?);
+            return Ok(());
         };
-        let time = u64_at(record, 8).filter(|_| header.has_monotonic_times).unwrap_or(date);
-        let body = &record[RECORD_HEADER_LEN..];
-        let outcome = match u32_at(record, 0) {
-            Some(CODE_LOAD) => self.load(body, time).map(|load| loads.add(load)),
-            Some(CODE_MOVE) => move_code(body, time, loads),
-            Some(CODE_DEBUG_INFO) => self.debug_info(body, header.line_bias).map(Ok),
-            Some(CODE_UNWINDING_INFO) => self.unwinding_info(body).map(Ok),
-            _ => return,
-        };
-        if let Err(problem) = outcome.unwrap_or(Err("a record is shorter than its contents")) {
-            self.problem.get_or_insert(problem);
+        let kind = fields.read_u32()?;
+        let _len = fields.read_u32()?;
+        let stated_time = fields.read_u64()?;
+        let time = if header.has_monotonic_times { stated_time } else { date };
+        match kind {
+            CODE_LOAD => self.code_load(fields, time, loads),
+            CODE_MOVE => code_move(fields, time, loads),
+            CODE_DEBUG_INFO => self.debug_info(fields, header),
+            CODE_UNWINDING_INFO => self.unwinding_info(fields),
+            _ => Ok(()),
         }
     }
 
-    /// pid, tid, vma, address, size, index, name, code.
-    fn load(&mut self, body: &[u8], time: u64) -> Option<JitLoad> {
-        let (lines, unwinding) = (self.lines.take(), self.unwinding.take());
-        let (start, len) = (u64_at(body, 16)?, u64_at(body, 24)?);
-        let (name, _code) = split_at_nul(body.get(40..)?)?;
-        let lines = lines.filter(|(address, _)| *address == start).map(|(_, lines)| lines).unwrap_or_default();
-        let details = (!lines.is_empty() || unwinding.is_some()).then(|| Arc::new(Details { lines, unwinding }));
-        Some(JitLoad::new(start, len, time, plain_name(name), details))
+    fn code_load(&mut self, mut fields: Fields, time: u64, loads: &mut Loads) -> Result<(), Problem> {
+        let described_lines = self.lines.take();
+        let unwinding = self.unwinding.take();
+        let _pid_and_tid = fields.read_u64()?;
+        let _virtual_address = fields.read_u64()?;
+        let start = fields.read_u64()?;
+        let len = fields.read_u64()?;
+        let _index = fields.read_u64()?;
+        let name = fields.read_null_terminated_slice()?;
+
+        let lines = match described_lines {
+            Some((address, lines)) if address == start => lines,
+            _ => Vec::new(),
+        };
+        let has_details = !lines.is_empty() || unwinding.is_some();
+        let details = has_details.then(|| Arc::new(Details { lines, unwinding }));
+        loads.add(JitLoad::new(start, len, time, demangle_jit_name(&name), details)).map_err(Problem)
     }
 
-    /// The code's address and a count, then that many of: address, line, discriminator, file name.
-    fn debug_info(&mut self, body: &[u8], bias: u64) -> Option<()> {
-        let (start, count) = (u64_at(body, 0)?, u64_at(body, 8)?);
-        let mut rest = body.get(16..)?;
+    fn debug_info(&mut self, mut fields: Fields, header: Header) -> Result<(), Problem> {
+        let start = fields.read_u64()?;
+        let count = fields.read_u64()?;
+        let bias = if header.is_from_v8 { V8_LINE_BIAS } else { 0 };
         let mut lines = Vec::new();
         for _ in 0..count {
-            let (address, line) = (u64_at(rest, 0)?, u32_at(rest, 8)?);
-            let (name, after) = split_at_nul(rest.get(16..)?)?;
-            rest = if bias == V8_LINE_BIAS { next_v8_entry(after, start) } else { after };
-            // 0xff stands for the previous name.
-            if name != b"\xff" && self.last_file.as_ref().is_none_or(|file| name != file.as_bytes()) {
-                let is_text =
-                    str::from_utf8(name).is_ok_and(|text| !text.is_empty() && !text.contains(char::is_control));
-                self.last_file = (is_text && rest.len() + 8 > after.len()).then(|| bounded(name));
+            let address = fields.read_u64()?;
+            let line = fields.read_u32()?;
+            let _discriminator = fields.read_u32()?;
+            let name = fields.read_null_terminated_slice()?;
+            let leftover = if header.is_from_v8 { distance_to_v8_entry(&fields, start) } else { 0 };
+            fields.skip(leftover)?;
+            if leftover >= RECORD_ALIGNMENT {
+                // More than padding follows the name, so that had a NUL in it.
+                self.last_file = None;
+            } else if *name != *SAME_FILE {
+                self.set_file(&name);
             }
-            let file = self.last_file.clone();
             if let Ok(offset) = u32::try_from(address.wrapping_sub(start).saturating_sub(bias)) {
-                lines.push(Line { offset, line, file });
+                lines.push(Line { offset, line, file: self.last_file.clone() });
             }
         }
         lines.sort_by_key(|line| line.offset);
         lines.dedup_by(|next, first| next.line == first.line && next.file == first.file);
         lines.shrink_to_fit();
         self.lines = Some((start, lines));
-        Some(())
+        Ok(())
     }
 
-    /// The size of both, of the header and of what is mapped, then `.eh_frame`, then `.eh_frame_hdr`.
-    fn unwinding_info(&mut self, body: &[u8]) -> Option<()> {
-        let (len, header_len) = (usize::try_from(u64_at(body, 0)?).ok()?, usize::try_from(u64_at(body, 8)?).ok()?);
-        let (table, header) = body.get(24..)?.get(..len)?.split_at(len.checked_sub(header_len)?);
-        self.unwinding = (!table.is_empty()).then(|| (without_omitted_lsda(table).into(), header.to_vec().into()));
-        Some(())
+    /// Notes the source file of the lines that follow. A name that node 20 has garbled leaves them with none.
+    fn set_file(&mut self, name: &[u8]) {
+        if self.last_file.as_ref().is_some_and(|file| file.as_bytes() == name) {
+            return;
+        }
+        let path = bounded(name);
+        let is_garbled = path.is_empty() || path.contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER);
+        self.last_file = if is_garbled { None } else { Some(path) };
+    }
+
+    fn unwinding_info(&mut self, mut fields: Fields) -> Result<(), Problem> {
+        let total_len = fields.read_u64()?;
+        let header_len = fields.read_u64()?;
+        let _mapped_len = fields.read_u64()?;
+        let table_len = total_len.checked_sub(header_len).ok_or(Problem("a record is shorter than its contents"))?;
+        let table = fields.split(table_len as usize)?;
+        let header = fields.split(header_len as usize)?;
+        self.unwinding = None;
+        if !table.is_empty() {
+            let eh_frame = without_omitted_lsda(&table).into();
+            self.unwinding = Some(Unwinding { eh_frame, eh_frame_hdr: header.to_vec().into() });
+        }
+        Ok(())
     }
 }
 
+fn read_header(mut fields: Fields) -> gimli::Result<Header> {
+    let _magic = fields.read_u32()?;
+    let _version = fields.read_u32()?;
+    let _len = fields.read_u32()?;
+    let _machine = fields.read_u32()?;
+    let padding = fields.read_u32()?;
+    let _pid = fields.read_u32()?;
+    let _time = fields.read_u64()?;
+    let flags = fields.read_u64()?;
+    Ok(Header { has_monotonic_times: flags & FLAG_ARCH_TIMESTAMP == 0, is_from_v8: padding == V8_PADDING })
+}
+
+fn code_move(mut fields: Fields, time: u64, loads: &mut Loads) -> Result<(), Problem> {
+    let _pid_and_tid = fields.read_u64()?;
+    let _virtual_address = fields.read_u64()?;
+    let old_start = fields.read_u64()?;
+    let new_start = fields.read_u64()?;
+    let len = fields.read_u64()?;
+    let Some(old) = loads.vacate(old_start, time) else { return Ok(()) };
+    loads.add(JitLoad::new(new_start, len, time, old.name.clone(), old.details.clone())).map_err(Problem)
+}
+
 /// node 20 copies a script's name from freed memory, so it can hold NULs. The next entry is found by its address.
-fn next_v8_entry(bytes: &[u8], start: u64) -> &[u8] {
-    let is_entry = |&at: &usize| u64_at(bytes, at).is_some_and(|address| address.wrapping_sub(start) < 1 << 24);
-    &bytes[(0..bytes.len()).find(is_entry).unwrap_or(bytes.len())..]
+fn distance_to_v8_entry(bytes: &[u8], start: u64) -> usize {
+    let is_entry = |&at: &usize| u64_at(bytes, at).is_some_and(|address| address.wrapping_sub(start) < V8_MAX_CODE_LEN);
+    (0..bytes.len()).find(is_entry).unwrap_or(bytes.len())
 }
 
 /// V8's CIE declares a pointer to exception tables with the encoding "omitted", which gimli refuses. This drops the
 /// declaration, and keeps every offset by adding two `DW_CFA_nop`.
 fn without_omitted_lsda(eh_frame: &[u8]) -> Vec<u8> {
+    /// The CIE's augmentation string follows its length, id and version.
+    const AUGMENTATION_AT: usize = 9;
+    const OMITTED: u8 = gimli::DW_EH_PE_omit.0;
+    const NOP: u8 = gimli::DW_CFA_nop.0;
     let mut table = eh_frame.to_vec();
-    if let Some(cie) = table.get_mut(9..19)
-        && let [b'z', b'L', b'R', 0, code_align, data_align, return_register, 2, 0xff, encoding] = *cie
+    if let Some(cie) = table.get_mut(AUGMENTATION_AT..).and_then(|rest| rest.first_chunk_mut())
+        // The number after the return register counts the bytes of augmentation data that follow it.
+        && let [b'z', b'L', b'R', 0, code_align, data_align, return_register, 2, OMITTED, encoding] = *cie
     {
-        cie.copy_from_slice(&[b'z', b'R', 0, code_align, data_align, return_register, 1, encoding, 0, 0]);
+        *cie = [b'z', b'R', 0, code_align, data_align, return_register, 1, encoding, NOP, NOP];
     }
     table
-}
-
-/// pid, tid, vma, old address, new address, size, index.
-fn move_code(body: &[u8], time: u64, loads: &mut Loads) -> Option<Result<(), &'static str>> {
-    let (from, to, len) = (u64_at(body, 16)?, u64_at(body, 24)?, u64_at(body, 32)?);
-    let Some(old) = loads.vacate(from, time) else { return Some(Ok(())) };
-    Some(loads.add(JitLoad::new(to, len, time, old.name.clone(), old.details.clone())))
-}
-
-/// Runtimes for compiled languages pass on mangled names. Any other name stays as it is.
-pub(super) fn plain_name(name: &[u8]) -> Arc<str> {
-    if is_mangled(name) && !name.contains(&b' ') { demangle(name) } else { bounded(name) }
 }

@@ -6,10 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rangemap::RangeMap;
 
-use crate::{Bytes, Frame, Section};
+use crate::bytes::Bytes;
+use crate::elf::Section;
+use crate::frame::Frame;
 
 /// The most loads that are held for one process and kind of file.
 const MAX_LOADS: usize = 4_000_000;
+/// The places of one size class that a search looks at, so that deep overlap cannot make it slow.
+const MAX_OVERLAP: usize = 4096;
+/// Unwinding info lies after the code, at the next multiple of this.
+const UNWINDING_ALIGNMENT: u64 = 8;
 
 /// One piece of JIT code at one address.
 #[derive(Debug)]
@@ -34,8 +40,14 @@ pub struct JitLoad {
 pub(super) struct Details {
     /// Sorted by offset.
     pub lines: Vec<Line>,
-    /// `.eh_frame` and `.eh_frame_hdr`.
-    pub unwinding: Option<(Bytes, Bytes)>,
+    pub unwinding: Option<Unwinding>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Unwinding {
+    pub eh_frame: Bytes,
+    /// It may be empty.
+    pub eh_frame_hdr: Bytes,
 }
 
 #[derive(Debug)]
@@ -61,33 +73,51 @@ impl JitLoad {
 
     /// Appends the frame at a process address, with its line if the jitdump gave any.
     pub fn frames(&self, address: u64, frames: &mut Vec<Frame>) {
-        let lines = self.details.as_ref().map_or(&[][..], |details| &details.lines);
-        let offset = address.saturating_sub(self.start);
-        let row = lines[..lines.partition_point(|row| u64::from(row.offset) <= offset)].last();
-        let (file, line) = row.map_or((None, 0), |row| (row.file.clone(), row.line));
-        frames.push(Frame { function: self.name.clone(), file, line });
+        let mut frame = Frame::named(self.name.clone());
+        if let Some(details) = &self.details {
+            let offset = address.saturating_sub(self.start);
+            let count = details.lines.partition_point(|row| u64::from(row.offset) <= offset);
+            if let Some(row) = details.lines[..count].last() {
+                frame.file = row.file.clone();
+                frame.line = row.line;
+            }
+        }
+        frames.push(frame);
     }
 
     /// `.eh_frame` and `.eh_frame_hdr` at process addresses. Their relative pointers assume that they follow the
     /// code in that order, from the next multiple of 8 bytes.
     pub fn unwind_info(&self) -> Option<(Section, Option<Section>)> {
-        let (table, header) = self.details.as_ref()?.unwinding.clone()?;
-        let address = self.start.checked_add(self.len.checked_next_multiple_of(8)?)?;
-        let header = Section { address: address.checked_add(table.len() as u64)?, data: header };
-        Some((Section { address, data: table }, Some(header).filter(|header| !header.data.is_empty())))
+        let Unwinding { eh_frame, eh_frame_hdr } = self.details.as_ref()?.unwinding.clone()?;
+        let table_address = self.start.checked_add(self.len.checked_next_multiple_of(UNWINDING_ALIGNMENT)?)?;
+        let header_address = table_address.checked_add(eh_frame.len() as u64)?;
+        let table = Section { address: table_address, data: eh_frame };
+        if eh_frame_hdr.is_empty() {
+            return Some((table, None));
+        }
+        Some((table, Some(Section { address: header_address, data: eh_frame_hdr })))
     }
 
+    /// Later loads have greater values.
     fn order(&self) -> (u64, u64) {
         (self.time, self.id)
     }
 }
 
-/// Size class, start and length. Within a class no load is more than twice as long as another, so the loads that
-/// cover an address start close before it.
-type Place = (u32, u64, u64);
+/// The extent of a load. Places are ordered by size class first. Within a class no load is more than twice as long as
+/// another, so the loads that cover an address start close before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    /// The logarithm of the length, to base 2.
+    size_class: u32,
+    start: u64,
+    len: u64,
+}
 
-fn place(load: &JitLoad) -> Place {
-    (load.len.ilog2(), load.start, load.len)
+impl Place {
+    fn of(load: &JitLoad) -> Place {
+        Place { size_class: load.len.ilog2(), start: load.start, len: load.len }
+    }
 }
 
 #[derive(Default)]
@@ -98,6 +128,7 @@ pub(super) struct Loads {
     newest: RangeMap<u64, Place>,
     /// A bit for each size class in use.
     classes: u64,
+    /// How many loads `places` has.
     held: usize,
     added: u64,
 }
@@ -117,15 +148,18 @@ impl Loads {
         if load.len == 0 {
             return Ok(());
         }
-        load.start.checked_add(load.len).ok_or("it has code past the end of the address space")?;
+        let end = load.start.checked_add(load.len).ok_or("it has code past the end of the address space")?;
         if self.held >= MAX_LOADS {
             return Err("it lists more than 4 million functions");
         }
-        self.classes |= 1 << load.len.ilog2();
-        self.newest.insert(load.start..load.start + load.len, place(&load));
-        let history = self.places.entry(place(&load)).or_insert_with(|| Vec::with_capacity(1));
+        let place = Place::of(&load);
+        self.classes |= 1 << place.size_class;
+        self.newest.insert(load.start..end, place);
+        let history = self.places.entry(place).or_insert_with(|| Vec::with_capacity(1));
         // At one place the order in the file is the true one, whatever the clocks of racing threads said.
-        load.time = history.last().map_or(load.time, |last| last.load.time.max(load.time));
+        if let Some(last) = history.last() {
+            load.time = load.time.max(last.load.time);
+        }
         history.push(Entry { load: Arc::new(load), moved_at: None });
         self.held += 1;
         self.added += 1;
@@ -134,9 +168,14 @@ impl Loads {
 
     /// Ends the load that starts at `start`, and returns it.
     pub fn vacate(&mut self, start: u64, time: u64) -> Option<Arc<JitLoad>> {
-        let load = self.at(start, u64::MAX).filter(|load| load.start == start)?.clone();
-        self.places.get_mut(&place(&load))?.last_mut()?.moved_at = Some(time);
+        let load = self.current(start).filter(|load| load.start == start)?.clone();
+        self.places.get_mut(&Place::of(&load))?.last_mut()?.moved_at = Some(time);
         Some(load)
+    }
+
+    /// The load that is at `address` after all that was read.
+    pub fn current(&self, address: u64) -> Option<&Arc<JitLoad>> {
+        self.at(address, u64::MAX)
     }
 
     /// The latest load at `address` up to `time`, unless it has moved away.
@@ -147,25 +186,41 @@ impl Loads {
 
     /// What stood at `address` when anything first did.
     pub fn first(&self, address: u64) -> Option<&Arc<JitLoad>> {
-        self.at(address, self.covering(address).filter_map(|history| Some(history.first()?.load.time)).min()?)
+        let first_entries = self.covering(address).filter_map(|history| history.first());
+        let time = first_entries.map(|entry| entry.load.time).min()?;
+        self.at(address, time)
     }
 
+    /// Drops the loads that were replaced or moved before `time`.
     pub fn forget_before(&mut self, time: u64) {
-        let Some(time) = time.checked_sub(1) else { return };
-        let is_gone = |Entry { load, moved_at }: &Entry| {
-            let replaced = |address| self.latest(address, time).is_some_and(|now| now.load.order() > load.order());
-            moved_at.is_some_and(|moved| moved <= time) || (replaced(load.start) && replaced(load.start + load.len - 1))
-        };
-        let gone: Vec<usize> =
-            self.places.values().map(|history| history.iter().take_while(|entry| is_gone(entry)).count()).collect();
-        self.held -= gone.iter().sum::<usize>();
-        let mut gone = gone.into_iter();
-        self.places.retain(|_, history| {
-            history.drain(..gone.next().unwrap_or(0));
-            !history.is_empty()
-        });
-        self.newest =
-            std::mem::take(&mut self.newest).into_iter().filter(|(_, at)| self.places.contains_key(at)).collect();
+        let Some(just_before) = time.checked_sub(1) else { return };
+        let mut gone = Vec::new();
+        for (&place, history) in &self.places {
+            let count = history.iter().take_while(|entry| self.is_gone_at(entry, just_before)).count();
+            if count > 0 {
+                gone.push((place, count));
+            }
+        }
+        for (place, count) in gone {
+            let Some(history) = self.places.get_mut(&place) else { continue };
+            history.drain(..count);
+            self.held -= count;
+            if history.is_empty() {
+                self.places.remove(&place);
+            }
+        }
+        let newest = std::mem::take(&mut self.newest);
+        self.newest = newest.into_iter().filter(|(_, place)| self.places.contains_key(place)).collect();
+    }
+
+    /// Whether a load had moved by `time`, or both of its ends had been replaced.
+    fn is_gone_at(&self, entry: &Entry, time: u64) -> bool {
+        if entry.moved_at.is_some_and(|moved| moved <= time) {
+            return true;
+        }
+        let load = &entry.load;
+        let is_replaced = |address| self.latest(address, time).is_some_and(|now| now.load.order() > load.order());
+        is_replaced(load.start) && is_replaced(load.start + load.len - 1)
     }
 
     fn latest(&self, address: u64, time: u64) -> Option<&Entry> {
@@ -178,15 +233,17 @@ impl Loads {
             .max_by_key(|entry| entry.load.order())
     }
 
+    /// The histories of the places that hold `address`.
     fn covering(&self, address: u64) -> impl Iterator<Item = &Vec<Entry>> {
-        /// Places of one size class that are looked at, so that deep overlap cannot make a search slow.
-        const MAX_OVERLAP: usize = 4096;
-        let classes = (0..u64::BITS - self.classes.leading_zeros()).filter(|class| self.classes >> class & 1 == 1);
-        classes.flat_map(move |class| {
-            let longest = u64::MAX >> (63 - class);
-            let near = self.places.range((class, address.saturating_sub(longest), 0)..=(class, address, u64::MAX));
-            let covering = near.rev().take(MAX_OVERLAP).filter(move |((_, start, len), _)| address - start < *len);
-            covering.map(|(_, history)| history)
-        })
+        let classes_in_use = (0..u64::BITS).filter(|class| self.classes & (1 << class) != 0);
+        classes_in_use.flat_map(move |class| self.covering_in_class(class, address))
+    }
+
+    fn covering_in_class(&self, size_class: u32, address: u64) -> impl Iterator<Item = &Vec<Entry>> {
+        let longest = u64::MAX >> (u64::BITS - 1 - size_class);
+        let first = Place { size_class, start: address.saturating_sub(longest), len: 0 };
+        let last = Place { size_class, start: address, len: u64::MAX };
+        let nearest = self.places.range(first..=last).rev().take(MAX_OVERLAP);
+        nearest.filter(move |(place, _)| address - place.start < place.len).map(|(_, history)| history)
     }
 }

@@ -19,7 +19,9 @@ use tail::{Parser, Tail};
 pub struct JitCode {
     jitdumps: Vec<Tail<Jitdump>>,
     perf_map: Option<Tail<PerfMap>>,
+    /// What the jitdumps list.
     dumped: Loads,
+    /// What the perf map lists.
     mapped: Loads,
     previous_refresh: u64,
     warnings: Vec<String>,
@@ -45,7 +47,7 @@ impl JitCode {
     /// Half records and lines wait for their rest, but with `last` a final line needs no newline. Perf-map lines
     /// carry no time, so they are dated at the previous call's `now`, in nanoseconds of `CLOCK_MONOTONIC`.
     pub fn refresh(&mut self, now: u64, last: bool) -> bool {
-        let before = (self.dumped.added(), self.mapped.added());
+        let added_before = self.added();
         let date = std::mem::replace(&mut self.previous_refresh, now);
         for tail in &mut self.jitdumps {
             self.warnings.extend(tail.read(date, last, &mut self.dumped));
@@ -53,7 +55,12 @@ impl JitCode {
         if let Some(tail) = &mut self.perf_map {
             self.warnings.extend(tail.read(date, last, &mut self.mapped));
         }
-        before != (self.dumped.added(), self.mapped.added())
+        self.added() != added_before
+    }
+
+    /// How many loads were ever added.
+    fn added(&self) -> u64 {
+        self.dumped.added() + self.mapped.added()
     }
 
     /// Reads a whole jitdump from memory.

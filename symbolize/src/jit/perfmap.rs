@@ -1,9 +1,9 @@
 //! Parses a perf map: lines of `START SIZE NAME`, with the numbers in hexadecimal.
 
-use super::jitdump::plain_name;
 use super::loads::{JitLoad, Loads};
 use super::tail::Parser;
-use crate::bytes::parse_hex;
+use crate::bytes::{parse_hex, trim_line};
+use crate::demangle::demangle_jit_name;
 
 /// The rest of a longer line is skipped.
 const MAX_LINE_LEN: usize = 64 << 10;
@@ -12,7 +12,9 @@ const MAX_JUNK: usize = 256 << 20;
 
 #[derive(Default)]
 pub(super) struct PerfMap {
+    /// Whether the next bytes are the rest of a line that was too long.
     in_long_line: bool,
+    /// How many bytes were skipped.
     junk: usize,
     problem: Option<&'static str>,
 }
@@ -27,7 +29,7 @@ impl Parser for PerfMap {
             if !is_whole && line.len() <= MAX_LINE_LEN {
                 break;
             }
-            self.finish(line, date, loads);
+            self.take_line(line, date, loads);
             // A file that is truncated under its writer starts with a hole, and the next line follows that.
             self.in_long_line = !is_whole && !line.ends_with(b"\0");
             used += line.len();
@@ -35,19 +37,15 @@ impl Parser for PerfMap {
         used
     }
 
-    fn finish(&mut self, line: &[u8], date: u64, loads: &mut Loads) {
-        let text = &line[line.iter().take_while(|&&byte| byte == 0).count()..];
-        let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).trim_ascii();
-        if self.in_long_line || text.is_empty() {
-            self.junk += line.len();
-        } else if let Err(problem) = add_line(text, date, loads) {
-            self.junk += line.len();
-            self.problem.get_or_insert(problem);
-        }
+    fn finish(&mut self, rest: &[u8], date: u64, loads: &mut Loads) {
+        self.take_line(rest, date, loads);
     }
 
     fn problem(&self) -> Option<&'static str> {
-        self.problem.or(self.has_given_up().then_some("it is not a perf map"))
+        if self.problem.is_none() && self.has_given_up() {
+            return Some("it is not a perf map");
+        }
+        self.problem
     }
 
     fn has_given_up(&self) -> bool {
@@ -55,14 +53,28 @@ impl Parser for PerfMap {
     }
 }
 
-fn add_line(line: &[u8], date: u64, loads: &mut Loads) -> Result<(), &'static str> {
+impl PerfMap {
+    fn take_line(&mut self, line: &[u8], date: u64, loads: &mut Loads) {
+        let hole_len = line.iter().take_while(|&&byte| byte == 0).count();
+        let text = String::from_utf8_lossy(&line[hole_len..]);
+        let text = trim_line(&text);
+        if self.in_long_line || text.is_empty() {
+            self.junk += line.len();
+        } else if let Err(problem) = add_line(text, date, loads) {
+            self.junk += line.len();
+            self.problem.get_or_insert(problem);
+        }
+    }
+}
+
+fn add_line(line: &str, date: u64, loads: &mut Loads) -> Result<(), &'static str> {
     const MALFORMED: &str = "a line is not `START SIZE NAME`";
     let (start, rest) = number(line).ok_or(MALFORMED)?;
     let (len, name) = number(rest).ok_or(MALFORMED)?;
-    let name = plain_name(name);
+    let name = demangle_jit_name(name.as_bytes());
     // Runtimes that rewrite the whole map repeat most of it.
     let is_current = |address| {
-        loads.at(address, u64::MAX).is_some_and(|load| (load.start, load.len) == (start, len) && load.name == name)
+        loads.current(address).is_some_and(|load| load.start == start && load.len == len && load.name == name)
     };
     if is_current(start) && is_current(start + len - 1) {
         return Ok(());
@@ -71,8 +83,8 @@ fn add_line(line: &[u8], date: u64, loads: &mut Loads) -> Result<(), &'static st
 }
 
 /// A number, and what follows the space after it.
-fn number(text: &[u8]) -> Option<(u64, &[u8])> {
-    let (field, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace)?);
-    let digits = field.strip_prefix(b"0x").or_else(|| field.strip_prefix(b"0X")).unwrap_or(field);
+fn number(text: &str) -> Option<(u64, &str)> {
+    let (field, rest) = text.split_once(|c: char| c.is_ascii_whitespace())?;
+    let digits = field.strip_prefix("0x").or_else(|| field.strip_prefix("0X")).unwrap_or(field);
     Some((parse_hex(digits)?, rest.trim_ascii_start()))
 }

@@ -1,15 +1,17 @@
 //! Follows a file that its writer appends to, and may truncate or rewrite.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::SystemTime;
 
 use super::loads::Loads;
 
+/// The file is read this many bytes at a time.
 const STEP: u64 = 256 << 10;
 /// This many bytes before the read position are remembered, to notice that the file was rewritten.
-const WITNESS_LEN: usize = 256;
+const RECENT_LEN: usize = 256;
 
 /// A file format that is read piece by piece.
 pub(super) trait Parser: Default {
@@ -42,24 +44,32 @@ fn warning<P: Parser>(place: &str, problem: &str) -> String {
 
 pub(super) struct Tail<P> {
     file: File,
-    /// The size and modification time at the last look.
-    seen: (u64, i64, i64),
+    /// What the file was like at the last look.
+    seen: Version,
     warned: bool,
     progress: Progress<P>,
+}
+
+/// What changes whenever a file is written to.
+#[derive(Default, PartialEq, Eq)]
+struct Version {
+    len: u64,
+    modified: Option<SystemTime>,
 }
 
 #[derive(Default)]
 struct Progress<P> {
     parser: P,
     position: u64,
-    witness: Vec<u8>,
+    /// The last bytes before `position`.
+    recent: Vec<u8>,
     /// Read, but not yet a whole record.
     pending: Vec<u8>,
 }
 
 impl<P: Parser> Tail<P> {
     pub fn new(file: File) -> Tail<P> {
-        Tail { file, seen: (0, 0, 0), warned: false, progress: Progress::default() }
+        Tail { file, seen: Version::default(), warned: false, progress: Progress::default() }
     }
 
     pub fn follows(&self, file: &File) -> bool {
@@ -67,43 +77,49 @@ impl<P: Parser> Tail<P> {
         identity(file) == identity(&self.file)
     }
 
-    /// Parses what is new, and returns the file's one warning when it is due.
-    pub fn read(&mut self, date: u64, last: bool, loads: &mut Loads) -> Option<String> {
-        let result = self.file.metadata().and_then(|status| self.catch_up(&status, date, loads));
+    /// Parses what is new, and returns the file's one warning when it is due. With `is_last`, no more will come.
+    pub fn read(&mut self, date: u64, is_last: bool, loads: &mut Loads) -> Option<String> {
+        let result = self.catch_up(date, loads);
         let Progress { parser, pending, .. } = &mut self.progress;
-        if last {
+        if is_last {
             parser.finish(pending, date, loads);
         }
         if self.warned {
             return None;
         }
-        let problem = result.err().map(|error| error.to_string()).or_else(|| parser.problem().map(str::to_owned))?;
+        let problem = match result {
+            Ok(()) => parser.problem()?.to_owned(),
+            Err(error) => error.to_string(),
+        };
         self.warned = true;
         let path = std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).unwrap_or_default();
         Some(warning::<P>(&path.to_string_lossy(), &problem))
     }
 
-    fn catch_up(&mut self, status: &Metadata, date: u64, loads: &mut Loads) -> io::Result<()> {
-        let now = (status.len(), status.mtime(), status.mtime_nsec());
-        if std::mem::replace(&mut self.seen, now) == now {
+    fn catch_up(&mut self, date: u64, loads: &mut Loads) -> io::Result<()> {
+        let status = self.file.metadata()?;
+        let len = status.len();
+        let version = Version { len, modified: status.modified().ok() };
+        if version == self.seen {
             return Ok(());
         }
-        if status.len() < self.progress.position || !self.witness_is_intact() {
+        self.seen = version;
+        if len < self.progress.position || self.was_rewritten() {
             self.progress = Progress::default();
         }
-        let Progress { parser, position, witness, pending } = &mut self.progress;
-        while *position < status.len() && !parser.has_given_up() {
-            let kept = pending.len();
-            pending.resize(kept + (status.len() - *position).min(STEP) as usize, 0);
-            let result = self.file.read_at(&mut pending[kept..], *position);
-            pending.truncate(kept + result.as_ref().map_or(0, |&count| count));
-            let fresh = &pending[kept..];
-            if result? == 0 {
+        let Progress { parser, position, recent, pending } = &mut self.progress;
+        let mut buffer = vec![0; len.saturating_sub(*position).min(STEP) as usize];
+        while *position < len && !parser.has_given_up() {
+            let wanted = (len - *position).min(STEP) as usize;
+            let count = self.file.read_at(&mut buffer[..wanted], *position)?;
+            if count == 0 {
                 break;
             }
-            *position += fresh.len() as u64;
-            witness.extend_from_slice(&fresh[fresh.len().saturating_sub(WITNESS_LEN)..]);
-            witness.drain(..witness.len().saturating_sub(WITNESS_LEN));
+            let fresh = &buffer[..count];
+            *position += count as u64;
+            recent.extend_from_slice(&fresh[count.saturating_sub(RECENT_LEN)..]);
+            recent.drain(..recent.len().saturating_sub(RECENT_LEN));
+            pending.extend_from_slice(fresh);
             let used = parser.parse(pending, date, loads);
             pending.drain(..used);
         }
@@ -111,9 +127,10 @@ impl<P: Parser> Tail<P> {
         Ok(())
     }
 
-    fn witness_is_intact(&self) -> bool {
-        let Progress { position, witness, .. } = &self.progress;
-        let mut now = vec![0; witness.len()];
-        self.file.read_exact_at(&mut now, position - witness.len() as u64).is_ok() && now == *witness
+    /// Whether the bytes that were read last are no longer there.
+    fn was_rewritten(&self) -> bool {
+        let Progress { position, recent, .. } = &self.progress;
+        let mut now = vec![0; recent.len()];
+        self.file.read_exact_at(&mut now, position - recent.len() as u64).is_err() || now != *recent
     }
 }

@@ -1,0 +1,21 @@
+//! What a lookup gives: a function, with a source file and line.
+
+use std::sync::Arc;
+
+/// One function at an address, physical or inlined.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// The demangled name.
+    pub function: Arc<str>,
+    /// The source file in which execution stands.
+    pub file: Option<Arc<str>>,
+    /// The line in `file`, or 0 when unknown.
+    pub line: u32,
+}
+
+impl Frame {
+    /// A frame with no file or line.
+    pub(crate) fn named(function: Arc<str>) -> Frame {
+        Frame { function, file: None, line: 0 }
+    }
+}
