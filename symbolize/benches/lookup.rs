@@ -10,14 +10,34 @@ use std::error::Error;
 use std::fs::File;
 use std::sync::Arc;
 
-use nperf_symbolize::{Access, Elf, ElfAddress, KernelSymbols, Search, Symbols};
+use nperf_symbolize::{Access, Elf, ElfAddress, Frame, KernelSymbols, Search, Symbols};
+use rustix::time::{ClockId, clock_gettime};
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let (flags, lists): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with("--"));
-    let has = |flag: &str| flags.iter().any(|given| given == flag);
-    let (access, print) = (if has("--read") { Access::Read } else { Access::Map }, has("--print"));
-    let addresses = match lists.first() {
-        Some(list) => listed(&std::fs::read_to_string(list)?).ok_or("each line must be: PATH ADDRESS")?,
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// How many addresses are named when no list is given.
+const OWN_ADDRESSES: usize = 6000;
+
+struct Lookup {
+    path: String,
+    address: u64,
+}
+
+fn main() -> Result<()> {
+    let mut access = Access::Map;
+    let mut print = false;
+    let mut list = None;
+    for argument in std::env::args().skip(1) {
+        match argument.as_str() {
+            "--read" => access = Access::Read,
+            "--print" => print = true,
+            // cargo passes this to every benchmark.
+            "--bench" => {}
+            _ => list = Some(argument),
+        }
+    }
+    let lookups = match list {
+        Some(list) => parse_list(&std::fs::read_to_string(list)?).ok_or("each line must be: PATH ADDRESS")?,
         None => own_addresses()?,
     };
 
@@ -25,25 +45,33 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut frames = Vec::new();
     for pass in ["cold", "warm"] {
         let started = cpu_ms();
-        let (mut named, mut frame_count) = (0, 0);
-        for (path, address) in &addresses {
+        let mut named = 0;
+        let mut frame_count = 0;
+        for Lookup { path, address } in &lookups {
             if !files.contains_key(path) {
                 let elf = Arc::new(Elf::open(File::open(path)?, access)?);
                 files.insert(path, Symbols::new(elf, Search { path: path.into(), ..Search::default() }, access));
             }
             frames.clear();
-            named += usize::from(files[path].lookup(ElfAddress(*address), None, &mut frames).is_some());
+            if files[path].lookup(ElfAddress(*address), None, &mut frames).is_some() {
+                named += 1;
+            }
             frame_count += frames.len();
-            for frame in frames.iter().filter(|_| print && pass == "cold") {
-                println!("{address:x}\t{}\t{}:{}", frame.function, frame.file.as_deref().unwrap_or("??"), frame.line);
+            if print && pass == "cold" {
+                print_frames(*address, &frames);
             }
         }
-        let (time, total) = (cpu_ms() - started, addresses.len());
-        eprintln!("{pass}: {named} of {total} addresses named, {frame_count} frames, {time:.1} ms of CPU");
+        let time = cpu_ms() - started;
+        eprintln!("{pass}: {named} of {} addresses named, {frame_count} frames, {time:.1} ms of CPU", lookups.len());
     }
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("Rss")).for_each(|l| eprintln!("{l}"));
-    files.values().flat_map(Symbols::take_warnings).for_each(|warning| eprintln!("warning: {warning}"));
+    for line in std::fs::read_to_string("/proc/self/status")?.lines() {
+        if line.starts_with("VmHWM") || line.starts_with("Rss") {
+            eprintln!("{line}");
+        }
+    }
+    for warning in files.values().flat_map(Symbols::take_warnings) {
+        eprintln!("warning: {warning}");
+    }
 
     let started = cpu_ms();
     match KernelSymbols::load() {
@@ -53,24 +81,30 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn listed(text: &str) -> Option<Vec<(String, u64)>> {
-    let parse = |line: &str| {
-        let (path, address) = line.rsplit_once(' ')?;
-        Some((path.to_owned(), u64::from_str_radix(address.trim_start_matches("0x"), 16).ok()?))
-    };
-    text.lines().map(str::trim).filter(|line| !line.is_empty()).map(parse).collect()
+fn print_frames(address: u64, frames: &[Frame]) {
+    for frame in frames {
+        println!("{address:x}\t{}\t{}:{}", frame.function, frame.file.as_deref().unwrap_or("??"), frame.line);
+    }
 }
 
-fn own_addresses() -> Result<Vec<(String, u64)>, Box<dyn Error>> {
+fn parse_list(text: &str) -> Option<Vec<Lookup>> {
+    let mut lookups = Vec::new();
+    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let (path, address) = line.rsplit_once(' ')?;
+        let address = u64::from_str_radix(address.trim_start_matches("0x"), 16).ok()?;
+        lookups.push(Lookup { path: path.to_owned(), address });
+    }
+    Some(lookups)
+}
+
+fn own_addresses() -> Result<Vec<Lookup>> {
     let path = std::env::current_exe()?.to_string_lossy().into_owned();
-    let code = Elf::open(File::open(&path)?, Access::Map)?.code().pop().ok_or("no code")?;
+    let code = Elf::open(File::open(&path)?, Access::Map)?.code_ranges().last().ok_or("no code")?;
     let mut random = fastrand::Rng::with_seed(1);
-    Ok((0..6000).map(|_| (path.clone(), code.address + random.u64(..code.data.len() as u64))).collect())
+    Ok((0..OWN_ADDRESSES).map(|_| Lookup { path: path.clone(), address: random.u64(code.clone()) }).collect())
 }
 
 fn cpu_ms() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for the call.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
 }

@@ -5,6 +5,7 @@
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(symbols) = nperf_symbolize::KernelSymbols::parse(bytes) else { return };
     for address in nperf_fuzz::hex_numbers(bytes).chain([0, u64::MAX]) {
-        std::hint::black_box((symbols.lookup(address), symbols.lookup(address.wrapping_sub(1))));
+        std::hint::black_box(symbols.lookup(address));
+        std::hint::black_box(symbols.lookup(address.wrapping_sub(1)));
     }
 });

@@ -1,13 +1,10 @@
 //! Damaged files cost their own names and one warning.
 
+use std::hint::black_box;
+
 use nperf_symbolize::{Access, Elf, FileOffset, MAX_NAME_LEN, Search, Symbols, demangle};
 
-use crate::lab::{Lab, frames, mutate};
-
-/// Set `NPERF_MUTATIONS` for a longer run.
-pub fn rounds() -> u64 {
-    std::env::var("NPERF_MUTATIONS").map_or(1500, |rounds| rounds.parse().unwrap())
-}
+use crate::lab::{Lab, assert_one_warning, frames, mutate, rounds};
 
 #[test]
 fn a_ruined_dwarf_section_leaves_the_symbol_table() {
@@ -34,39 +31,55 @@ fn a_half_written_file_keeps_its_exported_names() {
 fn a_section_that_claims_a_huge_size_is_refused() {
     let lab = Lab::build("gcc -O2 -g calls.c -o prog && objcopy --compress-debug-sections=zlib-gnu prog");
     let mut bytes = std::fs::read(lab.path("prog")).unwrap();
-    for at in (0..bytes.len() - 12).filter(|&at| bytes[at..].starts_with(b"ZLIB")).collect::<Vec<_>>() {
-        bytes[at + 4..at + 12].copy_from_slice(&(1u64 << 31).to_be_bytes());
+    // A compressed section starts with `ZLIB` and its size.
+    let claim = [b"ZLIB".as_slice(), &(2u64 << 30).to_be_bytes()].concat();
+    for at in 0..bytes.len() - claim.len() {
+        if bytes[at..].starts_with(b"ZLIB") {
+            bytes[at..at + claim.len()].copy_from_slice(&claim);
+        }
     }
     std::fs::write(lab.path("prog"), bytes).unwrap();
     let symbols = lab.symbols();
     assert_eq!(lab.names_at(&symbols, "inlined"), ["outer"]);
-    assert!(matches!(&symbols.take_warnings()[..], [only] if only.contains("past the limit")));
+    assert_one_warning(&symbols, "past the limit");
 }
 
 /// Mutates `victim`, and names `prog` each time.
 fn check_mutations(recipe: &str, victim: &str) {
+    const ADDRESS_STEP: usize = 7;
     let lab = Lab::build(recipe);
     let original = std::fs::read(lab.path(victim)).unwrap();
-    let code = lab.elf(Access::Read).code().remove(0);
+    let program = std::fs::read(lab.path("prog")).unwrap();
+    let code = lab.elf(Access::Read).code_ranges().next().unwrap();
     let mut named = 0;
     for seed in 0..rounds() {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut bytes = mutate(&original, &mut random);
-        if victim != "prog" {
-            std::fs::write(lab.path(victim), std::mem::replace(&mut bytes, std::fs::read(lab.path("prog")).unwrap()))
-                .unwrap();
-        }
+        let mutated = mutate(&original, &mut fastrand::Rng::with_seed(seed));
+        let bytes = if victim == "prog" {
+            mutated
+        } else {
+            std::fs::write(lab.path(victim), mutated).unwrap();
+            program.clone()
+        };
         let Ok(elf) = Elf::from_bytes(bytes.into()) else { continue };
-        let _ = (elf.eh_frame(), elf.code(), elf.mapping_address(FileOffset(4096), 4096));
+        black_box(elf.eh_frame());
+        black_box(elf.code());
+        black_box(elf.mapping_address(FileOffset(4096), 4096));
         let symbols = Symbols::new(elf.into(), Search { path: lab.path("prog"), ..Search::default() }, Access::Read);
-        let _ = symbols.debug_frame();
-        let addresses = (code.address..).take(code.data.len()).step_by(7);
-        named += u64::from(addresses.map(|address| frames(&symbols, address).len()).sum::<usize>() > 0);
+        black_box(symbols.debug_frame());
+        let mut frame_count = 0;
+        for address in code.clone().step_by(ADDRESS_STEP) {
+            frame_count += frames(&symbols, address).len();
+        }
+        if frame_count > 0 {
+            named += 1;
+        }
+        // The program and the victim may each have one.
         assert!(symbols.take_warnings().len() <= 2, "seed {seed}");
     }
     assert!(named > rounds() / 2, "{recipe}: only {named} files had any name");
 }
 
+/// Flags that make a small file, so that most mutations hit something that is read.
 const SMALL: &str = "-O2 -ffunction-sections -Wl,--gc-sections,-z,noseparate-code,-z,norelro -o prog";
 
 #[test]

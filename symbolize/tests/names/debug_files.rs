@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nperf_symbolize::{Access, Search, Symbols};
 
-use crate::lab::{LINK, Lab, SPLIT_OFF};
+use crate::lab::{LINK, Lab, SPLIT_OFF, assert_one_warning};
 
 const BUILD: &str = "gcc -O2 -g -Wl,--build-id=0xabcdef0123456789 calls.c -o prog";
 
@@ -37,7 +37,7 @@ fn a_debug_link_is_followed_only_to_the_same_build() {
         lab.sh(&format!("{build} -O1 -o .debug/prog.debug"));
         let symbols = lab.symbols();
         assert_eq!(lab.names_at(&symbols, "inlined"), [""; 0]);
-        assert!(matches!(&symbols.take_warnings()[..], [only] if only.contains("prog.debug: not used")));
+        assert_one_warning(&symbols, "prog.debug: not used");
     }
 }
 
@@ -72,7 +72,7 @@ fn only_lookup_waits_for_a_download() {
     let lab = build_then(SPLIT_OFF);
     let path = lab.path("prog.debug");
     let symbols = lab.symbols_with(Search { fetch: Some(Arc::new(move |_| Some(path.clone()))), ..lab.search() });
-    let address = lab.probe("inlined").0;
+    let address = lab.probe("inlined").address;
     assert_eq!(symbols.function_at(address), None);
     lab.assert_whole(&symbols);
     assert!(symbols.function_at(address).unwrap().contains(&address));
@@ -83,6 +83,7 @@ fn debug_frame_comes_from_the_debug_file_decompressed() {
     let lab = Lab::build(&format!("{BUILD} -fno-asynchronous-unwind-tables -fno-unwind-tables"));
     let original = lab.symbols().debug_frame().unwrap();
     lab.sh(&format!("{SPLIT_OFF} && objcopy --compress-debug-sections prog.debug && {LINK}"));
+    assert!(!original.is_empty());
     assert_eq!(*lab.symbols().debug_frame().unwrap(), *original);
 }
 
@@ -94,7 +95,7 @@ fn split_dwarf_is_read_and_its_absence_costs_only_inlined_frames() {
         lab.sh("rm *.dwo");
         let symbols = lab.symbols();
         assert_eq!(lab.names_at(&symbols, "inlined"), ["outer"]);
-        assert!(matches!(&symbols.take_warnings()[..], [only] if only.contains(".dwo")));
+        assert_one_warning(&symbols, ".dwo");
     }
 }
 
@@ -108,6 +109,14 @@ fn a_dwarf_package_is_read() {
 }
 
 #[test]
+fn inlined_calls_are_named_across_units() {
+    // Link-time optimization describes the code in one unit, and refers to the names in others.
+    let lab = Lab::build("g++ -O2 -g -flto shapes.cpp -o prog");
+    assert!(lab.sh("readelf --debug-dump=abbrev prog").contains("DW_FORM_ref_addr"));
+    assert_eq!(lab.names_at(&lab.symbols(), "hidden")[1], "shapes::(anonymous namespace)::hidden");
+}
+
+#[test]
 #[ignore = "needs dwz"]
 fn entries_that_dwz_moved_are_followed() {
     for flags in ["", "--dwarf-5"] {
@@ -116,7 +125,7 @@ fn entries_that_dwz_moved_are_followed() {
         lab.sh("rm shared");
         let symbols = lab.symbols();
         assert_eq!(lab.names_at(&symbols, "inlined"), ["outer"]);
-        assert!(matches!(&symbols.take_warnings()[..], [only] if only.contains("dwz")));
+        assert_one_warning(&symbols, "dwz");
     }
 }
 
@@ -133,5 +142,5 @@ fn mini_debug_info_names_local_functions() {
     lab.sh("objcopy --add-section .gnu_debugdata=bomb prog");
     let symbols = lab.symbols();
     assert_eq!(lab.names_at(&symbols, "cloned"), [""; 0]);
-    assert!(matches!(&symbols.take_warnings()[..], [only] if only.contains("too large")));
+    assert_one_warning(&symbols, "too large");
 }

@@ -11,6 +11,7 @@ use crate::lab::{Lab, SPLIT_OFF};
 
 const ID: [u8; 4] = [0xab, 0xcd, 0xef, 0x01];
 
+/// A stripped program with the build id `ID`, and its debug file.
 fn stripped() -> (Lab, Vec<u8>) {
     let lab = Lab::build(&format!("gcc -O2 -g -Wl,--build-id=0xabcdef01 calls.c -o prog && {SPLIT_OFF}"));
     let debug_file = std::fs::read(lab.path("prog.debug")).unwrap();
@@ -18,8 +19,8 @@ fn stripped() -> (Lab, Vec<u8>) {
 }
 
 fn response(status: u16, body: &[u8]) -> Vec<u8> {
-    [format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len()).as_bytes(), body]
-        .concat()
+    let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    [head.as_bytes(), body].concat()
 }
 
 /// Gives every request the same answer and leaves the connection open. Returns its URL and the requests.
@@ -57,7 +58,8 @@ fn there_is_no_client_without_a_server() {
 #[test]
 fn a_file_is_downloaded_once_from_the_first_server_that_has_it() {
     let (lab, debug_file) = stripped();
-    let ((without, _), (with, requests)) = (serve(response(404, b"")), serve(response(200, &debug_file)));
+    let (without, _) = serve(response(404, b""));
+    let (with, requests) = serve(response(200, &debug_file));
     let client = client(&lab, &format!("{without} {with}")).unwrap();
     let progress = Cell::new((0, None));
     let path = client.fetch(&ID, &|done, total| progress.set((done, total))).unwrap();
@@ -71,7 +73,8 @@ fn a_file_is_downloaded_once_from_the_first_server_that_has_it() {
 
 #[test]
 fn a_miss_is_remembered() {
-    let (lab, (url, requests)) = (Lab::new(), serve(response(404, b"")));
+    let lab = Lab::new();
+    let (url, requests) = serve(response(404, b""));
     for _ in 0..2 {
         assert_eq!(client(&lab, &url).unwrap().fetch(&ID, &|_, _| {}).unwrap(), None);
     }
@@ -82,10 +85,12 @@ fn a_miss_is_remembered() {
 #[test]
 fn a_server_whose_signatures_must_be_checked_is_never_asked() {
     let (lab, debug_file) = stripped();
-    let ((signed, asked), (plain, requests)) = (serve(response(200, &debug_file)), serve(response(404, b"")));
+    let (signed, signed_requests) = serve(response(200, &debug_file));
+    let (plain, plain_requests) = serve(response(404, b""));
     let client = client(&lab, &format!("{signed}/ ima:enforcing {signed} ima:ignore {plain}")).unwrap();
     assert_eq!(client.fetch(&ID, &|_, _| {}).unwrap(), None);
-    assert_eq!((asked.try_iter().count(), requests.try_iter().count()), (0, 1));
+    assert_eq!(signed_requests.try_iter().count(), 0);
+    assert_eq!(plain_requests.try_iter().count(), 1);
     assert_eq!(client.unused_servers(), [signed.trim_end_matches('/')]);
 }
 
@@ -99,7 +104,8 @@ fn a_wrong_large_or_stalled_download_leaves_nothing_in_the_cache() {
         (whole[..500].to_vec(), "timeout"),
     ];
     for (answer, cause) in cases {
-        let error = client(&lab, &serve(answer).0).unwrap().fetch(&[1, 2], &|_, _| {}).unwrap_err().to_string();
+        let (url, _) = serve(answer);
+        let error = client(&lab, &url).unwrap().fetch(&[1, 2], &|_, _| {}).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
         assert_eq!(lab.sh("find home -type f"), "");
     }
@@ -107,8 +113,10 @@ fn a_wrong_large_or_stalled_download_leaves_nothing_in_the_cache() {
 
 #[test]
 fn a_silent_server_is_waited_for_once() {
-    let (lab, (url, requests)) = (Lab::new(), serve(Vec::new()));
+    let lab = Lab::new();
+    let (url, requests) = serve(Vec::new());
     let client = client(&lab, &url).unwrap();
     assert!(client.fetch(&[1], &|_, _| {}).is_err());
-    assert_eq!((client.fetch(&[2], &|_, _| {}).unwrap(), requests.try_iter().count()), (None, 1));
+    assert_eq!(client.fetch(&[2], &|_, _| {}).unwrap(), None);
+    assert_eq!(requests.try_iter().count(), 1);
 }

@@ -14,9 +14,13 @@ fn only_regular_files_of_the_right_owner_open() {
     lab.sh("echo text > plain && ln -s plain link && mkfifo fifo && mkdir folder");
     let owner = lab.path("plain").metadata().unwrap().uid();
     let opens = |name, owner| open_regular(&lab.path(name), owner).is_ok();
-    assert!(opens("plain", Some(owner)) && opens("link", None));
-    assert!(!opens("plain", Some(owner + 1)) && !opens("link", Some(owner)));
-    assert!(!opens("fifo", None) && !opens("folder", None) && !opens("missing", None));
+    assert!(opens("plain", Some(owner)));
+    assert!(opens("link", None));
+    assert!(!opens("plain", Some(owner + 1)));
+    assert!(!opens("link", Some(owner)));
+    for name in ["fifo", "folder", "missing"] {
+        assert!(!opens(name, None), "{name}");
+    }
 }
 
 #[test]
@@ -38,7 +42,9 @@ fn a_guarded_mapping_of_a_truncated_file_reads_as_zeros() {
     assert!(mappings_are_guarded());
     let lab = Lab::build("gcc -O2 -g calls.c -o prog");
     let elf = lab.elf(Access::Map);
-    let (code, symbols) = (elf.code(), Symbols::new(elf.clone(), lab.search(), Access::Map));
+    let code = elf.code();
+    assert!(code[0].data.iter().any(|&byte| byte != 0));
+    let symbols = Symbols::new(elf.clone(), lab.search(), Access::Map);
     lab.assert_whole(&symbols);
     lab.sh("truncate -s 0 prog");
     assert!(code[0].data.iter().all(|&byte| byte == 0));

@@ -1,9 +1,10 @@
-//! Kernel symbols.
+//! Names for the kernel, from lists in the format of `/proc/kallsyms`.
+
+use std::os::unix::fs::PermissionsExt;
 
 use nperf_symbolize::{Error, KernelSymbol, KernelSymbols};
 
-use crate::damage::rounds;
-use crate::lab::mutate;
+use crate::lab::{mutate, rounds};
 
 const LIST: &str = "\
 0000000000000000 A fixed_percpu_data
@@ -39,21 +40,25 @@ fn hidden_addresses_are_an_error_of_their_own() {
 
 #[test]
 fn mutated_lists_never_panic() {
+    let mut named = 0;
     for seed in 0..rounds() {
-        let Ok(symbols) = KernelSymbols::parse(&mutate(LIST.as_bytes(), &mut fastrand::Rng::with_seed(seed))) else {
-            continue;
-        };
+        let list = mutate(LIST.as_bytes(), &mut fastrand::Rng::with_seed(seed));
+        let Ok(symbols) = KernelSymbols::parse(&list) else { continue };
         for address in [0, 0xffff_ffff_8100_0110, 0xffff_ffff_c000_2010, u64::MAX] {
-            assert!(symbols.lookup(address).is_none_or(|symbol| symbol.start <= address));
+            if let Some(symbol) = symbols.lookup(address) {
+                assert!(symbol.start <= address, "seed {seed}");
+                named += 1;
+            }
         }
     }
+    assert!(named > rounds() / 2, "only {named} addresses had a name");
 }
 
 #[test]
 fn only_the_kernels_own_functions_are_kept_and_only_in_a_private_folder() {
-    use std::os::unix::fs::PermissionsExt;
     let list = "1000 t early\t[module]\n2000 T first\n2100 t last\n2200 T _etext\n3000 t later\t[module]\n";
-    let (parent, listed) = (tempfile::tempdir().unwrap(), KernelSymbols::parse(list.as_bytes()).unwrap());
+    let listed = KernelSymbols::parse(list.as_bytes()).unwrap();
+    let parent = tempfile::tempdir().unwrap();
     let folder = parent.path().join("nperf");
     assert!(KernelSymbols::kept_in(&folder).is_none());
     listed.keep_in(&folder);

@@ -8,5 +8,6 @@ mod files;
 mod jit;
 mod kernel;
 mod lab;
+mod limits;
 mod programs;
 mod runtimes;

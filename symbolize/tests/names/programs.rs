@@ -9,17 +9,25 @@ fn check_linker(linker: &str) {
         let flags = format!("-fuse-ld={linker} {kind} -ffunction-sections -Wl,--gc-sections");
         let lab = Lab::build(&format!("gcc -O2 -g {flags} calls.c -o prog"));
         lab.assert_whole_both_ways();
-        let elf = lab.elf(Access::Map);
         if !kind.ends_with("static") {
-            let found = all_names(&elf, &lab.symbols());
+            let found = all_names(&lab.elf(Access::Map), &lab.symbols());
             assert!(found.contains("printf@plt") && found.contains("main"), "{flags}: {found:?}");
             assert!(!found.iter().any(|name| name.contains("never") || name == "discarded"), "{flags}: {found:?}");
         }
-        let load = lab.sh("readelf -lW prog | awk '$1 == \"LOAD\" && / E / { print $2, $3, $5 }'");
-        let load: Vec<_> = load.split_whitespace().map(|n| u64::from_str_radix(&n[2..], 16).unwrap()).collect();
-        let len = (load[0] % 4096 + load[2]).next_multiple_of(4096);
-        assert_eq!(elf.mapping_address(FileOffset(load[0] & !4095), len), Some(ElfAddress(load[1] & !4095)));
+        check_mapping_address(&lab);
     }
+}
+
+/// The pages that a loader would map for the code have the address that `readelf` states.
+fn check_mapping_address(lab: &Lab) {
+    const PAGE: u64 = 4096;
+    let segment = lab.sh("readelf -lW prog | awk '$1 == \"LOAD\" && / E / { print $2, $3, $5 }'");
+    let number = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap();
+    let numbers: Vec<u64> = segment.split_whitespace().map(number).collect();
+    let [offset, address, size, ..] = numbers[..] else { panic!("no code in {segment:?}") };
+    let len = (offset % PAGE + size).next_multiple_of(PAGE);
+    let found = lab.elf(Access::Map).mapping_address(FileOffset(offset - offset % PAGE), len);
+    assert_eq!(found, Some(ElfAddress(address - address % PAGE)));
 }
 
 #[test]
@@ -30,7 +38,9 @@ fn programs_from_the_gnu_linker_are_named() {
 #[test]
 #[ignore = "needs gold, lld and mold"]
 fn programs_from_other_linkers_are_named() {
-    ["gold", "lld", "mold"].into_iter().for_each(check_linker);
+    for linker in ["gold", "lld", "mold"] {
+        check_linker(linker);
+    }
 }
 
 #[test]
@@ -79,7 +89,7 @@ fn rust_names_have_no_hashes_in_either_mangling() {
     for flags in [v0, legacy, "-C debuginfo=line-tables-only", "-g -C split-debuginfo=packed"] {
         let lab = Lab::build(&format!("RUSTC_BOOTSTRAP=1 rustc --edition 2021 -O {flags} nested.rs -o prog"));
         let symbols = lab.symbols();
-        let extent = symbols.function_at(lab.probe("outer").0).unwrap();
+        let extent = symbols.function_at(lab.probe("outer").address).unwrap();
         let stacks: Vec<_> = extent.map(|address| names(&symbols, address)).collect();
         assert!(stacks.iter().all(|stack| stack[0] == "nested::work::outer"), "{flags}: {stacks:?}");
         // Line tables alone hold neither mangled names nor modules.
@@ -105,7 +115,8 @@ fn an_alias_is_chosen_the_same_with_and_without_debug_info() {
 fn a_symbol_without_a_size_applies_only_where_that_can_be_shown() {
     let lab = Lab::new();
     lab.sh("gcc -shared -fPIC labels.c -o prog");
-    let (bare, sized) = (lab.address_of("bare"), lab.address_of("sized"));
+    let bare = lab.address_of("bare");
+    let sized = lab.address_of("sized");
     let start = |address, unwind_start: Option<u64>| {
         lab.symbols().lookup(ElfAddress(address), unwind_start.map(ElfAddress), &mut Vec::new()).map(|start| start.0)
     };
@@ -122,10 +133,14 @@ fn a_file_without_section_headers_keeps_exported_names_and_unwind_info() {
     for style in ["gnu", "sysv"] {
         let lab = Lab::build(&format!("gcc -O2 -rdynamic -Wl,--build-id,--hash-style={style} calls.c -o prog"));
         let before = lab.elf(Access::Read);
-        let (id, eh_frame) = (before.build_id().unwrap().to_vec(), before.eh_frame().unwrap());
+        let id = before.build_id().unwrap().to_vec();
+        let eh_frame = before.eh_frame().unwrap();
+        // This clears the offset of the section headers.
         lab.sh("dd if=/dev/zero of=prog bs=1 seek=40 count=8 conv=notrunc");
-        let (elf, symbols) = (lab.elf(Access::Read), lab.symbols());
-        assert_eq!((elf.build_id(), elf.eh_frame().unwrap().address), (Some(&id[..]), eh_frame.address));
+        let elf = lab.elf(Access::Read);
+        let symbols = lab.symbols();
+        assert_eq!(elf.build_id(), Some(&id[..]));
+        assert_eq!(elf.eh_frame().unwrap().address, eh_frame.address);
         assert!(elf.eh_frame().unwrap().data.starts_with(&eh_frame.data));
         assert_eq!(lab.names_at(&symbols, "inlined"), ["outer"]);
         assert_eq!(lab.names_at(&symbols, "cloned"), [""; 0]);

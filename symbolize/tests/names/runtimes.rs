@@ -18,7 +18,8 @@ fn run(command: &str) -> Lab {
 /// The code that the perf map's last line with `name` in it describes.
 fn mapped(lab: &Lab, name: &str) -> Arc<JitLoad> {
     let text = std::fs::read_to_string(lab.path("map")).unwrap();
-    let start = text.lines().rfind(|line| line.contains(name)).unwrap().split(' ').next().unwrap();
+    let line = text.lines().rfind(|line| line.contains(name)).unwrap();
+    let (start, _) = line.split_once(' ').unwrap();
     let mut code = JitCode::default();
     code.set_perf_map(File::open(lab.path("map")).unwrap());
     load_at(code, u64::from_str_radix(start.trim_start_matches("0x"), 16).unwrap(), name)
@@ -30,11 +31,14 @@ fn dumped(lab: &Lab, name: &str) -> Arc<JitLoad> {
     let at = bytes.windows(name.len()).rposition(|window| window == name.as_bytes()).unwrap();
     let mut code = JitCode::default();
     code.add_jitdump(File::open(lab.path("dump")).unwrap());
-    load_at(code, u64::from_le_bytes(*bytes[at - 24..].first_chunk().unwrap()), name)
+    // The code's address, its size and an index come just before the name.
+    let address = bytes[at - 3 * size_of::<u64>()..].first_chunk().unwrap();
+    load_at(code, u64::from_le_bytes(*address), name)
 }
 
 fn load_at(mut code: JitCode, address: u64, name: &str) -> Arc<JitLoad> {
-    assert!(code.refresh(1, true));
+    let is_last = true;
+    assert!(code.refresh(1, is_last));
     assert_eq!(code.take_warnings(), [""; 0]);
     let load = code.lookup(address, u64::MAX).unwrap();
     assert!(load.name.contains(name), "{}", load.name);
@@ -48,8 +52,11 @@ fn nodes_code_has_names_lines_and_unwinding_info() {
 
     let load = dumped(&run("node --perf-prof --perf-prof-unwinding-info hot.js"), "JS:*hot ");
     let mut frames = Vec::new();
-    (load.start..load.start + load.len).for_each(|address| load.frames(address, &mut frames));
-    assert!(frames[0].line == 1 && frames.iter().any(|frame| frame.line == 3), "{:?}", frames[0]);
+    for address in load.start..load.start + load.len {
+        load.frames(address, &mut frames);
+    }
+    assert_eq!(frames[0].line, 1);
+    assert!(frames.iter().any(|frame| frame.line == 3));
 
     let (table, _) = load.unwind_info().unwrap();
     let bases = gimli::BaseAddresses::default().set_eh_frame(table.address);
