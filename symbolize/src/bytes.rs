@@ -90,11 +90,6 @@ impl fmt::Debug for Bytes {
     }
 }
 
-// SAFETY: the bytes live behind an `Arc` that is never mutated, so moving a `Bytes` does not move them.
-unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: a clone shares the same `Arc` and range.
-unsafe impl gimli::CloneStableDeref for Bytes {}
-
 pub(crate) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }

@@ -45,8 +45,13 @@ struct Section {
     /// About how many bytes addr2line keeps for each byte that it reads here.
     allocation_per_byte: usize,
     limits: Arc<Limits>,
-    /// Pages with their numbers, by slot.
-    cache: Mutex<Vec<Option<(usize, Arc<Page>)>>>,
+    cache: Mutex<Vec<Option<CachedPage>>>,
+}
+
+#[derive(Clone)]
+struct CachedPage {
+    number: usize,
+    page: Arc<Page>,
 }
 
 impl Reader {
@@ -225,18 +230,18 @@ impl Section {
             cache.resize(index + 1, None);
         }
         let slot = &mut cache[index];
-        if let Some((cached, page)) = slot
-            && *cached == number
+        if let Some(cached) = slot
+            && cached.number == number
         {
-            return Ok(page.clone());
+            return Ok(cached.page.clone());
         }
         // The memory of the page that is replaced is used again, unless a reader still holds it.
         let mut page = match slot.take() {
-            Some((_, replaced)) => replaced,
+            Some(replaced) => replaced.page,
             None => Arc::new([0; PAGE_LEN]),
         };
         self.fill(number, Arc::make_mut(&mut page))?;
-        *slot = Some((number, page.clone()));
+        *slot = Some(CachedPage { number, page: page.clone() });
         Ok(page)
     }
 
