@@ -68,7 +68,10 @@ impl Locations {
                     let path = file.module.path.to_string();
                     builder
                         .notify(Subject::Module(path.clone()), Notice::FileUnreadable { path, why: file.why.clone() });
-                    locations.add(&file.module, offset.into(), ModuleAddress::UNKNOWN, builder)
+                    let location = locations.add(&file.module, offset.into(), ModuleAddress::UNKNOWN, builder);
+                    // Nothing tells where its functions begin, so any two addresses may be in different ones.
+                    locations.function_hashes[location.index()] = FxBuildHasher.hash_one((&file.module, offset));
+                    location
                 })
             }
             None => self.known_or(Place::Unmapped, |locations| {

@@ -9,6 +9,8 @@ mod object;
 mod objects;
 mod process_code;
 mod space;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use jit_files::is_jitdump;
 pub(crate) use locations::Locations;

@@ -1,6 +1,8 @@
 //! All that the stages ask of the machine that the targets run on.
 
 mod live;
+#[cfg(test)]
+pub(crate) mod made_up;
 #[cfg(any(test, feature = "perf-data"))]
 mod recorded;
 mod roots;

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 
 use nperf_sampler::{Waker, sys};
+use nperf_unwind::StepCounts;
 
 use super::sink::{Mailbox, SinkThread};
 use super::snapshot::Snapshot;
@@ -28,6 +29,8 @@ pub(crate) struct Shared {
     pub samples: AtomicU64,
     pub lost_samples: AtomicU64,
     pub warnings: Mutex<Vec<String>>,
+    /// Who made the unwinding steps. It is filled in when the recording ends.
+    pub steps: Mutex<StepCounts>,
     pub(super) start: Mutex<Option<Time>>,
     /// There from when the recording has ended.
     pub(super) last_snapshot: Mutex<Option<Arc<Snapshot>>>,

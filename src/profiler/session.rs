@@ -323,6 +323,7 @@ impl Session {
         cpu_time.books.causes.lose(unreported);
         check_cpus(&sampler.cpus, &self.plan.targets, &mut self.pipeline);
         self.pipeline.conclude(end);
+        *lock(&self.shared.steps) = self.pipeline.stacks.step_counts();
 
         // The last names may wait for a download, and the samples need not.
         if self.plan.options.search.fetch.is_some() {

@@ -3,7 +3,7 @@
 use std::io;
 
 use nperf_sampler::{Record, Sample};
-use nperf_unwind::{Cursor, End, Frame, Method, Reason, Registers};
+use nperf_unwind::{Cursor, End, Frame, Method, Reason, Registers, StepCounts};
 use rustc_hash::FxHashMap;
 
 #[cfg(feature = "perf-data")]
@@ -127,6 +127,11 @@ impl Stacks {
 
     pub fn locations(&mut self) -> &mut Locations {
         &mut self.interner.locations
+    }
+
+    /// Who has made the steps that were computed so far.
+    pub fn step_counts(&self) -> StepCounts {
+        self.walkers.step_counts()
     }
 
     /// New records have come, so what was read of live stacks is older than they are.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::thread;
 
 use nperf_sampler::{Sample, THREAD_PREFIX};
-use nperf_unwind::{End, Frame, Method, Registers, StackCopy, Walker};
+use nperf_unwind::{End, Frame, Method, Registers, StackCopy, StepCounts, Walker};
 use rustc_hash::FxBuildHasher;
 
 use crate::base::ProcessAddress;
@@ -80,6 +80,10 @@ impl Walkers {
     pub fn walker(&mut self) -> &mut Walker {
         self.add_workers(1);
         &mut self.workers[0].walker
+    }
+
+    pub fn step_counts(&self) -> StepCounts {
+        self.workers.iter().map(|worker| worker.walker.step_counts()).sum()
     }
 
     fn add_workers(&mut self, count: usize) {

@@ -224,6 +224,9 @@ impl Waits {
         thread.probe_due = None;
         thread.waits.confirm_probe(horizon);
         let wait = *thread.waits.open_wait().filter(|wait| wait.needs_probe())?;
+        if thread.waits.is_unreadable {
+            return None;
+        }
         let is_under_way = thread.waits.probe.is_some_and(|pending| pending.of_wait == Some(wait.since));
         let age = horizon.since(wait.since);
         if due != AT_ONCE && age < PROBE_AFTER {
