@@ -27,7 +27,7 @@ use crate::tops::StackTops;
 /// Only the part that has been used takes up memory.
 const BATCH_BYTES: usize = 1 << 20;
 /// With this many waiting, the consumer is behind.
-const FEW_BATCHES: usize = 2;
+const FEW_BATCHES: usize = 6;
 /// The pace until the consumer sets one.
 const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 

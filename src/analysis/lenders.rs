@@ -18,7 +18,8 @@ use crate::profile::{Profile, StackSource, State, Trace};
 /// The waits in a sum are shorter than this many nanoseconds.
 const SUM_LENGTH: u64 = 1_000_000;
 /// A wait of this many nanoseconds should have had its stack read, and is too unlike short ones to borrow theirs.
-const LONG_WAIT: u64 = 25_000_000;
+/// It is about 25 ms, where a [`length_class`] begins.
+const LONG_WAIT: u64 = 3 << 23;
 /// A list with this many runs is thinned out, which bounds the memory for a long recording.
 const MOST_RUNS: usize = 16_384;
 

@@ -63,6 +63,7 @@ impl Pipeline {
         let Some(waits) = &mut self.waits else { return };
         let proc = self.tasks.machine.proc.clone();
         let began = proc.now();
+        waits.begin_round_of_probes(began);
         while let Some(request) = waits.next_probe(self.clock.horizon, proc.now().since(began)) {
             let mut outcome = Err(ProbeFailure::NotAsleep);
             if let Some(thread) = self.tasks.thread(request.tid).filter(|thread| thread.is_wanted) {

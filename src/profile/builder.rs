@@ -18,6 +18,8 @@ pub(crate) struct ProfileBuilder {
     pub profile: Profile,
     /// What notices call the settings.
     pub vocabulary: Vocabulary,
+    /// Whether large chunks enter the log unpacked, for another thread to pack.
+    pub defers_packing: bool,
     /// Whether the log goes to a temporary file as it grows, on the calling thread.
     spills: bool,
     unsealed: Vec<Entry>,
@@ -50,6 +52,7 @@ impl ProfileBuilder {
                 log: Log::default(),
             },
             vocabulary: Vocabulary::default(),
+            defers_packing: false,
             spills: false,
             unsealed: Vec::new(),
             modules: FxHashMap::default(),
@@ -147,11 +150,15 @@ impl ProfileBuilder {
 
     /// Moves the newest entries to the log.
     pub fn seal(&mut self) {
-        if !self.unsealed.is_empty() {
-            let chunk = Chunk::encode(&self.unsealed);
-            self.unsealed.clear();
-            self.push_chunk(chunk);
+        /// Packing this many takes about half a millisecond.
+        const WORTH_DEFERRING: usize = 2048;
+        if self.defers_packing && self.unsealed.len() >= WORTH_DEFERRING {
+            self.profile.log.needs_packing = true;
+            self.push_chunk(Chunk::unpacked(self.unsealed.clone()));
+        } else if !self.unsealed.is_empty() {
+            self.push_chunk(Chunk::encode(&self.unsealed));
         }
+        self.unsealed.clear();
     }
 
     /// Adds entries to the log whose weights are in the totals already.
@@ -167,7 +174,9 @@ impl ProfileBuilder {
     pub fn start_afresh(&mut self) -> Self {
         self.seal();
         let Profile { meta, quality, .. } = &self.profile;
-        let fresh = Self { vocabulary: self.vocabulary, ..Self::new(meta.clone(), quality.clone()) };
+        let mut fresh = Self::new(meta.clone(), quality.clone());
+        fresh.vocabulary = self.vocabulary;
+        fresh.defers_packing = self.defers_packing;
         let old = std::mem::replace(self, fresh);
         Self { stacks: FxHashMap::default(), traces: FxHashMap::default(), ..old }
     }

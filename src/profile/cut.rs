@@ -90,7 +90,7 @@ impl Cut {
             Self::MissingRegister => "a frame needs a register that was not saved",
             Self::TooDeep => "they are deeper than 16,384 frames",
             Self::NoUserStack => "the thread had no user stack, as while it starts or exits, or runs 32-bit code",
-            Self::WaitNotSampled => "the waits were too short and too few for a sample to catch one",
+            Self::WaitNotSampled => "no stack was read during those waits, or during similar ones",
             Self::FramePointerChain => "the chain of frame pointers ends early",
             Self::NotRecorded => "perf recorded no stacks",
             Self::GeneratedCode => "they pass through generated code that keeps no frame pointers",

@@ -128,6 +128,11 @@ impl Placement {
     /// The rings hold a tenth of a second, and a thread of ordinary standing may wait longer than that for a CPU.
     pub fn add_drain(&mut self, tid: Tid) {
         self.add(tid);
+        self.wake_promptly(tid);
+    }
+
+    /// Has a thread get a CPU soon after it wakes, as far as this user may.
+    pub fn wake_promptly(&self, tid: Tid) {
         // A host's filter may kill it for a call that it does not expect.
         if self.owns_process || !has_seccomp_filter() {
             sys::wake_promptly(tid);

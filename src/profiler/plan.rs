@@ -63,6 +63,10 @@ impl Plan {
         let mut placement = Placement::new(&options, &targets)?;
         let sampler = Sampler::open(&config, &targets.scope).map_err(refuse)?;
         placement.add_drain(sampler.drain_thread());
+        if options.off_cpu {
+            // This thread reads the stacks of waits, which it can do only while they last.
+            placement.wake_promptly(sys::thread_id());
+        }
         notices.extend(targets.check_attached(sampler.tasks())?);
         notices.extend(shortfalls(&config, &sampler.granted));
 

@@ -20,7 +20,7 @@ use super::repeats::Repeats;
 use super::scope_clock::ScopeClock;
 use super::sink::{Mailbox, Update};
 use super::snapshot::Snapshot;
-use super::spool::Spool;
+use super::spool::{Spool, Storage};
 use super::watch::{Watch, check_cpus};
 use crate::account::{CpuTime, Depth, PROBE_AFTER};
 use crate::base::{Notice, Result, Time, Timer, lock};
@@ -107,12 +107,6 @@ struct PendingSnapshot {
     reply: Reply,
 }
 
-/// Where old samples go.
-enum Retention {
-    Everything(Spool),
-    History(History),
-}
-
 struct Session {
     plan: Plan,
     pipeline: Pipeline,
@@ -125,7 +119,8 @@ struct Session {
     scope_clock: ScopeClock,
     reading: Timer,
 
-    retention: Retention,
+    spool: Spool,
+    history: Option<History>,
     sinks: Vec<Arc<Mailbox>>,
     updating: Timer,
     pending: Vec<PendingSnapshot>,
@@ -135,9 +130,11 @@ struct Session {
 
 impl Session {
     fn begin(mut plan: Plan, shared: Arc<Shared>) -> Result<Self> {
-        let pipeline = plan.begin()?;
+        let mut pipeline = plan.begin()?;
+        pipeline.builder.defers_packing = true;
         let start = pipeline.builder.profile.meta.start;
         *lock(&shared.start) = Some(start);
+        let history = plan.options.history.map(|length| History::new(length, plan.options.turnover, start));
         let session = Self {
             repeats: plan.sampler.may_repeat().then(Repeats::default),
             pacer: Pacer::new(plan.sampler.granted.expected_frequency(), start),
@@ -145,10 +142,8 @@ impl Session {
             children: Children::new(&plan.targets.children_left_out),
             scope_clock: ScopeClock::start(&plan.targets, &plan.sampler),
             reading: Timer::starting_at(start),
-            retention: match plan.options.history {
-                Some(length) => Retention::History(History::new(length, plan.options.turnover, start)),
-                None => Retention::Everything(Spool::default()),
-            },
+            spool: Spool::new(if history.is_some() { Storage::Memory } else { Storage::TemporaryFile }),
+            history,
             sinks: Vec::new(),
             updating: Timer::starting_at(start),
             pending: Vec::new(),
@@ -271,14 +266,12 @@ impl Session {
             self.watch.end_waits_outside_cgroup(&self.plan.targets, &mut self.pipeline);
         }
         self.pipeline.builder.seal();
-        match &mut self.retention {
-            Retention::History(history) => history.forget_old(&mut self.pipeline),
-            Retention::Everything(spool) => {
-                let builder = &mut self.pipeline.builder;
-                if let Err(cause) = spool.update(&mut builder.profile.log, |tid| self.plan.placement.add(tid)) {
-                    builder.notify(Subject::Recording, Notice::NoTemporaryFile { why: cause.to_string() });
-                }
-            }
+        let builder = &mut self.pipeline.builder;
+        if let Err(cause) = self.spool.update(&mut builder.profile.log, |tid| self.plan.placement.add(tid)) {
+            builder.notify(Subject::Recording, Notice::NoTemporaryFile { why: cause.to_string() });
+        }
+        if let Some(history) = &mut self.history {
+            history.forget_old(&mut self.pipeline);
         }
         self.update_sinks();
         self.publish_warnings();
@@ -293,7 +286,7 @@ impl Session {
         // Shorter waits would change the list of open ones at every update.
         let raw = self.pipeline.progress(UPDATE_INTERVAL);
         let mut update = Update { raw, renamed, edition: 0, since: Time::ZERO };
-        if let Retention::History(history) = &self.retention {
+        if let Some(history) = &self.history {
             update.edition = history.edition(&self.pipeline);
             update.since = self.pipeline.clock.horizon - history.length;
         }

@@ -3,6 +3,7 @@
 //! A wait has its own stack if the switch was sampled with one, or if a probe read the stack while it lasted. Any other
 //! is logged without one, and readers estimate it.
 
+mod budget;
 mod stage;
 mod sums;
 #[cfg(test)]

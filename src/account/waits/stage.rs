@@ -7,6 +7,7 @@ use std::time::Duration;
 use nperf_unwind::Registers;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::budget::Budget;
 use super::thread::{Activity, OpenWait, ThreadWaits, UnconfirmedProbe};
 use crate::account::draft::Draft;
 use crate::base::{Tid, Time};
@@ -16,10 +17,6 @@ use crate::stacks::{Probe, ProbeFailure, Stack, SwitchPlace};
 
 /// A wait gets a probe of its own when it has lasted this long.
 pub(crate) const PROBE_AFTER: Duration = Duration::from_millis(8);
-/// How much of one round of probes may go to such waits. With more of them than that, the longest are served.
-const BUDGET_FOR_LONG_WAITS: Duration = Duration::from_millis(2);
-/// How much may go to catching some of the short waits, which then lend their stacks to the others.
-const BUDGET_FOR_SHORT_WAITS: Duration = Duration::from_micros(400);
 /// The due time of a probe for a wait that may be far older than it seems. No budget holds those back.
 const AT_ONCE: Time = Time::ZERO;
 
@@ -47,6 +44,7 @@ pub(crate) struct Waits {
     long_waits: BinaryHeap<Reverse<(Time, Tid)>>,
     /// The threads that have ended a wait without a stack, each waiting for its turn.
     short_waits: VecDeque<Tid>,
+    budget: Budget,
     /// The threads that have ended waits which are not logged yet.
     unlogged: FxHashSet<Tid>,
     start: Time,
@@ -62,6 +60,7 @@ impl Waits {
             threads: FxHashMap::default(),
             long_waits: BinaryHeap::new(),
             short_waits: VecDeque::new(),
+            budget: Budget::new(start),
             unlogged: FxHashSet::default(),
             start,
             complete_from: start,
@@ -198,18 +197,23 @@ impl Waits {
         }
     }
 
+    pub fn begin_round_of_probes(&mut self, now: Time) {
+        self.budget.begin_round(now);
+    }
+
     /// The next thread to probe in this round, which has taken `spent` so far. The records have reached `horizon`.
+    /// If there are more long waits than time, the oldest are served.
     pub fn next_probe(&mut self, horizon: Time, spent: Duration) -> Option<ProbeRequest> {
         while let Some(&Reverse((due, tid))) = self.long_waits.peek()
             && due <= horizon
-            && (due == AT_ONCE || spent < BUDGET_FOR_LONG_WAITS)
+            && (due == AT_ONCE || spent < self.budget.for_long_waits())
         {
             self.long_waits.pop();
             if let Some(request) = self.probe_for_long_wait(tid, due, horizon) {
                 return Some(request);
             }
         }
-        while spent < BUDGET_FOR_SHORT_WAITS
+        while spent < self.budget.for_short_waits()
             && let Some(tid) = self.short_waits.pop_front()
         {
             if let Some(request) = self.probe_for_short_wait(tid, horizon) {

@@ -127,7 +127,7 @@ impl<W: Write> Writer<W> {
                 return self.chunks.put(SAMPLES, bytes);
             }
             let clipped: Vec<_> = entries.iter().filter_map(|&entry| profile.clip(entry, &kept)).collect();
-            self.chunks.put(SAMPLES, &Chunk::encode(&clipped).bytes)
+            self.chunks.put(SAMPLES, &Chunk::encode(&clipped).bytes())
         })
     }
 }

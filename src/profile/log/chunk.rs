@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flate2::Compression;
 use flate2::bufread::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 
-use crate::base::{Time, nanoseconds};
+use crate::base::{Time, lock, nanoseconds};
 use crate::profile::table::TraceId;
 use crate::profile::varint::{self, damaged, narrow};
 
@@ -42,46 +42,45 @@ impl Entry {
     }
 }
 
-/// Up to [`CHUNK_ENTRIES`] entries, stored by column and deflated.
+/// Up to [`CHUNK_ENTRIES`] entries, stored by column and deflated. A clone shares them.
 #[derive(Clone)]
 pub(crate) struct Chunk {
-    pub bytes: Arc<[u8]>,
+    contents: Arc<Mutex<Contents>>,
+    /// How much memory it took when it was made.
+    pub size: usize,
     /// Nothing in it lasts beyond this time.
     pub end: Time,
 }
 
+enum Contents {
+    Unpacked(Vec<Entry>),
+    Packed(Arc<[u8]>),
+}
+
 impl Chunk {
     pub fn encode(entries: &[Entry]) -> Self {
-        let mut plain = Vec::with_capacity(8 * entries.len());
-        varint::put(&mut plain, entries.len() as u64);
-        // Samples come at a steady pace, so the change in the gap between them is small.
-        let mut previous_time = 0;
-        let mut previous_gap = 0;
-        for entry in entries {
-            let gap = entry.time.as_nanos().wrapping_sub(previous_time);
-            varint::put_step(&mut plain, previous_gap, gap);
-            previous_time = entry.time.as_nanos();
-            previous_gap = gap;
-        }
-        for entry in entries {
-            varint::put(&mut plain, entry.trace.0.into());
-        }
-        for entry in entries {
-            varint::put(&mut plain, entry.cpu.map_or(0, |cpu| u64::from(cpu) + 1));
-        }
-        let mut previous_weight = 0;
-        for entry in entries {
-            varint::put_step(&mut plain, previous_weight, entry.weight);
-            previous_weight = entry.weight;
-        }
-        Self::from_encoded(deflate(&plain).into(), entries)
+        Self::from_encoded(pack(entries), entries)
     }
 
     /// `bytes` is the encoded form of `entries`.
     pub fn from_encoded(bytes: Arc<[u8]>, entries: &[Entry]) -> Self {
-        // Taking samples for stretches too only keeps a chunk for a period longer.
-        let end = entries.iter().map(|entry| entry.stretch().end).max().unwrap_or_default();
-        Self { bytes, end }
+        Self { size: bytes.len(), end: end_of(entries), contents: Arc::new(Mutex::new(Contents::Packed(bytes))) }
+    }
+
+    /// Leaves the encoding to the thread that first asks for [`Chunk::bytes`].
+    pub fn unpacked(entries: Vec<Entry>) -> Self {
+        let size = size_of_val(entries.as_slice());
+        Self { size, end: end_of(&entries), contents: Arc::new(Mutex::new(Contents::Unpacked(entries))) }
+    }
+
+    pub fn bytes(&self) -> Arc<[u8]> {
+        let mut contents = lock(&self.contents);
+        let bytes = match &*contents {
+            Contents::Packed(bytes) => return bytes.clone(),
+            Contents::Unpacked(entries) => pack(entries),
+        };
+        *contents = Contents::Packed(bytes.clone());
+        bytes
     }
 
     /// Replaces the contents of `entries`. It is for the caller to check that their traces exist.
@@ -113,6 +112,37 @@ impl Chunk {
         }
         Ok(())
     }
+}
+
+/// Taking samples for stretches too only keeps a chunk for a period longer.
+fn end_of(entries: &[Entry]) -> Time {
+    entries.iter().map(|entry| entry.stretch().end).max().unwrap_or_default()
+}
+
+fn pack(entries: &[Entry]) -> Arc<[u8]> {
+    let mut plain = Vec::with_capacity(8 * entries.len());
+    varint::put(&mut plain, entries.len() as u64);
+    // Samples come at a steady pace, so the change in the gap between them is small.
+    let mut previous_time = 0;
+    let mut previous_gap = 0;
+    for entry in entries {
+        let gap = entry.time.as_nanos().wrapping_sub(previous_time);
+        varint::put_step(&mut plain, previous_gap, gap);
+        previous_time = entry.time.as_nanos();
+        previous_gap = gap;
+    }
+    for entry in entries {
+        varint::put(&mut plain, entry.trace.0.into());
+    }
+    for entry in entries {
+        varint::put(&mut plain, entry.cpu.map_or(0, |cpu| u64::from(cpu) + 1));
+    }
+    let mut previous_weight = 0;
+    for entry in entries {
+        varint::put_step(&mut plain, previous_weight, entry.weight);
+        previous_weight = entry.weight;
+    }
+    deflate(&plain).into()
 }
 
 pub(crate) fn deflate(plain: &[u8]) -> Vec<u8> {

@@ -12,18 +12,14 @@ use crate::base::Time;
 /// In the file, each chunk follows its length and its end, of 8 bytes each.
 const HEADER_BYTES: u64 = 16;
 /// Less than this is not worth a file.
-const WORTH_SPILLING: u64 = 256 * 1024;
+const WORTH_SPILLING: usize = 256 * 1024;
 
-/// A place between two chunks. It is the offset that the next one has in the file, or would have.
+/// A place between two chunks: the number of chunks before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position(u64);
+pub(crate) struct Position(usize);
 
 impl Position {
     pub const START: Self = Self(0);
-
-    fn after(self, chunk_bytes: usize) -> Self {
-        Self(self.0 + HEADER_BYTES + chunk_bytes as u64)
-    }
 }
 
 /// Chunks in the order that they were made. A clone shares them, and does not see later ones.
@@ -33,19 +29,22 @@ impl Position {
 pub(crate) struct Log {
     /// Holds the chunks before `memory_start`, unless those were forgotten.
     file: Option<Arc<File>>,
+    file_len: u64,
     memory_start: Position,
     in_memory: VecDeque<Chunk>,
-    end: Position,
+    memory_size: usize,
+    /// A chunk has come unpacked, and no thread has been asked to pack it.
+    pub needs_packing: bool,
 }
 
 impl Log {
     pub fn push(&mut self, chunk: Chunk) {
-        self.end = self.end.after(chunk.bytes.len());
+        self.memory_size += chunk.size;
         self.in_memory.push_back(chunk);
     }
 
     pub fn end(&self) -> Position {
-        self.end
+        Position(self.memory_start.0 + self.in_memory.len())
     }
 
     /// Drops the leading chunks that hold nothing from `time` on.
@@ -57,12 +56,20 @@ impl Log {
 
     fn drop_first_from_memory(&mut self) {
         if let Some(chunk) = self.in_memory.pop_front() {
-            self.memory_start = self.memory_start.after(chunk.bytes.len());
+            self.memory_start.0 += 1;
+            self.memory_size -= chunk.size;
+        }
+    }
+
+    /// Packs the chunks that are not packed yet, for this log and all its clones.
+    pub fn pack(&self) {
+        for chunk in &self.in_memory {
+            chunk.bytes();
         }
     }
 
     pub fn is_worth_spilling(&self) -> bool {
-        self.end.0 - self.memory_start.0 >= WORTH_SPILLING
+        self.memory_size >= WORTH_SPILLING
     }
 
     /// Moves the chunks to disk. If that fails they stay in memory.
@@ -72,9 +79,11 @@ impl Log {
             None => self.file.insert(Arc::new(tempfile::tempfile()?)).clone(),
         };
         while let Some(chunk) = self.in_memory.front() {
-            let len = chunk.bytes.len() as u64;
-            let record = [&len.to_le_bytes()[..], &chunk.end.as_nanos().to_le_bytes(), &chunk.bytes].concat();
-            file.write_all_at(&record, self.memory_start.0)?;
+            let bytes = chunk.bytes();
+            let len = bytes.len() as u64;
+            let record = [&len.to_le_bytes()[..], &chunk.end.as_nanos().to_le_bytes(), &bytes].concat();
+            file.write_all_at(&record, self.file_len)?;
+            self.file_len += HEADER_BYTES + len;
             self.drop_first_from_memory();
         }
         Ok(())
@@ -82,8 +91,12 @@ impl Log {
 
     /// Lets go of the chunks that a clone of this log has spilled, so that another thread can wait for the disk.
     pub fn take_over_file_of(&mut self, clone: Self) {
+        if clone.file.is_none() {
+            return;
+        }
         self.file = clone.file;
-        while self.memory_start < clone.memory_start {
+        self.file_len = clone.file_len;
+        for _ in self.memory_start.0..clone.memory_start.0 {
             self.drop_first_from_memory();
         }
     }
@@ -95,28 +108,28 @@ impl Log {
         since: Time,
         mut visit: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        if let Some(file) = &self.file {
-            let mut position = from;
+        if from < self.memory_start
+            && let Some(file) = &self.file
+        {
+            let mut offset = 0;
             let mut bytes = Vec::new();
-            while position < self.memory_start {
+            for number in 0..self.memory_start.0 {
                 let mut header = [[0; 8]; 2];
-                file.read_exact_at(header.as_flattened_mut(), position.0)?;
+                file.read_exact_at(header.as_flattened_mut(), offset)?;
                 let [len, end] = header.map(u64::from_le_bytes);
-                let len = len.min(self.memory_start.0 - position.0) as usize;
-                if Time::from_nanos(end) >= since {
-                    bytes.resize(len, 0);
-                    file.read_exact_at(&mut bytes, position.0 + HEADER_BYTES)?;
+                let len = len.min(self.file_len);
+                if number >= from.0 && Time::from_nanos(end) >= since {
+                    bytes.resize(len as usize, 0);
+                    file.read_exact_at(&mut bytes, offset + HEADER_BYTES)?;
                     visit(&bytes)?;
                 }
-                position = position.after(len);
+                offset += HEADER_BYTES + len;
             }
         }
-        let mut position = self.memory_start;
-        for chunk in &self.in_memory {
-            if position >= from && chunk.end >= since {
-                visit(&chunk.bytes)?;
+        for chunk in self.in_memory.iter().skip(from.0.saturating_sub(self.memory_start.0)) {
+            if chunk.end >= since {
+                visit(&chunk.bytes())?;
             }
-            position = position.after(chunk.bytes.len());
         }
         Ok(())
     }
@@ -235,7 +248,7 @@ mod tests {
             // The log goes on growing while its clone is spilled.
             let mut clone = log.clone();
             positions.push(log.end());
-            log.push(Chunk::encode(part));
+            log.push(if positions.len() % 3 == 0 { Chunk::unpacked(part.into()) } else { Chunk::encode(part) });
             if clone.is_worth_spilling() {
                 clone.spill().unwrap();
                 log.take_over_file_of(clone);
