@@ -55,24 +55,27 @@ impl Answers {
 
     /// The questions are all about `object`, and `symbols` is one of its own.
     pub fn name_in_file(&mut self, object: &Object, symbols: &Symbols, questions: &[FileQuestion]) {
-        let named_before = self.names.len();
+        let mut names = Vec::new();
         for question in questions {
             let first_frame = self.frames.len();
-            let found_start = symbols.lookup(question.address, question.start, &mut self.frames);
+            let found_start = symbols.lookup_unchecked(question.address, question.start, &mut self.frames);
             let frames = first_frame..self.frames.len();
             let start = match found_start.or(question.start) {
                 Some(start) => start,
                 None if frames.is_empty() => continue,
                 None => question.address,
             };
-            self.names.push(Name { location: question.location, start: start.into(), frames, kernel_offset: None });
+            names.push(Name { location: question.location, start: start.into(), frames, kernel_offset: None });
+        }
+        let is_intact = object.is_intact();
+        if symbols.check_unchanged() && is_intact {
+            self.names.append(&mut names);
         }
         let path = &*object.module.path;
         for warning in symbols.take_warnings() {
             self.notify(path, Notice::DamagedNames(warning));
         }
-        if !object.is_intact() {
-            self.names.truncate(named_before);
+        if !is_intact {
             self.notify(path, Notice::FileOverwritten { path: path.into() });
         }
     }

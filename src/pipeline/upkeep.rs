@@ -11,8 +11,9 @@ use crate::profile::Subject;
 use crate::profile::log::Entry;
 use crate::stacks::ProbeFailure;
 
-/// How often new locations are sent to be named. Larger batches share more of their debug info.
-const NAMING_INTERVAL: Duration = Duration::from_millis(150);
+/// How often new locations are sent to be named. Larger batches share more of their debug info, and of the
+/// processor's caches.
+const NAMING_INTERVAL: Duration = Duration::from_millis(350);
 /// How often held waits are logged, and old state is dropped.
 const SETTLING_INTERVAL: Duration = Duration::from_millis(250);
 /// How often /proc is searched for threads whose exit was not seen.

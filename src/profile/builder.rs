@@ -13,13 +13,22 @@ use super::tables::*;
 use super::trace::Trace;
 use crate::base::{ModuleAddress, Notice, Vocabulary};
 
+/// Who packs the log's chunks.
+#[derive(Clone, Copy)]
+pub(crate) enum Packing {
+    AtOnce,
+    /// Large ones are left to a thread that is asked to; see [`Log::needs_packing`].
+    LargeOnesElsewhere,
+    /// So are the small ones, since another thread is about to read them anyway.
+    Elsewhere,
+}
+
 pub(crate) struct ProfileBuilder {
     /// The profile so far, less the entries that are not yet sealed.
     pub profile: Profile,
     /// What notices call the settings.
     pub vocabulary: Vocabulary,
-    /// Whether large chunks enter the log unpacked, for another thread to pack.
-    pub defers_packing: bool,
+    pub packing: Packing,
     /// Whether the log goes to a temporary file as it grows, on the calling thread.
     spills: bool,
     unsealed: Vec<Entry>,
@@ -52,7 +61,7 @@ impl ProfileBuilder {
                 log: Log::default(),
             },
             vocabulary: Vocabulary::default(),
-            defers_packing: false,
+            packing: Packing::AtOnce,
             spills: false,
             unsealed: Vec::new(),
             modules: FxHashMap::default(),
@@ -151,13 +160,19 @@ impl ProfileBuilder {
     /// Moves the newest entries to the log.
     pub fn seal(&mut self) {
         /// Packing this many takes about half a millisecond.
-        const WORTH_DEFERRING: usize = 2048;
-        if self.defers_packing && self.unsealed.len() >= WORTH_DEFERRING {
-            self.profile.log.needs_packing = true;
-            self.push_chunk(Chunk::unpacked(self.unsealed.clone()));
-        } else if !self.unsealed.is_empty() {
-            self.push_chunk(Chunk::encode(&self.unsealed));
+        const LARGE: usize = 2048;
+        if self.unsealed.is_empty() {
+            return;
         }
+        let is_large = self.unsealed.len() >= LARGE;
+        let chunk = match (self.packing, is_large) {
+            (Packing::AtOnce, _) | (Packing::LargeOnesElsewhere, false) => Chunk::encode(&self.unsealed),
+            (Packing::Elsewhere, _) | (Packing::LargeOnesElsewhere, true) => {
+                self.profile.log.needs_packing |= is_large;
+                Chunk::unpacked(self.unsealed.clone())
+            }
+        };
+        self.push_chunk(chunk);
         self.unsealed.clear();
     }
 
@@ -176,7 +191,7 @@ impl ProfileBuilder {
         let Profile { meta, quality, .. } = &self.profile;
         let mut fresh = Self::new(meta.clone(), quality.clone());
         fresh.vocabulary = self.vocabulary;
-        fresh.defers_packing = self.defers_packing;
+        fresh.packing = self.packing;
         let old = std::mem::replace(self, fresh);
         Self { stacks: FxHashMap::default(), traces: FxHashMap::default(), ..old }
     }

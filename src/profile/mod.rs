@@ -17,7 +17,7 @@ mod trace;
 pub(crate) mod varint;
 mod view;
 
-pub(crate) use builder::ProfileBuilder;
+pub(crate) use builder::{Packing, ProfileBuilder};
 pub(crate) use copy::{Copier, FrameChoice};
 pub(crate) use cut::Cut;
 pub use data::Profile;

@@ -25,7 +25,7 @@ use super::watch::{Watch, check_cpus};
 use crate::account::{CpuTime, Depth, PROBE_AFTER};
 use crate::base::{Notice, Result, Time, Timer, lock};
 use crate::pipeline::{FlushTicket, Input, Pipeline};
-use crate::profile::Subject;
+use crate::profile::{Packing, Subject};
 
 /// How often sinks get an update. With the journal's hold, this is what `kill -9` can cost.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(400);
@@ -131,7 +131,7 @@ struct Session {
 impl Session {
     fn begin(mut plan: Plan, shared: Arc<Shared>) -> Result<Self> {
         let mut pipeline = plan.begin()?;
-        pipeline.builder.defers_packing = true;
+        pipeline.builder.packing = Packing::LargeOnesElsewhere;
         let start = pipeline.builder.profile.meta.start;
         *lock(&shared.start) = Some(start);
         let history = plan.options.history.map(|length| History::new(length, plan.options.turnover, start));
@@ -167,7 +167,10 @@ impl Session {
                     Request::Stop(reply) => self.stops.push(reply),
                     Request::Abandon => return Ending::Abandoned,
                     Request::Place(tid) => self.plan.placement.add(tid),
-                    Request::AddSink(mailbox) => self.sinks.push(mailbox),
+                    Request::AddSink(mailbox) => {
+                        self.sinks.push(mailbox);
+                        self.pipeline.builder.packing = Packing::Elsewhere;
+                    }
                 }
             }
             if !self.stops.is_empty()

@@ -87,16 +87,33 @@ impl Symbols {
         unwind_start: Option<ElfAddress>,
         frames: &mut Vec<Frame>,
     ) -> Option<ElfAddress> {
-        self.fetch();
         let before = frames.len();
-        let start = self.find_frames(address.0, unwind_start.map(|start| start.0), frames);
-        // Checked afterwards, because anything just read from a file that changed may be another build's.
-        if let Some(changed) = self.objects().find(|object| !object.file.elf.is_unchanged()) {
-            self.locator.warnings.add(&changed.file.path, "it was overwritten in place; some of its names are missing");
+        let start = self.lookup_unchecked(address, unwind_start, frames);
+        if !self.check_unchanged() {
             frames.truncate(before);
             return None;
         }
-        start.map(ElfAddress)
+        start
+    }
+
+    /// As [`Symbols::lookup`], but the result may be used only if [`Symbols::check_unchanged`] holds afterwards. That
+    /// takes a system call for each file, and one check can stand for many lookups.
+    pub fn lookup_unchecked(
+        &self,
+        address: ElfAddress,
+        unwind_start: Option<ElfAddress>,
+        frames: &mut Vec<Frame>,
+    ) -> Option<ElfAddress> {
+        self.fetch();
+        self.find_frames(address.0, unwind_start.map(|start| start.0), frames).map(ElfAddress)
+    }
+
+    /// Whether the binary and its debug files are as they were, with a warning if not. Anything that was read from a
+    /// file that has changed may be another build's.
+    pub fn check_unchanged(&self) -> bool {
+        let Some(changed) = self.objects().find(|object| !object.file.elf.is_unchanged()) else { return true };
+        self.locator.warnings.add(&changed.file.path, "it was overwritten in place; some of its names are missing");
+        false
     }
 
     /// The extent of the function at `address`, from symbol tables alone. Never waits for DWARF or a download.

@@ -18,6 +18,8 @@ use crate::profile::varint::{self, damaged, narrow};
 pub(crate) const CHUNK_ENTRIES: usize = 65_536;
 /// An entry is four numbers of up to ten bytes.
 const LONGEST_ENTRY: usize = 40;
+/// What a packed entry takes, from about 3 bytes for a steady thread's sample to 7 for a wait.
+const USUAL_ENTRY: usize = 5;
 
 /// One sample, or one measured stretch of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +48,7 @@ impl Entry {
 #[derive(Clone)]
 pub(crate) struct Chunk {
     contents: Arc<Mutex<Contents>>,
-    /// How much memory it took when it was made.
+    /// About how many bytes it takes when it is packed.
     pub size: usize,
     /// Nothing in it lasts beyond this time.
     pub end: Time,
@@ -69,7 +71,7 @@ impl Chunk {
 
     /// Leaves the encoding to the thread that first asks for [`Chunk::bytes`].
     pub fn unpacked(entries: Vec<Entry>) -> Self {
-        let size = size_of_val(entries.as_slice());
+        let size = USUAL_ENTRY * entries.len();
         Self { size, end: end_of(&entries), contents: Arc::new(Mutex::new(Contents::Unpacked(entries))) }
     }
 
