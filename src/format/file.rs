@@ -1,5 +1,6 @@
 //! Puts output files in place: whole or not at all, through symbolic links, and never over a device.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +9,10 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::magic::is_recording;
+
+/// The most symbolic links that the kernel follows in one path.
+const MAX_LINKS: usize = 40;
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// What a path leads to.
 #[derive(Debug, PartialEq)]
@@ -28,11 +33,11 @@ impl Destination {
             _ => {}
         }
         let mut target = path.to_path_buf();
-        for _ in 0..=40 {
-            let name = target.file_name().filter(|_| !target.as_os_str().as_bytes().ends_with(b"/"));
-            let name = name.ok_or_else(|| io::Error::from_raw_os_error(libc::ENOENT))?;
+        for _ in 0..=MAX_LINKS {
+            let name = file_name_of(&target)?;
             let folder = folder_of(&target).canonicalize()?;
-            if folder.starts_with("/proc") && folder.ends_with("fd") {
+            let is_open_descriptor = folder.starts_with("/proc") && folder.ends_with("fd");
+            if is_open_descriptor {
                 return Ok(Self::Stream(path.into()));
             }
             match fs::read_link(&target) {
@@ -47,7 +52,11 @@ impl Destination {
     #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub fn check(&self, earlier: Earlier) -> io::Result<()> {
         match self {
-            Self::File(path) => may_replace(path, earlier).and_then(|()| temporary_beside(path).map(drop)),
+            Self::File(path) => {
+                may_replace(path, earlier)?;
+                temporary_beside(path)?;
+                Ok(())
+            }
             Self::Stream(path) => may_write(path),
         }
     }
@@ -58,7 +67,8 @@ impl Destination {
             Self::File(path) => path,
             Self::Stream(path) => {
                 let stream = OpenOptions::new().append(true).open(path)?;
-                return buffered(&stream, fill).map(|()| stream);
+                buffered(&stream, fill)?;
+                return Ok(stream);
             }
         };
         may_replace(path, earlier)?;
@@ -89,13 +99,24 @@ pub(crate) enum Earlier {
 }
 
 pub(crate) fn buffered(out: impl Write, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, out);
+    let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
     fill(&mut out)?;
     out.flush()
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    }
+}
+
+/// Unlike [`Path::file_name`], this refuses a path that ends in a slash, which can only name a folder.
+fn file_name_of(path: &Path) -> io::Result<&OsStr> {
+    match path.file_name() {
+        Some(name) if !path.as_os_str().as_bytes().ends_with(b"/") => Ok(name),
+        _ => Err(io::Error::from_raw_os_error(libc::ENOENT)),
+    }
 }
 
 /// A single file that is mounted into a container cannot be renamed, or renamed over.
@@ -113,7 +134,10 @@ pub(crate) fn old_name(path: &Path) -> PathBuf {
 
 pub(crate) fn move_file(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
-        Err(error) if is_mount_point(&error) => fs::copy(from, to).map(drop),
+        Err(error) if is_mount_point(&error) => {
+            fs::copy(from, to)?;
+            Ok(())
+        }
         renamed => renamed,
     }
 }
@@ -122,7 +146,8 @@ fn may_replace(path: &Path, earlier: Earlier) -> io::Result<()> {
     // A rename would replace even a file that its owner has made read-only.
     match may_write(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        asked => asked?,
+        Err(error) => return Err(error),
+        Ok(()) => {}
     }
     if earlier == Earlier::KeepProfile && has_contents(path) {
         let old = old_name(path);
@@ -147,7 +172,9 @@ fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     // Opened here, so that it has a new file's usual mode, and an error keeps its number.
     let create = |name: &Path| File::create_new(name);
     let temporary = tempfile::Builder::new().prefix(".nperf-").suffix(".tmp").make_in(folder_of(path), create)?;
-    // Some file systems have no permissions to set.
-    let _ = fs::metadata(path).and_then(|earlier| temporary.as_file().set_permissions(earlier.permissions()));
+    if let Ok(earlier) = fs::metadata(path) {
+        // A failure is no error, since some file systems have no permissions to set.
+        let _ = temporary.as_file().set_permissions(earlier.permissions());
+    }
     Ok(temporary)
 }

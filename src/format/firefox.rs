@@ -6,22 +6,29 @@ use std::time::Duration;
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
 
-use super::frames::{Label, Labels, Scale, event_name, period};
+use super::frames::{Label, Labels, NANOSECONDS_IN_A_SECOND, Scale, event_name, period};
+use super::style::{GroupBy, Style};
 use super::timeline::{Track, each_track};
-use super::{GroupBy, Style};
 use crate::base::{Pid, Time, nanoseconds, text};
-use crate::profile::Total;
 use crate::profile::log::Entry;
-use crate::profile::tables::{ModuleKind, SpanId, StackId, TraceId};
-use crate::{Profile, State, Unit};
+use crate::profile::tables::{ModuleKind, SpanId, StackId, Tables, TraceId};
+use crate::profile::{Profile, State, Unit};
+
+/// The viewer counts in signed 32-bit numbers, so no entry may stand for more of its samples than this.
+const MAX_SAMPLES_IN_AN_ENTRY: u64 = 1 << 30;
+/// What one of the viewer's samples stands for in a profile of time that has no period: a microsecond.
+const DEFAULT_STEP_NS: u64 = 1000;
+/// The time between samples, where the profile does not tell it.
+const DEFAULT_INTERVAL_NS: u64 = 1_000_000;
 
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer::new(profile, style)?;
     each_track(profile, |track| {
-        writer.track(track);
+        writer.add_track(track);
         Ok(())
     })?;
-    Ok(serde_json::to_writer(out, &writer.out)?)
+    serde_json::to_writer(out, &writer.out)?;
+    Ok(())
 }
 
 struct Categories {
@@ -32,125 +39,174 @@ struct Categories {
     preempted: fx::CategoryHandle,
 }
 
-struct Writer<'a> {
-    profile: &'a Profile,
-    out: fx::Profile,
-    labels: Labels<'a>,
-    scale: Scale,
-    /// The weight that one of the viewer's samples stands for. It counts in 32-bit whole numbers.
-    step: u64,
-    categories: Categories,
-    processes: FxHashMap<Pid, fx::ProcessHandle>,
-    /// The current thread's stacks, by what stands outside them.
-    stacks: FxHashMap<(Option<fx::StackHandle>, StackId), Option<fx::StackHandle>>,
-}
-
-impl<'a> Writer<'a> {
-    fn new(profile: &'a Profile, style: &Style) -> io::Result<Self> {
-        let (meta, scale) = (&profile.meta, Scale::new(profile, style));
-        let mut step = if scale.unit == Unit::Nanoseconds { period(profile).unwrap_or(1000) } else { scale.parts };
-        profile.log.replay(|entry| {
-            step = step.max(weigh(profile, scale, &entry).div_ceil(1 << 30));
-            Ok(())
-        })?;
-        let name = style.title.as_ref().unwrap_or(&meta.target);
-        let name = match scale.unit {
-            Unit::Nanoseconds => format!("{name} (1 sample = {})", text::time_weight(step)),
-            Unit::Events => format!("{name} (1 sample = {step} {})", event_name(profile)),
-            Unit::Samples if step != scale.parts => format!("{name} (1 sample = {} in the input)", step / scale.parts),
-            Unit::Samples => name.clone(),
-        };
-        let interval = match meta.unit {
-            Unit::Nanoseconds => period(profile),
-            _ => 1_000_000_000u64.checked_div(meta.frequency),
-        };
-        let mut out = fx::Profile::new(
-            &name,
-            fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(meta.unix_start())),
-            fx::SamplingInterval::from_nanos(interval.unwrap_or(1_000_000)),
-        );
-        out.set_symbolicated(true);
-        let categories = Categories {
+impl Categories {
+    fn add_to(out: &mut fx::Profile) -> Self {
+        Self {
             user: out.add_category("User", fx::CategoryColor::Yellow),
             jit: out.add_category("JIT", fx::CategoryColor::Orange),
             kernel: out.add_category("Kernel", fx::CategoryColor::Green),
             blocked: out.add_category("Blocked", fx::CategoryColor::Blue),
             preempted: out.add_category("Preempted", fx::CategoryColor::Purple),
+        }
+    }
+
+    fn of_module(&self, kind: ModuleKind) -> fx::CategoryHandle {
+        match kind {
+            ModuleKind::Kernel => self.kernel,
+            ModuleKind::Jit => self.jit,
+            ModuleKind::Elf | ModuleKind::Unknown => self.user,
+        }
+    }
+
+    fn of_state(&self, state: State) -> fx::CategoryHandle {
+        match state {
+            State::Blocked => self.blocked,
+            State::Preempted => self.preempted,
+            State::Kernel => self.kernel,
+            State::Running | State::Unsampled => fx::CategoryHandle::OTHER,
+        }
+    }
+}
+
+/// One of the viewer's stacks. `None` is the empty one.
+type Stack = Option<fx::StackHandle>;
+
+/// What a track keeps for each of its traces.
+struct TraceState {
+    stack: Stack,
+    /// The weight that rounding has left over. It stays with its trace, so that many short waits add up on the
+    /// right stack.
+    remainder: u64,
+}
+
+/// A span that the entries so far have not left.
+struct OpenSpan {
+    span: SpanId,
+    start: Time,
+}
+
+struct Writer<'a> {
+    profile: &'a Profile,
+    out: fx::Profile,
+    labels: Labels<'a>,
+    scale: Scale,
+    /// The weight that one of the viewer's samples stands for.
+    step: u64,
+    categories: Categories,
+    processes: FxHashMap<Pid, fx::ProcessHandle>,
+    /// The current thread's stacks, by the markers that stand outside them.
+    stacks: FxHashMap<(Stack, StackId), Stack>,
+}
+
+impl<'a> Writer<'a> {
+    fn new(profile: &'a Profile, style: &Style) -> io::Result<Self> {
+        let meta = &profile.meta;
+        let scale = Scale::new(profile, style);
+        let step = choose_step(profile, scale)?;
+        let interval = match meta.unit {
+            Unit::Nanoseconds => period(profile),
+            Unit::Events | Unit::Samples => NANOSECONDS_IN_A_SECOND.checked_div(meta.frequency),
         };
-        let labels = Labels::new(profile, GroupBy::None, |name| name.into());
-        let (processes, stacks) = Default::default();
-        Ok(Self { profile, out, labels, scale, step, categories, processes, stacks })
+        let mut out = fx::Profile::new(
+            &title(profile, style, scale, step),
+            fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(meta.unix_start())),
+            fx::SamplingInterval::from_nanos(interval.unwrap_or(DEFAULT_INTERVAL_NS)),
+        );
+        out.set_symbolicated(true);
+        let categories = Categories::add_to(&mut out);
+        Ok(Self {
+            profile,
+            out,
+            labels: Labels::new(profile, GroupBy::None, |name| name.into()),
+            scale,
+            step,
+            categories,
+            processes: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+        })
     }
 
     fn timestamp(&self, time: Time) -> fx::Timestamp {
         fx::Timestamp::from_nanos_since_reference(nanoseconds(time.since(self.profile.meta.start)))
     }
 
-    /// How long an entry lasts, as far as its weight tells.
+    /// How many nanoseconds an entry lasts, as far as its weight tells.
     fn length(&self, entry: &Entry) -> u64 {
         if self.profile.meta.unit == Unit::Nanoseconds { entry.weight } else { 0 }
     }
 
-    fn track(&mut self, track: &Track) {
-        let (profile, source, start) = (self.profile, track.thread, self.timestamp(Time::ZERO));
-        let process = self.processes.entry(source.pid);
-        let process = *process.or_insert_with(|| self.out.add_process(&source.process, source.pid.0, start));
-        let thread = self.out.add_thread(
-            process,
-            source.tid.0,
-            start,
-            source.has_ids() && source.tid == source.pid.main_thread(),
-        );
-        self.out.set_thread_name(thread, track.name());
-        self.stacks.clear();
-
-        // What rounding leaves over stays with its trace, so that many short waits add up on the right stack.
-        let mut traces = FxHashMap::default();
-        for (number, entry) in (0..).zip(&track.entries) {
-            let (stack, rest) =
-                traces.entry(entry.trace).or_insert_with(|| (self.stack(thread, entry.trace), self.step / 2));
-            let weight = weigh(profile, self.scale, entry).saturating_add(*rest);
-            let mut samples = (weight / self.step) as i32;
-            *rest = weight % self.step;
-
-            let state = profile.tables.traces[entry.trace].state;
-            // Samples with no times are laid out a millisecond apart.
-            let mut time =
-                if profile.meta.has_times() { entry.time } else { Time::ZERO + Duration::from_millis(number) };
-            let mut busy = if state.is_on_cpu() { self.length(entry) } else { 0 };
-            // The viewer draws a stack only around its samples, so a long stretch gets one at either end.
-            if state != State::Running && samples > 1 && self.length(entry) > 0 {
-                self.out.add_sample(thread, self.timestamp(time), *stack, fx::CpuDelta::ZERO, 1);
-                time = time + Duration::from_nanos(entry.weight - 1);
-                samples -= 1;
-            }
+    fn cpu_time(&self, entry: &Entry) -> fx::CpuDelta {
+        if !self.profile.tables.traces[entry.trace].state.is_on_cpu() {
+            fx::CpuDelta::ZERO
+        } else if self.profile.meta.unit == Unit::Nanoseconds {
+            fx::CpuDelta::from_nanos(entry.weight)
+        } else {
             // With no CPU time at all, the viewer would draw an empty track.
-            if profile.meta.unit != Unit::Nanoseconds && state.is_on_cpu() {
-                busy = 1_000_000;
-            }
-            self.out.add_sample(thread, self.timestamp(time), *stack, fx::CpuDelta::from_nanos(busy), samples);
-        }
-        if profile.meta.has_times() {
-            self.span_markers(thread, &track.entries);
+            fx::CpuDelta::from_nanos(DEFAULT_INTERVAL_NS)
         }
     }
 
-    fn stack(&mut self, thread: fx::ThreadHandle, trace: TraceId) -> Option<fx::StackHandle> {
+    fn add_track(&mut self, track: &Track) {
+        let thread = self.add_thread(track);
+        self.stacks.clear();
+        self.add_samples(thread, &track.entries);
+        if self.profile.meta.has_times() {
+            self.add_span_markers(thread, &track.entries);
+        }
+    }
+
+    fn add_thread(&mut self, track: &Track) -> fx::ThreadHandle {
+        let source = track.thread;
+        let start = self.timestamp(Time::ZERO);
+        let add_process = || self.out.add_process(&source.process, source.pid.0, start);
+        let process = *self.processes.entry(source.pid).or_insert_with(add_process);
+        let is_main = source.has_ids() && source.tid == source.pid.main_thread();
+        let thread = self.out.add_thread(process, source.tid.0, start, is_main);
+        self.out.set_thread_name(thread, track.name());
+        thread
+    }
+
+    fn add_samples(&mut self, thread: fx::ThreadHandle, entries: &[Entry]) {
+        let profile = self.profile;
+        let mut traces: FxHashMap<TraceId, TraceState> = FxHashMap::default();
+        for (number, entry) in entries.iter().enumerate() {
+            // To start with half a step rounds to the nearest sample.
+            let trace = traces
+                .entry(entry.trace)
+                .or_insert_with(|| TraceState { stack: self.stack(thread, entry.trace), remainder: self.step / 2 });
+            let weight = self.scale.weigh_entry(profile, entry).saturating_add(trace.remainder);
+            let mut samples = (weight / self.step) as i32;
+            trace.remainder = weight % self.step;
+
+            // Samples with no times are laid out a millisecond apart.
+            let mut time =
+                if profile.meta.has_times() { entry.time } else { Time::ZERO + Duration::from_millis(number as u64) };
+            // The viewer draws a stack only around its samples, so a long stretch gets one at either end.
+            let is_stretch = profile.tables.traces[entry.trace].state != State::Running && self.length(entry) > 0;
+            if is_stretch && samples > 1 {
+                self.out.add_sample(thread, self.timestamp(time), trace.stack, fx::CpuDelta::ZERO, 1);
+                time = time + Duration::from_nanos(entry.weight - 1);
+                samples -= 1;
+            }
+            self.out.add_sample(thread, self.timestamp(time), trace.stack, self.cpu_time(entry), samples);
+        }
+    }
+
+    fn stack(&mut self, thread: fx::ThreadHandle, trace: TraceId) -> Stack {
         let tables = &self.profile.tables;
         let trace = &tables.traces[trace];
         let mut outer = Vec::new();
         self.labels.outer(trace, &mut outer);
-        let base = outer.into_iter().fold(None, |top, label| self.call(thread, top, label, fx::CategoryHandle::OTHER));
+        let mut base = None;
+        for label in outer {
+            base = self.call(thread, base, label, fx::CategoryHandle::OTHER);
+        }
 
-        let (mut missing, known) = tables.unknown_part(trace.stack, |stack| self.stacks.get(&(base, stack)).copied());
+        let (missing, known) = tables.unknown_part(trace.stack, |stack| self.stacks.get(&(base, stack)).copied());
         let mut top = known.unwrap_or(base);
-        while let Some(stack) = missing.pop() {
+        for stack in missing.into_iter().rev() {
             let location = &tables.locations[tables.stacks[stack].location];
-            let category = match tables.modules[location.module].kind {
-                ModuleKind::Kernel => self.categories.kernel,
-                ModuleKind::Jit => self.categories.jit,
-                ModuleKind::Elf | ModuleKind::Unknown => self.categories.user,
-            };
+            let category = self.categories.of_module(tables.modules[location.module].kind);
             for frame in &location.frames {
                 let label = self.labels.function(frame.function);
                 top = self.call(thread, top, label, category);
@@ -158,55 +214,89 @@ impl<'a> Writer<'a> {
             self.stacks.insert((base, stack), top);
         }
 
-        let category = match trace.state {
-            State::Blocked => self.categories.blocked,
-            State::Preempted => self.categories.preempted,
-            State::Kernel => self.categories.kernel,
-            State::Running | State::Unsampled => fx::CategoryHandle::OTHER,
-        };
-        self.labels.leaf(trace).into_iter().fold(top, |top, marker| self.call(thread, top, marker, category))
+        let category = self.categories.of_state(trace.state);
+        for marker in trace.leaf_markers() {
+            let label = self.labels.marker(marker);
+            top = self.call(thread, top, label, category);
+        }
+        top
     }
 
-    fn call(
-        &mut self,
-        thread: fx::ThreadHandle,
-        caller: Option<fx::StackHandle>,
-        label: Label,
-        category: fx::CategoryHandle,
-    ) -> Option<fx::StackHandle> {
+    /// The stack that has one more frame than `caller`.
+    fn call(&mut self, thread: fx::ThreadHandle, caller: Stack, label: Label, category: fx::CategoryHandle) -> Stack {
         let frame = fx::Frame::Label(self.out.intern_string(self.labels.text(label)));
         let frame = fx::FrameInfo { frame, category_pair: category.into(), flags: fx::FrameFlags::empty() };
         let frame = self.out.intern_frame(thread, frame);
         Some(self.out.intern_stack(thread, caller, frame))
     }
 
-    /// A marker for each run of entries inside one span.
-    fn span_markers(&mut self, thread: fx::ThreadHandle, entries: &[Entry]) {
+    /// Adds a marker for each run of entries inside one span.
+    fn add_span_markers(&mut self, thread: fx::ThreadHandle, entries: &[Entry]) {
         let tables = &self.profile.tables;
-        let (mut open, mut path, mut end) = (Vec::<(SpanId, Time)>::new(), Vec::new(), Time::ZERO);
-        // Counted time is put down where it was noticed, so it says nothing about when a span ended.
-        let is_timed = |entry: &&Entry| !matches!(tables.traces[entry.trace].state, State::Kernel | State::Unsampled);
-        for entry in entries.iter().filter(is_timed).map(Some).chain([None]) {
-            let innermost = entry.map(|entry| tables.traces[entry.trace].span);
-            let spans = std::iter::successors(innermost, |&span| Some(tables.spans[span].parent));
-            path.clear();
-            path.extend(spans.take_while(|&span| span != SpanId::NONE));
-            path.reverse();
-            let kept = open.iter().zip(&path).take_while(|(open, span)| open.0 == **span).count();
-            let now = entry.map_or(end, |entry| entry.time);
-            for (span, start) in open.drain(kept..) {
-                let timing = fx::MarkerTiming::Interval(self.timestamp(start), self.timestamp(end.min(now)));
-                let marker = SpanMarker(self.out.intern_string(&tables.spans[span].name));
-                self.out.add_marker(thread, timing, marker);
+        let mut open: Vec<OpenSpan> = Vec::new();
+        let mut path = Vec::new();
+        let mut last_end = Time::ZERO;
+        for entry in entries {
+            let trace = &tables.traces[entry.trace];
+            // Counted time is logged when it is noticed, so it says nothing about when a span ended.
+            if matches!(trace.state, State::Kernel | State::Unsampled) {
+                continue;
             }
-            open.extend(path[kept..].iter().map(|&span| (span, now)));
-            end = now + Duration::from_nanos(entry.map_or(0, |entry| self.length(entry)));
+            span_path(tables, trace.span, &mut path);
+            let still_open = open.iter().zip(&path).take_while(|(open, span)| open.span == **span).count();
+            for span in open.drain(still_open..) {
+                self.add_span_marker(thread, span, last_end.min(entry.time));
+            }
+            for &span in &path[still_open..] {
+                open.push(OpenSpan { span, start: entry.time });
+            }
+            last_end = entry.time + Duration::from_nanos(self.length(entry));
         }
+        for span in open {
+            self.add_span_marker(thread, span, last_end);
+        }
+    }
+
+    fn add_span_marker(&mut self, thread: fx::ThreadHandle, open: OpenSpan, end: Time) {
+        let timing = fx::MarkerTiming::Interval(self.timestamp(open.start), self.timestamp(end));
+        let name = self.out.intern_string(&self.profile.tables.spans[open.span].name);
+        self.out.add_marker(thread, timing, SpanMarker(name));
     }
 }
 
-fn weigh(profile: &Profile, scale: Scale, entry: &Entry) -> u64 {
-    scale.weigh(profile.tables.traces[entry.trace].state, Total { weight: entry.weight, entries: 1 })
+/// The weight that one of the viewer's samples is to stand for.
+fn choose_step(profile: &Profile, scale: Scale) -> io::Result<u64> {
+    let mut step = match scale.unit {
+        Unit::Nanoseconds => period(profile).unwrap_or(DEFAULT_STEP_NS),
+        Unit::Events | Unit::Samples => scale.parts,
+    };
+    profile.log.replay(|entry| {
+        let least_step = scale.weigh_entry(profile, &entry).div_ceil(MAX_SAMPLES_IN_AN_ENTRY);
+        step = step.max(least_step);
+        Ok(())
+    })?;
+    Ok(step)
+}
+
+/// The viewer shows only counts of samples, so the title says what one stands for.
+fn title(profile: &Profile, style: &Style, scale: Scale, step: u64) -> String {
+    let name = style.title.as_ref().unwrap_or(&profile.meta.target);
+    match scale.unit {
+        Unit::Nanoseconds => format!("{name} (1 sample = {})", text::time_weight(step)),
+        Unit::Events => format!("{name} (1 sample = {step} {})", event_name(profile)),
+        Unit::Samples if step != scale.parts => format!("{name} (1 sample = {} in the input)", step / scale.parts),
+        Unit::Samples => name.clone(),
+    }
+}
+
+/// Replaces `path` with a span and those around it, outermost first.
+fn span_path(tables: &Tables, mut span: SpanId, path: &mut Vec<SpanId>) {
+    path.clear();
+    while span != SpanId::NONE {
+        path.push(span);
+        span = tables.spans[span].parent;
+    }
+    path.reverse();
 }
 
 struct SpanMarker(fx::StringHandle);

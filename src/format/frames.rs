@@ -4,11 +4,14 @@ use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
 
-use super::{GroupBy, Style};
+use super::style::{GroupBy, Style};
 use crate::base::text::printable;
-use crate::profile::tables::{FunctionId, Id, SpanId, Table, ThreadId};
-use crate::profile::{NO_STACK, TRUNCATED, Total, Trace};
-use crate::{Profile, State, Unit};
+#[cfg(any(feature = "speedscope", feature = "firefox"))]
+use crate::profile::log::Entry;
+use crate::profile::tables::{FunctionId, SpanId, StackId, Table, ThreadId};
+use crate::profile::{NO_STACK, Profile, State, TRUNCATED, Total, Trace, Unit};
+
+pub(super) const NANOSECONDS_IN_A_SECOND: u64 = 1_000_000_000;
 
 /// A frame's text. Equal labels mean equal texts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,8 +19,13 @@ pub(crate) struct Label(pub u32);
 
 /// A name that can split neither a folded frame nor a line.
 pub(crate) fn foldable(name: &str) -> Cow<'_, str> {
-    // Most names are long and plain, and this test is far quicker than decoding them.
-    if name.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b':' | b'<'..=b'~')) {
+    // Most names are long and plain, and this test is far quicker than decoding them. With no early exit, the
+    // compiler can check many bytes at once.
+    let mut is_plain = true;
+    for byte in name.bytes() {
+        is_plain &= matches!(byte, b' '..=b'~') && byte != b';';
+    }
+    if is_plain {
         return name.into();
     }
     printable(name).replace(';', ":").into()
@@ -30,6 +38,7 @@ pub(crate) struct Labels<'a> {
     texts: Vec<Cow<'a, str>>,
     index: FxHashMap<Cow<'a, str>, Label>,
     functions: Table<FunctionId, Option<Label>>,
+    /// The frame that each thread's stacks begin with, if the grouping has one.
     roots: Table<ThreadId, Option<Label>>,
     spans: Table<SpanId, Label>,
 }
@@ -79,35 +88,33 @@ impl<'a> Labels<'a> {
             return label;
         }
         let label = self.intern((self.clean)(&self.profile.tables.functions[function]));
-        *self.functions[function].insert(label)
+        self.functions[function] = Some(label);
+        label
     }
 
     /// Replaces `out` with what stands outside a trace's stack, outermost first: thread, spans and `[truncated]`.
     pub fn outer(&mut self, trace: &Trace, out: &mut Vec<Label>) {
         out.clear();
         if trace.cut.is_some() {
-            out.push(self.intern(TRUNCATED.into()));
+            out.push(self.marker(TRUNCATED));
         }
         let mut span = trace.span;
         while span != SpanId::NONE {
             out.push(self.spans[span]);
             span = self.profile.tables.spans[span].parent;
         }
-        out.extend(self.roots[trace.thread]);
-        if out.is_empty() && trace.stack.index() == 0 && trace.state == State::Running {
-            out.push(self.intern(NO_STACK.into()));
+        if let Some(root) = self.roots[trace.thread] {
+            out.push(root);
+        }
+        if out.is_empty() && trace.stack == StackId::EMPTY && trace.state == State::Running {
+            out.push(self.marker(NO_STACK));
         }
         out.reverse();
     }
 
-    #[cfg(feature = "svg")]
+    /// The label of a frame that is no function, such as `[off-cpu]`.
     pub fn marker(&mut self, text: &'static str) -> Label {
         self.intern(text.into())
-    }
-
-    /// The markers that end a trace's stack, outermost first.
-    pub fn leaf(&mut self, trace: &Trace) -> Vec<Label> {
-        trace.leaf_markers().map(|marker| self.intern(marker.into())).collect()
     }
 }
 
@@ -117,40 +124,71 @@ pub(crate) struct Scale {
     pub unit: Unit,
     /// How many parts make one unit.
     pub parts: u64,
-    counts: bool,
-    knows_period: bool,
+    weighing: Weighing,
+}
+
+#[derive(Clone, Copy)]
+enum Weighing {
+    /// Each entry has the weight that was recorded.
+    AsRecorded,
+    /// A sample counts as one, and a measured stretch as the samples that would have fallen in it.
+    InSamples,
+    /// Each entry counts as one, since the profile does not say what a sample usually weighs.
+    InEntries,
 }
 
 impl Scale {
     pub fn new(profile: &Profile, style: &Style) -> Self {
-        let meta = &profile.meta;
-        if !style.count_samples || meta.unit == Unit::Samples {
-            return Self { unit: meta.unit, parts: 1, counts: false, knows_period: false };
+        let unit = profile.meta.unit;
+        if !style.count_samples || unit == Unit::Samples {
+            return Self { unit, parts: 1, weighing: Weighing::AsRecorded };
         }
-        let period = period(profile);
-        Self { unit: Unit::Samples, parts: period.unwrap_or(1), counts: true, knows_period: period.is_some() }
+        match period(profile) {
+            Some(period) => Self { unit: Unit::Samples, parts: period, weighing: Weighing::InSamples },
+            None => Self { unit: Unit::Samples, parts: 1, weighing: Weighing::InEntries },
+        }
     }
 
-    /// A measured stretch counts as the samples that would have fallen in it.
+    /// The weight of a trace's entries, in parts.
     pub fn weigh(self, state: State, total: Total) -> u64 {
-        let by_entries = self.counts && (state == State::Running || !self.knows_period);
-        if by_entries { total.entries.saturating_mul(self.parts) } else { total.weight }
+        match self.weighing {
+            Weighing::AsRecorded => total.weight,
+            Weighing::InSamples if state != State::Running => total.weight,
+            Weighing::InSamples | Weighing::InEntries => total.entries.saturating_mul(self.parts),
+        }
+    }
+
+    /// The weight of one of a profile's entries, in parts.
+    #[cfg(any(feature = "speedscope", feature = "firefox"))]
+    pub fn weigh_entry(self, profile: &Profile, entry: &Entry) -> u64 {
+        let state = profile.tables.traces[entry.trace].state;
+        self.weigh(state, Total { weight: entry.weight, entries: 1 })
     }
 
     /// To the nearest whole unit.
     pub fn round(self, weight: u64) -> u64 {
-        weight / self.parts + u64::from(weight % self.parts >= self.parts.div_ceil(2))
+        let whole = weight / self.parts;
+        let rest = weight % self.parts;
+        if rest >= self.parts.div_ceil(2) { whole + 1 } else { whole }
     }
 }
 
 /// The event's name without perf's modifiers, for use as a unit.
 pub(crate) fn event_name(profile: &Profile) -> &str {
-    profile.meta.event.split(':').next().filter(|name| !name.is_empty()).unwrap_or("events")
+    let event = profile.meta.event.as_str();
+    let name = event.split_once(':').map_or(event, |(name, _modifiers)| name);
+    if name.is_empty() { "events" } else { name }
 }
 
 /// The usual weight of a sample, if there is one.
 pub(crate) fn period(profile: &Profile) -> Option<u64> {
     let meta = &profile.meta;
-    let by_rate = 1_000_000_000u64.checked_div(meta.frequency).filter(|_| meta.unit == Unit::Nanoseconds);
-    [Some(meta.period), by_rate].into_iter().flatten().find(|&period| period > 0)
+    if meta.period > 0 {
+        return Some(meta.period);
+    }
+    if meta.unit != Unit::Nanoseconds {
+        return None;
+    }
+    let by_frequency = NANOSECONDS_IN_A_SECOND.checked_div(meta.frequency)?;
+    (by_frequency > 0).then_some(by_frequency)
 }

@@ -10,13 +10,16 @@ use std::io::{self, Write};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::Style;
-use crate::Profile;
+use super::style::Style;
 use crate::base::text::printable;
+use crate::profile::Profile;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(include_str!(concat!("../../web/src/", $name))),*] };
 }
+
+const STYLE_SHEET: &str = include_str!("../../web/src/page.css");
+const BODY: &str = include_str!("../../web/src/body.html");
 
 /// Each follows those that it imports.
 const SCRIPTS: [&str; 21] = sources![
@@ -53,18 +56,25 @@ pub(crate) const HEAD: &str = r#"<!doctype html>
 "#;
 
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    let target = Some(profile.meta.target.as_str()).filter(|target| !target.is_empty());
-    let title = printable(style.title.as_deref().or(target).unwrap_or("Profile"));
+    let title = printable(match &style.title {
+        Some(title) => title,
+        None if profile.meta.target.is_empty() => "Profile",
+        None => &profile.meta.target,
+    });
     let packed = payload::pack(profile, style, &title)?;
-    let [css, body] = sources!["page.css", "body.html"];
-    write!(out, "{HEAD}<title>{}</title>\n<style>\n{css}</style>\n{body}", escape(&title))?;
+    write!(out, "{HEAD}<title>{}</title>\n<style>\n{STYLE_SHEET}</style>\n{BODY}", escape(&title))?;
     // Base64 has no character that could end the element, so no name from the profile can.
     out.write_all(br#"<script id="profile" type="application/octet-stream">"#)?;
     out.write_all(STANDARD.encode(packed).as_bytes())?;
     out.write_all(b"</script>\n<script type=\"module\">\n")?;
     // The scripts become one module, which has nothing left to import.
-    let mut lines = SCRIPTS.iter().flat_map(|script| script.split_inclusive('\n'));
-    lines.try_for_each(|line| if line.starts_with("import ") { Ok(()) } else { out.write_all(line.as_bytes()) })?;
+    for script in SCRIPTS {
+        for line in script.split_inclusive('\n') {
+            if !line.starts_with("import ") {
+                out.write_all(line.as_bytes())?;
+            }
+        }
+    }
     out.write_all(b"</script>\n</html>\n")
 }
 

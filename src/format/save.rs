@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::Style;
 use super::expansion::check_spelled_out;
 use super::file::{Destination, Earlier, buffered};
-use crate::{Error, ErrorKind, Profile, Result};
+use super::style::Style;
+use crate::base::{Error, ErrorKind, Result};
+use crate::profile::Profile;
 
 /// A format that a [`Profile`] can be written in.
 ///
@@ -31,7 +32,7 @@ pub enum Format {
     Firefox,
 }
 
-/// Each format's name, which is also its feature's, and its endings.
+/// Each format's name, which is also its feature's, and its endings. They are in the order of the variants.
 pub(crate) const FORMATS: [(Format, &str, &[&str]); 7] = [
     (Format::Native, "native", &[".data"]),
     (Format::Folded, "folded", &[".folded"]),
@@ -50,7 +51,8 @@ type Writer = fn(&Profile, &Style, &mut dyn Write) -> io::Result<()>;
 
 impl Format {
     pub(crate) fn name(self) -> &'static str {
-        FORMATS[self as usize].1
+        let (_, name, _) = FORMATS[self as usize];
+        name
     }
 
     /// What becomes of a file that one of this format replaces.
@@ -61,8 +63,14 @@ impl Format {
     /// The format whose ending a file name has, and that ending.
     pub(crate) fn of_ending(path: &Path) -> Option<(Self, &'static str)> {
         let name = path.file_name()?.as_encoded_bytes().to_ascii_lowercase();
-        let mut endings = FORMATS.iter().flat_map(|row| row.2.iter().map(|&ending| (row.0, ending)));
-        endings.find(|(_, ending)| name.ends_with(ending.as_bytes()))
+        for (format, _, endings) in FORMATS {
+            for &ending in endings {
+                if name.ends_with(ending.as_bytes()) {
+                    return Some((format, ending));
+                }
+            }
+        }
+        None
     }
 
     pub(crate) fn of_path(path: &Path) -> Result<Self> {
@@ -73,21 +81,28 @@ impl Format {
         if !MISLEADING.split(' ').any(|misleading| ending.eq_ignore_ascii_case(misleading)) {
             return Ok(Self::Native);
         }
-        let list: Vec<_> =
-            FORMATS.iter().map(|(_, name, endings)| format!("{} ({name})", endings.join(" or "))).collect();
+        let mut choices = Vec::new();
+        for (_, name, endings) in FORMATS {
+            choices.push(format!("{} ({name})", endings.join(" or ")));
+        }
         let message = format!("cannot write {}: no format has the ending .{}", path.display(), ending.display());
-        Err(Error::new(ErrorKind::InvalidInput, message).with_cure(format!("end the name in {}", list.join(", "))))
+        Err(Error::new(ErrorKind::InvalidInput, message).with_cure(format!("end the name in {}", choices.join(", "))))
     }
 
     /// Fails if this build lacks the format.
     pub(crate) fn writer(self) -> Result<impl Fn(&Profile, &Style, &mut dyn Write) -> io::Result<()>> {
         let write = self.unchecked_writer()?;
         Ok(move |profile: &Profile, style: &Style, out: &mut dyn Write| {
-            if !matches!(self, Self::Native | Self::Html) {
+            if self.spells_out_stacks() {
                 check_spelled_out(profile)?;
             }
             write(profile, style, out)
         })
+    }
+
+    /// The others store the profile's tables, and so stay about as small as those.
+    fn spells_out_stacks(self) -> bool {
+        !matches!(self, Self::Native | Self::Html)
     }
 
     fn unchecked_writer(self) -> Result<Writer> {
@@ -134,10 +149,10 @@ impl Profile {
         let path = path.as_ref();
         let format = Format::of_path(path)?;
         let write = format.writer()?;
-        Destination::of(path)
-            .and_then(|file| file.replace(format.earlier(), |out| write(self, &Style::default(), out)))
-            .map(drop)
-            .map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))
+        let failed = |cause: io::Error| Error::io(format_args!("write {}", path.display()), &cause);
+        let destination = Destination::of(path).map_err(failed)?;
+        destination.replace(format.earlier(), |out| write(self, &Style::default(), out)).map_err(failed)?;
+        Ok(())
     }
 
     /// Writes the profile to a stream, which needs no buffer of its own.

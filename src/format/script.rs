@@ -1,13 +1,17 @@
 //! The text that `perf script` prints: for each sample a heading, a line for each frame, and a blank line.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use super::frames::NANOSECONDS_IN_A_SECOND;
 use crate::base::Time;
 use crate::base::text::printable;
 use crate::profile::log::Entry;
-use crate::profile::tables::{FileId, Location, SpanId, Tables, Thread};
-use crate::profile::{Profile, State, TRUNCATED};
+use crate::profile::tables::{FileId, Location, LocationId, SpanId, Table, Tables, Thread};
+use crate::profile::{Profile, State, TRUNCATED, Trace};
+
+/// What perf prints for a function or a module that it cannot name.
+const UNKNOWN: &str = "[unknown]";
+const KERNEL: &str = "[kernel.kallsyms]";
 
 /// One of perf's `-F` fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,43 +60,67 @@ pub(crate) struct Layout {
 
 pub(crate) fn write(profile: &Profile, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
     let tables = &profile.tables;
-    let has_frames = [Field::Ip, Field::Sym, Field::Dso].into_iter().any(|field| layout.has(field));
-    let threads = tables.threads.map(|thread| layout.thread(thread));
-    let locations = tables.locations.map(|location| layout.location(tables, location));
-    let spans = tables.spans.map(|span| layout.marker(&format!("[span:{}]", span.name), UNKNOWN));
+    let has_frames = layout.has(Field::Ip) || layout.has(Field::Sym) || layout.has(Field::Dso);
+    let threads = tables.threads.map(|thread| layout.thread_fields(thread));
+    let frames = FrameLines::new(tables, layout);
     let event = if profile.meta.event.is_empty() { "samples".into() } else { word(&profile.meta.event) };
     let origin = if layout.relative_time { profile.meta.start } else { Time::ZERO };
-    let mut text = String::new();
+
+    let mut text = Vec::new();
     profile.log.replay_in_order(|entry| {
         let trace = &tables.traces[entry.trace];
-        text.clone_from(&threads[trace.thread]);
-        layout.heading(Entry { time: Time::ZERO + entry.time.since(origin), ..entry }, &event, &mut text);
+        let time = Time::ZERO + entry.time.since(origin);
+        text.clear();
+        text.extend_from_slice(threads[trace.thread].as_bytes());
+        layout.finish_heading(Entry { time, ..entry }, &event, &mut text)?;
         if has_frames {
-            let heading = text.len();
-            for marker in trace.leaf_markers().rev() {
-                text += &layout.marker(marker, if trace.state == State::Kernel { KERNEL } else { UNKNOWN });
-            }
-            text.extend(tables.locations_of(trace.stack).map(|location| &*locations[location]));
-            if trace.cut.is_some() {
-                text += &layout.marker(TRUNCATED, UNKNOWN);
-            }
-            let mut span = trace.span;
-            while span != SpanId::NONE {
-                text += &spans[span];
-                span = tables.spans[span].parent;
-            }
-            // Readers drop a sample that has no frame.
-            if text.len() == heading {
-                text += &layout.marker(UNKNOWN, UNKNOWN);
-            }
-            text.push('\n');
+            frames.append(trace, &mut text);
+            text.push(b'\n');
         }
-        out.write_all(text.as_bytes())
+        out.write_all(&text)
     })
 }
 
-const UNKNOWN: &str = "[unknown]";
-const KERNEL: &str = "[kernel.kallsyms]";
+/// The lines of each location and span, which are formatted once and copied into many samples.
+struct FrameLines<'a> {
+    tables: &'a Tables,
+    layout: &'a Layout,
+    locations: Table<LocationId, String>,
+    spans: Table<SpanId, String>,
+}
+
+impl<'a> FrameLines<'a> {
+    fn new(tables: &'a Tables, layout: &'a Layout) -> Self {
+        let locations = tables.locations.map(|location| layout.location(tables, location));
+        let spans = tables.spans.map(|span| layout.marker(&format!("[span:{}]", span.name), UNKNOWN));
+        Self { tables, layout, locations, spans }
+    }
+
+    /// Appends a line for each of a trace's frames, innermost first.
+    fn append(&self, trace: &Trace, text: &mut Vec<u8>) {
+        let start = text.len();
+        let mut add = |lines: &str| text.extend_from_slice(lines.as_bytes());
+        let marker_module = if trace.state == State::Kernel { KERNEL } else { UNKNOWN };
+        for marker in trace.leaf_markers().rev() {
+            add(&self.layout.marker(marker, marker_module));
+        }
+        for location in self.tables.locations_of(trace.stack) {
+            add(&self.locations[location]);
+        }
+        if trace.cut.is_some() {
+            add(&self.layout.marker(TRUNCATED, UNKNOWN));
+        }
+        let mut span = trace.span;
+        while span != SpanId::NONE {
+            add(&self.spans[span]);
+            span = self.tables.spans[span].parent;
+        }
+        // Readers drop a sample that has no frame.
+        if text.len() == start {
+            text.extend_from_slice(self.layout.marker(UNKNOWN, UNKNOWN).as_bytes());
+        }
+    }
+}
 
 impl Layout {
     fn has(&self, field: Field) -> bool {
@@ -100,72 +128,93 @@ impl Layout {
     }
 
     /// The start of a heading. Each of its fields ends in a space.
-    fn thread(&self, thread: &Thread) -> String {
+    fn thread_fields(&self, thread: &Thread) -> String {
         let mut text = String::new();
         if self.has(Field::Comm) {
+            let mut name = if thread.name.is_empty() { format!(":{}", thread.tid) } else { word(&thread.name) };
             // Readers skip a line that starts with `#`, and their patterns want two characters before the space.
-            let name = if thread.name.is_empty() { format!(":{}", thread.tid) } else { word(&thread.name) };
-            text = format!("{:<2} ", name.strip_prefix('#').map_or(name.clone(), |rest| format!("_{rest}")));
+            if name.starts_with('#') {
+                name.replace_range(..1, "_");
+            }
+            text += &format!("{name:<2} ");
         }
-        let _ = match (self.has(Field::Pid), self.has(Field::Tid)) {
-            (true, true) => write!(text, "{}/{} ", thread.pid, thread.tid),
-            (true, false) => write!(text, "{} ", thread.pid),
-            (false, true) => write!(text, "{} ", thread.tid),
-            (false, false) => Ok(()),
-        };
+        if self.has(Field::Pid) && self.has(Field::Tid) {
+            text += &format!("{}/{} ", thread.pid, thread.tid);
+        } else if self.has(Field::Pid) {
+            text += &format!("{} ", thread.pid);
+        } else if self.has(Field::Tid) {
+            text += &format!("{} ", thread.tid);
+        }
         text
     }
 
-    /// The rest of a heading.
-    fn heading(&self, entry: Entry, event: &str, text: &mut String) {
+    /// Appends the fields that follow the thread's, and ends the line.
+    fn finish_heading(&self, entry: Entry, event: &str, text: &mut Vec<u8>) -> io::Result<()> {
         if self.has(Field::Cpu) {
-            let _ = write!(text, "[{:03}] ", entry.cpu.map_or(-1, i64::from));
+            write!(text, "[{:03}] ", entry.cpu.map_or(-1, i64::from))?;
         }
         if self.has(Field::Time) {
-            let (seconds, fraction) = (entry.time.as_nanos() / 1_000_000_000, entry.time.as_nanos() % 1_000_000_000);
-            let (fraction, digits) = if self.nanoseconds { (fraction, 9) } else { (fraction / 1000, 6) };
-            let _ = write!(text, "{seconds}.{fraction:0digits$}: ");
+            let seconds = entry.time.as_nanos() / NANOSECONDS_IN_A_SECOND;
+            let nanoseconds = entry.time.as_nanos() % NANOSECONDS_IN_A_SECOND;
+            if self.nanoseconds {
+                write!(text, "{seconds}.{nanoseconds:09}: ")?;
+            } else {
+                write!(text, "{seconds}.{:06}: ", nanoseconds / 1000)?;
+            }
         }
         if self.has(Field::Period) {
-            let _ = write!(text, "{} ", entry.weight);
+            write!(text, "{} ", entry.weight)?;
         }
         if self.has(Field::Event) {
-            let _ = write!(text, "{event}: ");
+            write!(text, "{event}: ")?;
         }
+        // The line's end takes the place of the last field's space.
         text.pop();
-        text.push('\n');
+        text.push(b'\n');
+        Ok(())
     }
 
     /// The lines of a location's frames, innermost first.
     fn location(&self, tables: &Tables, location: &Location) -> String {
         let path = &tables.modules[location.module].path;
         let module = if path.is_empty() { UNKNOWN.into() } else { word(path) };
-        // Readers strip the last offset from a name, and a stand-in ends in one of its own.
-        let offset =
-            (self.has(Field::Symoff) || !location.named).then(|| location.address.0.saturating_sub(location.start.0));
+        // Readers strip the last offset from a name. An unnamed function is called `app+0x1000`, so it needs a second.
+        let shows_offset = self.has(Field::Symoff) || !location.named;
+        let offset = shows_offset.then_some(location.address.0.saturating_sub(location.start.0));
+
         let mut text = String::new();
         for frame in location.frames.iter().rev() {
             text += &self.frame(location.address.0, &tables.functions[frame.function], offset, &module);
             if self.has(Field::Srcline) {
-                let file = if frame.file == FileId::UNKNOWN { "??" } else { &tables.files[frame.file] };
-                let _ = writeln!(text, "  {}:{}", printable(file.rsplit('/').next().unwrap_or(file)), frame.line);
+                let path = if frame.file == FileId::UNKNOWN { "??" } else { &tables.files[frame.file] };
+                let file_name = path.rsplit_once('/').map_or(path, |(_folder, name)| name);
+                text += &format!("  {}:{}\n", printable(file_name), frame.line);
             }
         }
         text
     }
 
     fn marker(&self, name: &str, module: &str) -> String {
-        self.frame(0, name, self.has(Field::Symoff).then_some(0), module)
+        let offset = self.has(Field::Symoff).then_some(0);
+        self.frame(0, name, offset, module)
     }
 
     fn frame(&self, address: u64, name: &str, offset: Option<u64>, module: &str) -> String {
-        let offset = offset.map(|offset| format!("+{offset:#x}")).unwrap_or_default();
-        let parts = [
-            self.has(Field::Ip).then(|| format!("{address:x}")),
-            self.has(Field::Sym).then(|| function(name) + &offset),
-            self.has(Field::Dso).then(|| format!("({module})")),
-        ];
-        format!("\t{}\n", parts.into_iter().flatten().collect::<Vec<_>>().join(" "))
+        let mut fields = Vec::new();
+        if self.has(Field::Ip) {
+            fields.push(format!("{address:x}"));
+        }
+        if self.has(Field::Sym) {
+            let mut symbol = function(name);
+            if let Some(offset) = offset {
+                symbol += &format!("+{offset:#x}");
+            }
+            fields.push(symbol);
+        }
+        if self.has(Field::Dso) {
+            fields.push(format!("({module})"));
+        }
+        format!("\t{}\n", fields.join(" "))
     }
 }
 
@@ -218,6 +267,13 @@ mod tests {
     }
 
     #[test]
+    fn an_estimated_wait_has_its_marks_between_its_state_and_its_stack() {
+        let sketch = Sketch::new().add(("net", 12), "sleep;[borrowed];[uncertain];[off-cpu]", 1, 30);
+        let expected = "12\n\t[off-cpu]\n\t[uncertain]\n\t[borrowed]\n\tsleep\n\n";
+        assert_eq!(text(sketch, &[Field::Tid, Field::Sym]), expected);
+    }
+
+    #[test]
     fn without_frames_a_sample_is_one_line() {
         let sketch = Sketch::new().add(("bank", 11), "main", 2, 1);
         assert_eq!(text(sketch, &[Field::Cpu, Field::Pid, Field::Tid]), "10/11 [001]\n");
@@ -227,7 +283,10 @@ mod tests {
     fn inferno_reads_awkward_names_whole() {
         let names = ["GC Thread 12 x", "#1", "", "a\nb;c", "7"];
         let stack = "(anonymous namespace)::run;Ptr::operator->";
-        let sketch = names.into_iter().fold(Sketch::new(), |sketch, name| sketch.add((name, 5), stack, 0, 1));
+        let mut sketch = Sketch::new();
+        for name in names {
+            sketch = sketch.add((name, 5), stack, 0, 1);
+        }
         let mut folded = Vec::new();
         perf::Folder::default().collapse(text(sketch, &Field::DEFAULT).as_bytes(), &mut folded).unwrap();
         let expected = ["7", ":5", "GC_Thread_12_x", "_1", "a?b:c"]

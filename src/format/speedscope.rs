@@ -5,33 +5,42 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::frames::{Label, Labels, Scale};
+use super::style::{GroupBy, Style};
 use super::timeline::{Track, each_track};
-use super::{GroupBy, Style};
-use crate::profile::Total;
+use crate::profile::log::Entry;
 use crate::profile::tables::TraceId;
-use crate::{Profile, Unit};
+use crate::profile::{Profile, Unit};
 
 const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
 
+/// The JSON is written piece by piece, since a long recording's would not fit in memory.
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let name = json!(style.title.as_ref().unwrap_or(&profile.meta.target));
     let version = env!("CARGO_PKG_VERSION");
     write!(out, r#"{{"$schema":"{SCHEMA}","exporter":"nperf@{version}","name":{name},"profiles":["#)?;
-    let labels = Labels::new(profile, GroupBy::None, |name| name.into());
-    let mut writer = Writer { profile, scale: Scale::new(profile, style), labels, numerals: Vec::new() };
-    let mut is_first = true;
+
+    let mut writer = Writer::new(profile, style);
+    let mut tracks_written = 0;
     each_track(profile, |track| {
-        out.write_all(if std::mem::take(&mut is_first) { b"\n" } else { b",\n" })?;
-        writer.track(track, out)
+        if tracks_written > 0 {
+            out.write_all(b",")?;
+        }
+        out.write_all(b"\n")?;
+        tracks_written += 1;
+        writer.write_track(track, out)
     })?;
-    if is_first {
+    if tracks_written == 0 {
         // speedscope refuses a file with no profile in it.
-        writer.open_profile("no samples", 0, out)?;
+        writer.begin_profile("no samples", 0, out)?;
         out.write_all(br#""samples":[],"weights":[]}"#)?;
     }
+
     out.write_all(b"],\n\"shared\":{\"frames\":[")?;
     for (at, text) in writer.labels.texts().iter().enumerate() {
-        write!(out, "{}\n{}", if at > 0 { "," } else { "" }, json!({ "name": text }))?;
+        if at > 0 {
+            out.write_all(b",")?;
+        }
+        write!(out, "\n{}", json!({ "name": text }))?;
     }
     out.write_all(b"]}}\n")
 }
@@ -39,62 +48,111 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
 struct Writer<'a> {
     profile: &'a Profile,
     scale: Scale,
+    /// A label's number is its place in the file's list of frames.
     labels: Labels<'a>,
-    /// Each label's number and a comma: most of the file is these.
+    /// Each label's number and a comma. Most of the file is these, so each is formatted only once.
     numerals: Vec<String>,
+    /// The frames of the stack that is being written. It is kept for its allocation.
+    frames: Vec<Label>,
 }
 
-impl Writer<'_> {
-    fn open_profile(&self, name: &str, total: u64, out: &mut dyn Write) -> io::Result<()> {
-        let (name, unit) = (json!(name), if self.scale.unit == Unit::Nanoseconds { "nanoseconds" } else { "none" });
+impl<'a> Writer<'a> {
+    fn new(profile: &'a Profile, style: &Style) -> Self {
+        Self {
+            profile,
+            scale: Scale::new(profile, style),
+            labels: Labels::new(profile, GroupBy::None, |name| name.into()),
+            numerals: Vec::new(),
+            frames: Vec::new(),
+        }
+    }
+
+    fn write_track(&mut self, track: &Track, out: &mut dyn Write) -> io::Result<()> {
+        let mut name = track.name().to_owned();
+        if track.thread.has_ids() {
+            name += &format!(" (tid {})", track.thread.tid);
+        }
+        let mut total: u64 = 0;
+        for entry in &track.entries {
+            total = total.saturating_add(self.scale.weigh_entry(self.profile, entry));
+        }
+        self.begin_profile(&name, total, out)?;
+        self.write_stacks(&track.entries, out)?;
+        out.write_all(b",")?;
+        self.write_weights(&track.entries, out)?;
+        out.write_all(b"}")
+    }
+
+    /// Writes the fields that come before a profile's samples.
+    fn begin_profile(&self, name: &str, total: u64, out: &mut dyn Write) -> io::Result<()> {
+        let name = json!(name);
+        let unit = if self.scale.unit == Unit::Nanoseconds { "nanoseconds" } else { "none" };
         write!(out, r#"{{"type":"sampled","name":{name},"unit":"{unit}","startValue":0,"endValue":"#)?;
-        self.weight(total, out)?;
+        self.write_weight(total, out)?;
         out.write_all(b",")
     }
 
-    fn weight(&self, weight: u64, out: &mut dyn Write) -> io::Result<()> {
-        match self.scale.parts {
-            1 => write!(out, "{weight}"),
-            parts => write!(out, "{}", weight as f64 / parts as f64),
-        }
-    }
-
-    fn track(&mut self, track: &Track, out: &mut dyn Write) -> io::Result<()> {
-        let (traces, scale) = (&self.profile.tables.traces, self.scale);
-        let weights = track
-            .entries
-            .iter()
-            .map(|entry| scale.weigh(traces[entry.trace].state, Total { weight: entry.weight, entries: 1 }));
-        let tid = if track.thread.has_ids() { format!(" (tid {})", track.thread.tid) } else { String::new() };
-        self.open_profile(&format!("{}{tid}", track.name()), weights.clone().fold(0, u64::saturating_add), out)?;
-
-        let (mut labels, mut stack, mut last) = (Vec::new(), String::new(), None);
-        for entry in &track.entries {
-            out.write_all(if last.is_none() { b"\"samples\":[[" } else { b"],[" })?;
-            if last.replace(entry.trace) != Some(entry.trace) {
-                self.stack(entry.trace, &mut labels, &mut stack);
+    fn write_stacks(&mut self, entries: &[Entry], out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(br#""samples":["#)?;
+        let mut stack = String::new();
+        let mut previous_trace = None;
+        for entry in entries {
+            if previous_trace.is_some() {
+                out.write_all(b",")?;
+            }
+            if previous_trace != Some(entry.trace) {
+                self.format_stack(entry.trace, &mut stack);
+                previous_trace = Some(entry.trace);
             }
             out.write_all(stack.as_bytes())?;
         }
-        for (at, weight) in weights.enumerate() {
-            out.write_all(if at == 0 { b"]],\"weights\":[" } else { b"," })?;
-            self.weight(weight, out)?;
-        }
-        out.write_all(b"]}")
+        out.write_all(b"]")
     }
 
-    /// Replaces `text` with the numbers of a trace's frames, outermost first.
-    fn stack(&mut self, trace: TraceId, labels: &mut Vec<Label>, text: &mut String) {
+    fn write_weights(&self, entries: &[Entry], out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(br#""weights":["#)?;
+        for (at, entry) in entries.iter().enumerate() {
+            if at > 0 {
+                out.write_all(b",")?;
+            }
+            self.write_weight(self.scale.weigh_entry(self.profile, entry), out)?;
+        }
+        out.write_all(b"]")
+    }
+
+    fn write_weight(&self, weight: u64, out: &mut dyn Write) -> io::Result<()> {
+        if self.scale.parts == 1 {
+            write!(out, "{weight}")
+        } else {
+            write!(out, "{}", weight as f64 / self.scale.parts as f64)
+        }
+    }
+
+    /// Replaces `text` with the array of the numbers of a trace's frames, outermost first.
+    fn format_stack(&mut self, trace: TraceId, text: &mut String) {
         let tables = &self.profile.tables;
         let trace = &tables.traces[trace];
-        self.labels.outer(trace, labels);
-        let outer = labels.len();
-        labels.extend(tables.frames_of(trace.stack).map(|frame| self.labels.function(frame.function)));
-        labels[outer..].reverse();
-        labels.extend(self.labels.leaf(trace));
-        self.numerals.extend((self.numerals.len()..self.labels.texts().len()).map(|number| format!("{number},")));
+        self.labels.outer(trace, &mut self.frames);
+        let first_function = self.frames.len();
+        for frame in tables.frames_of(trace.stack) {
+            self.frames.push(self.labels.function(frame.function));
+        }
+        self.frames[first_function..].reverse();
+        for marker in trace.leaf_markers() {
+            self.frames.push(self.labels.marker(marker));
+        }
+
+        for number in self.numerals.len()..self.labels.texts().len() {
+            self.numerals.push(format!("{number},"));
+        }
         text.clear();
-        text.extend(labels.iter().map(|label| self.numerals[label.0 as usize].as_str()));
-        text.pop();
+        text.push('[');
+        for label in &self.frames {
+            text.push_str(&self.numerals[label.0 as usize]);
+        }
+        if text.ends_with(',') {
+            text.pop();
+        }
+        text.push(']');
     }
 }

@@ -19,16 +19,21 @@ pub(crate) enum GroupBy {
 }
 
 impl GroupBy {
+    /// The text of the frame that a thread's stacks begin with, if they get one.
     pub fn root(self, thread: &Thread) -> Option<String> {
-        let has_ids = thread.has_ids();
-        match self {
-            Self::None => None,
-            _ if !thread.is_known() => None,
-            Self::Tid if has_ids => Some(format!("{}-{}", thread.name, thread.tid)),
-            Self::Process if has_ids => Some(format!("{}-{}", thread.process, thread.pid)),
-            _ if thread.name.trim().is_empty() => Some("[unnamed]".into()),
-            _ => Some(thread.name.to_string()),
+        if self == Self::None || !thread.is_known() {
+            return None;
         }
+        let text = if self == Self::Tid && thread.has_ids() {
+            format!("{}-{}", thread.name, thread.tid)
+        } else if self == Self::Process && thread.has_ids() {
+            format!("{}-{}", thread.process, thread.pid)
+        } else if thread.name.trim().is_empty() {
+            "[unnamed]".into()
+        } else {
+            thread.name.to_string()
+        };
+        Some(text)
     }
 }
 

@@ -12,6 +12,8 @@ export const BOX_HEIGHT = 18;
 
 /** The kinds of frame that stand above the calls. @type {Kind[]} */
 export const GROUP_KINDS = ["thread", "span", "truncated"];
+/** These do not take the colour of a wait, even when all their time was spent in one. */
+const KINDS_WITH_OWN_COLOUR = [...GROUP_KINDS, "kernel", "borrowed", "uncertain"];
 
 export class BoxPainter {
   #colour = "";
@@ -48,7 +50,7 @@ export class BoxPainter {
     const matches = found?.frames[box.frame];
     const waited = box.blocked + box.preempted;
     const wait = box.blocked >= box.preempted ? "blocked" : "preempted";
-    const mostlyWaits = waited > box.weight / 2 && kind !== "kernel" && !GROUP_KINDS.includes(kind);
+    const mostlyWaits = waited > box.weight / 2 && !KINDS_WITH_OWN_COLOUR.includes(kind);
     const alpha = box.depth < zoomed.depth || (found && !matches) ? 0.5 : 1;
     const special = matches ? "match" : mostlyWaits ? wait : "";
     const colour = special ? palette.get(special) : palette.frame(this.model, box.frame);

@@ -27,6 +27,8 @@ const KIND_NOTES = {
   preempted: "switched out while still runnable",
   counted: "CPU time that was counted, but that no sample shows",
   truncated: "the outer frames are not known",
+  borrowed: "this wait's own stack was not read, so it is shown with that of a similar wait",
+  uncertain: "records were lost, so the thread may have run for a part of this time",
 };
 
 export class Flame {

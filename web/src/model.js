@@ -4,7 +4,7 @@ import { TreeBuilder, gather, sortByKey } from "./tree.js";
 /**
  * @import { Payload } from "./payload.js"
  * @typedef {"code" | "inlined" | "kernel" | "unnamed" | "blocked" | "preempted" | "counted" | "thread" | "span"
- *   | "truncated"} Kind
+ *   | "truncated" | "borrowed" | "uncertain"} Kind
  * @typedef {{name: number, kind: Kind, module: string}} Frame
  * @typedef {{name: string, tid: number, pid: number, process: string, onCpu: number, total: number}} Track
  * @typedef {ReturnType<Model["groupedBy"]>} Grouping
@@ -116,13 +116,29 @@ export class Model {
         node = builder.child(node, frameOfSite[site]);
       nodes[stack] = node;
     }
-    const markers = STATES.map(([, name, kind]) => (name ? this.#frame(kind, name) : 0));
     const leaves = gather(nodes, this.traces.stack);
-    for (let trace = 0; trace < leaves.length; trace++) {
-      const marker = markers[this.traces.state[trace]] || (leaves[trace] ? 0 : this.#frame("unnamed", "[no frames]"));
-      if (marker) leaves[trace] = builder.child(leaves[trace], marker);
-    }
+    this.#addLeafMarkers(builder, leaves);
     return { tree: builder.finish(leaves), leaves };
+  }
+
+  /**
+   * Puts the markers after each trace's stack: `[borrowed]`, `[uncertain]`, and last its state.
+   * @param {TreeBuilder} builder @param {Int32Array} leaves Each trace's node, which is moved to its last marker.
+   */
+  #addLeafMarkers(builder, leaves) {
+    const stateMarkers = STATES.map(([, name, kind]) => (name ? this.#frame(kind, name) : 0));
+    const borrowedMarker = this.#frame("borrowed", "[borrowed]");
+    const uncertainMarker = this.#frame("uncertain", "[uncertain]");
+    const { state, borrowed, uncertain } = this.traces;
+    for (let trace = 0; trace < leaves.length; trace++) {
+      let node = leaves[trace];
+      if (borrowed[trace]) node = builder.child(node, borrowedMarker);
+      if (uncertain[trace]) node = builder.child(node, uncertainMarker);
+      const stateMarker = stateMarkers[state[trace]];
+      if (stateMarker) node = builder.child(node, stateMarker);
+      if (node === 0) node = builder.child(node, this.#frame("unnamed", "[no frames]"));
+      leaves[trace] = node;
+    }
   }
 
   /** One track a thread, the busiest first. A thread that was renamed goes by its last name. */

@@ -70,7 +70,17 @@ function readPayload(bytes) {
     /** The frames of each location in turn, outermost first. */
     sites: { name: reader.ids(), file: reader.ids(), line: reader.ids() },
     stacks: { caller: reader.ids(), location: reader.ids() },
-    traces: { thread: reader.ids(), span: reader.ids(), stack: reader.ids(), state: reader.ids(), cut: reader.ids() },
+    traces: {
+      thread: reader.ids(),
+      span: reader.ids(),
+      stack: reader.ids(),
+      state: reader.ids(),
+      cut: reader.ids(),
+      /** 1 for a wait whose stack is that of a similar wait. */
+      borrowed: reader.ids(),
+      /** 1 for a wait during which records were lost. */
+      uncertain: reader.ids(),
+    },
     entries: { time: reader.amounts(), trace: reader.ids(), weight: reader.amounts(), count: reader.ids() },
   };
   const { caller } = payload.stacks;

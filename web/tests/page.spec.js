@@ -26,6 +26,23 @@ async function open(page, name, { fragment = "", flags = [] } = {}) {
   await expect(page.locator("#app")).toBeVisible();
 }
 
+/** The colour of a box in the flame graph, as CSS spells it. */
+async function colourAt(page, depth, across) {
+  await page.mouse.move(0, 0);
+  const [x, y] = await spot(page, depth, across);
+  const readPixel = (canvas, [x, y]) => {
+    const { left, top, width } = canvas.getBoundingClientRect();
+    const scale = canvas.width / width;
+    const [red, green, blue] = canvas.getContext("2d").getImageData((x - left) * scale, (y - top) * scale, 1, 1).data;
+    return `rgb(${red}, ${green}, ${blue})`;
+  };
+  return page.locator("#flame-canvas").evaluate(readPixel, [x, y]);
+}
+
+function colourInKey(page, kind) {
+  return page.locator(`.legend .swatch.${kind}`).evaluate((swatch) => getComputedStyle(swatch).backgroundColor);
+}
+
 async function openFolded(page, text, options) {
   writeFileSync(fixture("text.folded"), text);
   await open(page, "text.folded", options);
@@ -92,6 +109,19 @@ test("boxes tell spans, inlined, kernel and cut frames and waits apart", async (
   await expect(await hover(page, 5, 0.4)).toContainText(/^mix400.0 ms · 20.0% of all · 400 samples.*inlined/);
   await expect(await hover(page, 4, 0.7)).toContainText(/^schedule.*blocked 900.0 ms.*kernel/);
   await expect(await hover(page, 2, 0.98)).toContainText("[truncated]");
+});
+
+test("borrowed stacks and uncertain waits are marked, coloured and explained", async ({ page }) => {
+  await open(page, "estimated.data");
+  await expect(await hover(page, 4, 0.25)).toContainText(/^\[off-cpu\]50.0 ms/);
+  await expect(await hover(page, 4, 0.75)).toContainText(/^\[borrowed\]50.0 ms.*that of a similar wait/);
+  await expect(await hover(page, 5, 0.65)).toContainText(/^\[off-cpu\]30.0 ms/);
+  await expect(await hover(page, 5, 0.95)).toContainText(/^\[uncertain\]20.0 ms.*records were lost/);
+  await expect(await hover(page, 6, 0.95)).toContainText(/^\[off-cpu\]20.0 ms/);
+
+  expect(await colourAt(page, 4, 0.75)).toBe(await colourInKey(page, "borrowed"));
+  expect(await colourAt(page, 5, 0.95)).toBe(await colourInKey(page, "uncertain"));
+  expect(await colourAt(page, 4, 0.25)).toBe(await colourInKey(page, "blocked"));
 });
 
 test("a click zooms, a reload keeps the zoom, and Back undoes it", async ({ page }) => {

@@ -5,61 +5,71 @@ use std::io::{BufRead, BufReader, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::base::text::printable;
-use crate::base::{ModuleAddress, Pid, Tid, Time};
+use crate::base::text::{count, printable};
+use crate::base::{Error, ErrorKind, ModuleAddress, Pid, Result, Tid, Time};
 use crate::format::native::{MAX_DEPTH, MAX_NESTING};
 use crate::profile::log::Entry;
-use crate::profile::tables::*;
-use crate::profile::{
-    BORROWED, Cut, Meta, ProfileBuilder, Quality, StackSource, TRUNCATED, Trace, UNCERTAIN, WaitFacts,
+use crate::profile::tables::{
+    FileId, Frame, Location, LocationId, Module, ModuleId, ModuleKind, SpanId, StackId, Thread,
 };
-use crate::{Error, ErrorKind, Profile, Result, State, Unit};
+use crate::profile::{
+    BORROWED, Cut, Meta, Profile, ProfileBuilder, Quality, StackSource, State, TRUNCATED, Trace, UNCERTAIN, Unit,
+    WaitFacts,
+};
 
 const MAX_LINE: u64 = 16 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
+/// How many characters of a bad line an error quotes.
+const QUOTED_CHARACTERS: usize = 60;
 /// Weights are added up in billionths, so that fractions keep their proportions.
 const WHOLE: u128 = 1_000_000_000;
 
+/// Why a line cannot be read. It completes "line N …".
+type Fault = &'static str;
+
 /// `name` is what messages call the input.
 pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
-    let refuse = |why: String| Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {why}"));
-    let mut reader = Reader::new(name);
     // UTF-8, unless a BOM says that it is UTF-16. A byte that is neither becomes U+FFFD.
     let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(input);
-    let mut input = BufReader::with_capacity(64 << 10, decoder);
+    let mut input = BufReader::with_capacity(BUFFER_BYTES, decoder);
+    let mut reader = Reader::new(name);
     let mut text = String::new();
     for number in 1u64.. {
         text.clear();
-        let mut line = input.by_ref().take(MAX_LINE);
-        let read = line.read_line(&mut text);
-        let outcome = match read {
-            _ if line.limit() == 0 => Err("is longer than the limit of 16 MiB"),
-            Err(cause) => return Err(Error::io(format_args!("read {name}"), &cause)),
-            Ok(0) => break,
-            // Old Macs end lines with CR alone, and files joined by `cat` have a BOM each.
-            Ok(_) => {
-                text.split('\r').try_for_each(|line| reader.line(line.trim_start_matches('\u{feff}').trim_ascii_end()))
+        let mut limited = input.by_ref().take(MAX_LINE);
+        let length = limited.read_line(&mut text);
+        // This comes first, because the limit may have split a character, which is an error too.
+        if limited.limit() == 0 {
+            return Err(reader.bad_line(name, number, &text, "is longer than the limit of 16 MiB"));
+        }
+        let length = length.map_err(|cause| Error::io(format_args!("read {name}"), &cause))?;
+        if length == 0 {
+            break;
+        }
+        // Old Macs end lines with CR alone, and files joined by `cat` have a BOM each.
+        for line in text.split('\r') {
+            if let Err(fault) = reader.add_line(line.trim_start_matches('\u{feff}').trim_ascii_end()) {
+                return Err(reader.bad_line(name, number, &text, fault));
             }
-        };
-        if let Err(why) = outcome {
-            let excerpt: String = text.trim().chars().take(60).collect();
-            let quote = format!(": `{}`", printable(&excerpt));
-            let verdict = if reader.stacks.is_empty() { "it is no profile that nperf knows: " } else { "" };
-            return Err(refuse(format!("{verdict}line {number} {why}{quote}"))
-                .with_cure("nperf reads its own files, perf.data, and folded stacks such as `main;parse;next 12`"));
         }
     }
-    if reader.stacks.is_empty() {
-        return Err(refuse("it is empty, or holds no stacks".into()).with_cure("check the command that wrote it"));
+
+    if reader.lines.is_empty() {
+        return Err(refusal(name, "it is empty, or holds no stacks").with_cure("check the command that wrote it"));
     }
     if !reader.has_single_counts {
-        return Err(refuse("every line has two counts, as in a diff from difffolded.pl or inferno-diff-folded".into())
-            .with_cure("give the two files that it was made from to `nperf diff A B`"));
+        let why = "every line has two counts, as in a diff from difffolded.pl or inferno-diff-folded";
+        return Err(refusal(name, why).with_cure("give the two files that it was made from to `nperf diff A B`"));
     }
-    reader.finish().ok_or_else(|| refuse("its weights add up to more than 64 bits hold".into()))
+    reader.finish().ok_or_else(|| refusal(name, "its weights add up to more than 64 bits hold"))
+}
+
+fn refusal(name: &str, why: &str) -> Error {
+    Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {why}"))
 }
 
 /// In billionths. Takes `12`, `0.25` and `1.5e9`.
-fn weight(word: &str) -> Option<u128> {
+fn parse_weight(word: &str) -> Option<u128> {
     if !word.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
         return None;
     }
@@ -71,27 +81,74 @@ fn weight(word: &str) -> Option<u128> {
 
 fn split_weight(line: &str) -> Option<(&str, u128)> {
     let (stack, word) = line.rsplit_once([' ', '\t'])?;
-    Some((stack, weight(word)?))
+    Some((stack, parse_weight(word)?))
 }
 
-/// Takes `marker` off the end of `frames`, and says whether it was there.
-fn take_last(frames: &mut &[&str], marker: &str) -> bool {
-    frames.last() == Some(&marker) && frames.split_off_last().is_some()
+/// A function's name may begin with `#` too, so a line that does is a comment only if it does not look like a stack.
+fn is_comment(line: &str) -> bool {
+    if !line.starts_with('#') {
+        return false;
+    }
+    split_weight(line).is_none() || (line.starts_with("# ") && !line.contains(';'))
 }
 
 fn span_name(frame: &str) -> Option<&str> {
     frame.strip_prefix("[span:")?.strip_suffix(']')
 }
 
-/// The lines that are alike but for their weights.
+/// Whether it is one of the markers that stand between a thread and its stack.
+fn is_outer_marker(frame: &str) -> bool {
+    frame == TRUNCATED || span_name(frame).is_some()
+}
+
+/// Takes `marker` off the end of `frames`, and says whether it was there.
+fn take_last(frames: &mut &[&str], marker: &str) -> bool {
+    match frames.split_last() {
+        Some((&last, rest)) if last == marker => {
+            *frames = rest;
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Takes the markers off the end of `frames`, and gives what they say.
+fn take_leaf_markers(frames: &mut &[&str]) -> (State, WaitFacts) {
+    let mut wait = WaitFacts::default();
+    for state in [State::Blocked, State::Preempted, State::Kernel, State::Unsampled] {
+        if let Some(marker) = state.marker()
+            && take_last(frames, marker)
+        {
+            wait.is_uncertain = take_last(frames, UNCERTAIN);
+            if take_last(frames, BORROWED) {
+                wait.source = StackSource::Borrowed;
+            }
+            return (state, wait);
+        }
+    }
+    (State::Running, wait)
+}
+
+/// An index into `Reader::names`.
+type NameIndex = usize;
+
+/// A frame under one chain of callers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Node {
+    /// An index into `Reader::nodes`. The outermost frame has none.
+    caller: Option<u32>,
+    name: NameIndex,
+}
+
+/// All that a line says but for its weight.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Line {
     /// The first frame, unless it is a marker. Only the whole file can tell whether it is a thread or a function.
-    first: Option<usize>,
+    first: Option<NameIndex>,
     span: SpanId,
     is_cut: bool,
-    /// An index into `Reader::nodes`: the other frames.
-    rest: usize,
+    /// An index into `Reader::nodes`: the innermost of the other frames, if there are any.
+    innermost: Option<u32>,
     state: State,
     wait: WaitFacts,
 }
@@ -99,12 +156,12 @@ struct Line {
 struct Reader {
     builder: ProfileBuilder,
     names: Interner<Box<str>>,
-    /// A prefix tree of (caller, name), whose first node is the empty stack.
-    nodes: Interner<(usize, usize)>,
-    stacks: Interner<Line>,
+    nodes: Interner<Node>,
+    lines: Interner<Line>,
+    /// The sum for each of `lines`, in billionths.
     weights: Vec<u128>,
     /// The first frames that a span or `[truncated]` has followed, as it follows only a thread.
-    threads: FxHashSet<usize>,
+    threads: FxHashSet<NameIndex>,
     /// Some line has no second number before its weight.
     has_single_counts: bool,
 }
@@ -112,104 +169,126 @@ struct Reader {
 impl Reader {
     fn new(name: &str) -> Self {
         let meta = Meta { target: name.into(), event: "samples".into(), unit: Unit::Samples, ..Meta::default() };
-        let mut nodes = Interner::default();
-        nodes.add((usize::MAX, usize::MAX));
         Self {
             builder: ProfileBuilder::new(meta, Quality::default()),
             names: Interner::default(),
-            nodes,
-            stacks: Interner::default(),
+            nodes: Interner::default(),
+            lines: Interner::default(),
             weights: Vec::new(),
             threads: FxHashSet::default(),
             has_single_counts: false,
         }
     }
 
-    fn name(&mut self, name: &str) -> usize {
-        self.names.index.get(name).copied().unwrap_or_else(|| self.names.add(name.into()))
+    fn bad_line(&self, name: &str, number: u64, text: &str, fault: Fault) -> Error {
+        let excerpt: String = text.trim().chars().take(QUOTED_CHARACTERS).collect();
+        let verdict = if self.lines.is_empty() { "it is no profile that nperf knows: " } else { "" };
+        refusal(name, &format!("{verdict}line {number} {fault}: `{}`", printable(&excerpt)))
+            .with_cure("nperf reads its own files, perf.data, and folded stacks such as `main;parse;next 12`")
     }
 
-    /// The error completes "line N …".
-    fn line(&mut self, line: &str) -> Result<(), &'static str> {
-        let parsed = split_weight(line);
-        let is_comment = line.starts_with('#') && (parsed.is_none() || line.starts_with("# ") && !line.contains(';'));
-        if line.is_empty() || is_comment {
+    fn name_index(&mut self, name: &str) -> NameIndex {
+        // Looking first spares an allocation for each frame that is known.
+        match self.names.index.get(name) {
+            Some(&index) => index,
+            None => self.names.add(name.into()),
+        }
+    }
+
+    fn add_line(&mut self, text: &str) -> Result<(), Fault> {
+        if text.is_empty() || is_comment(text) {
             return Ok(());
         }
-        let (stack, weight) = parsed.ok_or("does not end in a space and a weight")?;
+        let (stack, weight) = split_weight(text).ok_or("does not end in a space and a weight")?;
         let stack = stack.trim_ascii();
-        self.has_single_counts = self.has_single_counts || split_weight(stack).is_none();
-        let frames: Vec<_> = stack.split(';').take(MAX_DEPTH + 1).collect();
+        if !self.has_single_counts {
+            self.has_single_counts = split_weight(stack).is_none();
+        }
+        let frames: Vec<&str> =
+            if stack.is_empty() { Vec::new() } else { stack.split(';').take(MAX_DEPTH + 1).collect() };
         if frames.len() > MAX_DEPTH {
             return Err("has more frames than the limit of 32,768");
         }
-        let mut frames = if stack.is_empty() { &[] } else { &frames[..] };
 
-        let markers = [State::Blocked, State::Preempted, State::Kernel, State::Unsampled];
-        let state = markers.into_iter().find(|state| state.marker() == frames.last().copied());
-        let mut wait = WaitFacts::default();
-        if state.is_some() {
-            frames.split_off_last();
-            wait.is_uncertain = take_last(&mut frames, UNCERTAIN);
-            if take_last(&mut frames, BORROWED) {
-                wait.source = StackSource::Borrowed;
-            }
-        }
-        let is_marker = |frame: &str| frame == TRUNCATED || span_name(frame).is_some();
-        let first = frames.first().filter(|frame| !is_marker(frame)).map(|frame| self.name(frame));
-        frames = &frames[usize::from(first.is_some())..];
-        if frames.first().is_some_and(|frame| is_marker(frame)) {
-            self.threads.extend(first);
-        }
-        let mut span = SpanId::NONE;
-        for name in frames.iter().map_while(|frame| span_name(frame)).take(MAX_NESTING) {
-            span = self.builder.span(span, name);
-            frames = &frames[1..];
-        }
-        let is_cut = frames.first() == Some(&TRUNCATED);
-        let rest = frames[usize::from(is_cut)..].iter().fold(0, |caller, frame| {
-            let name = self.name(frame);
-            self.nodes.add((caller, name))
-        });
-
-        let at = self.stacks.add(Line { first, span, is_cut, rest, state: state.unwrap_or(State::Running), wait });
-        self.weights.resize(self.stacks.rows.len(), 0);
+        let line = self.parse_frames(&frames);
+        let at = self.lines.add(line);
+        self.weights.resize(self.lines.rows.len(), 0);
         self.weights[at] = self.weights[at].saturating_add(weight);
         Ok(())
     }
 
+    /// The order is: a thread, spans, `[truncated]`, functions, and the leaf markers. Each part may be missing.
+    fn parse_frames(&mut self, mut frames: &[&str]) -> Line {
+        let (state, wait) = take_leaf_markers(&mut frames);
+
+        let mut first = None;
+        if let Some((frame, rest)) = frames.split_first()
+            && !is_outer_marker(frame)
+        {
+            let name = self.name_index(frame);
+            if rest.first().is_some_and(|next| is_outer_marker(next)) {
+                self.threads.insert(name);
+            }
+            first = Some(name);
+            frames = rest;
+        }
+
+        let mut span = SpanId::NONE;
+        for _ in 0..MAX_NESTING {
+            let Some(name) = frames.first().and_then(|frame| span_name(frame)) else { break };
+            span = self.builder.span(span, name);
+            frames = &frames[1..];
+        }
+
+        let is_cut = frames.first() == Some(&TRUNCATED);
+        if is_cut {
+            frames = &frames[1..];
+        }
+
+        let mut innermost = None;
+        for frame in frames {
+            let name = self.name_index(frame);
+            innermost = Some(self.nodes.add(Node { caller: innermost, name }) as u32);
+        }
+        Line { first, span, is_cut, innermost, state, wait }
+    }
+
     /// `None` if the weights are too large.
     fn finish(self) -> Option<Profile> {
-        let Self { mut builder, names, nodes, stacks, weights, threads, .. } = self;
+        let Self { mut builder, names, nodes, lines, weights, threads, .. } = self;
         let weights = whole_weights(&weights, &mut builder.profile.quality)?;
-        let module = builder.module(Module::pseudo(ModuleKind::Unknown, "[unknown]"));
-        let mut locations = vec![None; names.rows.len()];
-        let mut call = |builder: &mut ProfileBuilder, caller: StackId, name: usize| {
-            let location = *locations[name].get_or_insert_with(|| {
-                let frame = Frame { function: builder.function(&names.rows[name]), file: FileId::UNKNOWN, line: 0 };
-                let address = ModuleAddress::UNKNOWN;
-                builder.location(Location { module, address, start: address, frames: [frame].into(), named: true })
-            });
-            builder.stack(caller, location)
-        };
-        let mut path = Vec::new();
-        for (line, weight) in stacks.rows.into_iter().zip(weights) {
-            let name = line.first.map_or("", |first| &names.rows[first]);
-            let is_thread = line.first.is_some_and(|first| threads.contains(&first));
-            // See `Thread::is_known`.
-            let process = if is_thread { name } else { "" };
-            let thread =
-                builder.thread(Thread { pid: Pid::NONE, tid: Tid::NONE, name: name.into(), process: process.into() });
-            let mut node = line.rest;
-            while node != 0 {
-                path.push(nodes.rows[node].1);
-                node = nodes.rows[node].0;
+        let mut locations = Locations::new(&names.rows, &mut builder);
+        // The functions of one line, innermost first.
+        let mut functions = Vec::new();
+        for (line, weight) in lines.rows.into_iter().zip(weights) {
+            let mut next = line.innermost;
+            while let Some(node) = next {
+                let node = nodes.rows[node as usize];
+                functions.push(node.name);
+                next = node.caller;
             }
-            path.extend(line.first.filter(|_| !is_thread));
-            let stack = path.drain(..).rfold(StackId::EMPTY, |caller, name| call(&mut builder, caller, name));
+
+            let mut thread = Thread { pid: Pid::NONE, tid: Tid::NONE, name: "".into(), process: "".into() };
+            if let Some(first) = line.first {
+                thread.name = names.rows[first].as_ref().into();
+                if threads.contains(&first) {
+                    // With no ids, it is the name of a process that makes `Thread::is_known` true.
+                    thread.process = thread.name.clone();
+                } else {
+                    functions.push(first);
+                }
+            }
+            let thread = builder.thread(thread);
+
+            let mut stack = StackId::EMPTY;
+            while let Some(name) = functions.pop() {
+                let location = locations.of(name, &mut builder);
+                stack = builder.stack(stack, location);
+            }
+
             let cut = line.is_cut.then_some(Cut::Unstated);
-            let trace =
-                builder.trace(Trace { span: line.span, cut, wait: line.wait, ..Trace::new(thread, stack, line.state) });
+            let trace = Trace { span: line.span, cut, wait: line.wait, ..Trace::new(thread, stack, line.state) };
+            let trace = builder.trace(trace);
             builder.profile.meta.off_cpu |= !line.state.is_on_cpu();
             builder.push(Entry { time: Time::ZERO, trace, cpu: None, weight });
         }
@@ -217,19 +296,55 @@ impl Reader {
     }
 }
 
+/// Gives a name a location when it is first used as a function. A name that is only a thread's gets none.
+struct Locations<'a> {
+    names: &'a [Box<str>],
+    module: ModuleId,
+    by_name: Vec<Option<LocationId>>,
+}
+
+impl<'a> Locations<'a> {
+    fn new(names: &'a [Box<str>], builder: &mut ProfileBuilder) -> Self {
+        let module = builder.module(Module::pseudo(ModuleKind::Unknown, "[unknown]"));
+        Self { names, module, by_name: vec![None; names.len()] }
+    }
+
+    fn of(&mut self, name: NameIndex, builder: &mut ProfileBuilder) -> LocationId {
+        if let Some(location) = self.by_name[name] {
+            return location;
+        }
+        let frame = Frame { function: builder.function(&self.names[name]), file: FileId::UNKNOWN, line: 0 };
+        let location = builder.location(Location {
+            module: self.module,
+            address: ModuleAddress::UNKNOWN,
+            start: ModuleAddress::UNKNOWN,
+            frames: [frame].into(),
+            named: true,
+        });
+        self.by_name[name] = Some(location);
+        location
+    }
+}
+
 /// Multiplies all weights by the least power of a thousand that makes them whole, as far as 64 bits allow.
 fn whole_weights(weights: &[u128], quality: &mut Quality) -> Option<Vec<u64>> {
-    let sum = weights.iter().try_fold(0u128, |sum, &weight| sum.checked_add(weight))?;
-    let fits = |step: &u128| sum / step <= u64::MAX.into();
-    let mut step = Some(WHOLE).filter(fits)?;
-    while weights.iter().any(|weight| weight % step != 0) && fits(&(step / 1000)) {
-        step /= 1000;
+    let mut sum: u128 = 0;
+    for &weight in weights {
+        sum = sum.checked_add(weight)?;
     }
-    if step != WHOLE {
-        let factor = crate::base::text::count((WHOLE / step) as u64);
+    let sum_fits = |divisor: u128| sum / divisor <= u64::MAX.into();
+    if !sum_fits(WHOLE) {
+        return None;
+    }
+    let mut divisor = WHOLE;
+    while weights.iter().any(|weight| weight % divisor != 0) && sum_fits(divisor / 1000) {
+        divisor /= 1000;
+    }
+    if divisor != WHOLE {
+        let factor = count((WHOLE / divisor) as u64);
         quality.warn(format!("some weights have fractions, so all were multiplied by {factor}"));
     }
-    Some(weights.iter().map(|weight| (weight / step) as u64).collect())
+    Some(weights.iter().map(|weight| (weight / divisor) as u64).collect())
 }
 
 /// Numbers values in the order that they first turn up.

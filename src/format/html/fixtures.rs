@@ -5,9 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::profile::log::Entry;
-use crate::profile::tables::*;
-use crate::profile::{Cut, Meta, ProfileBuilder, Quality, StackSource, Trace, WaitFacts};
-use crate::{Profile, State, Unit};
+use crate::profile::tables::{Frame, Location, LocationId, Module, ModuleKind, SpanId, StackId, Thread};
+use crate::profile::{Cut, Meta, Profile, ProfileBuilder, Quality, StackSource, State, Tally, Trace, Unit, WaitFacts};
 
 const MS: u64 = 1_000_000;
 const START: Time = Time::from_nanos(5000 * MS);
@@ -36,10 +35,12 @@ fn location(builder: &mut ProfileBuilder, kind: ModuleKind, frames: &[(&str, u32
 }
 
 fn calls(builder: &mut ProfileBuilder, frames: &[(&str, u32)]) -> StackId {
-    frames.iter().fold(StackId::EMPTY, |caller, &frame| {
+    let mut stack = StackId::EMPTY;
+    for &frame in frames {
         let location = location(builder, ModuleKind::Elf, &[frame]);
-        builder.stack(caller, location)
-    })
+        stack = builder.stack(stack, location);
+    }
+    stack
 }
 
 fn running(builder: &mut ProfileBuilder, tid: u32, name: &str, stack: StackId) -> Trace {
@@ -68,8 +69,12 @@ pub(super) fn server() -> Profile {
     let schedule = location(b, ModuleKind::Kernel, &[("schedule", 0)]);
     let stripped = b.module(Module { kind: ModuleKind::Elf, path: "/lib/libz.so".into(), build_id: Box::default() });
     let unnamed = b.unnamed_location(stripped, ModuleAddress(0x1234), ModuleAddress(0x1200));
-    let [mix, wait, unnamed] = [(main, mix), (wait, schedule), (StackId::EMPTY, unnamed)].map(|(a, l)| b.stack(a, l));
-    let (main, worker) = (running(b, 100, "server", parse_early), running(b, 101, "worker", wait));
+    let mix = b.stack(main, mix);
+    let wait = b.stack(wait, schedule);
+    let unnamed = b.stack(StackId::EMPTY, unnamed);
+
+    let main = running(b, 100, "server", parse_early);
+    let worker = running(b, 101, "worker", wait);
     let span = b.span(SpanId::NONE, "request");
     spend(b, main, 0..400);
     spend(b, Trace { stack: parse_again, ..main }, 400..500);
@@ -77,7 +82,7 @@ pub(super) fn server() -> Profile {
     spend(b, Trace { stack: mix, state: State::Preempted, ..main }, 900..1000);
     spend(b, Trace { stack: unnamed, cut: Some(Cut::NoUnwindInfo), ..worker }, 900..1000);
     spend(b, Trace { state: State::Blocked, ..worker }, 0..900);
-    b.profile.quality.count(crate::profile::Tally::Lost, 250, Time::ZERO..Time::MAX);
+    b.profile.quality.count(Tally::Lost, 250, Time::ZERO..Time::MAX);
     b.profile.quality.warn("thread 7 is gone\n  check the list");
     builder.finish()
 }
@@ -107,7 +112,8 @@ fn crowd() -> Profile {
 /// A sample at every depth of a recursion.
 fn deep() -> Profile {
     let mut builder = builder(16_000);
-    let (location, mut stack) = (location(&mut builder, ModuleKind::Elf, &[("descend", 1)]), StackId::EMPTY);
+    let location = location(&mut builder, ModuleKind::Elf, &[("descend", 1)]);
+    let mut stack = StackId::EMPTY;
     for at in 0..16_000 {
         stack = builder.stack(stack, location);
         let trace = running(&mut builder, 100, "server", stack);
@@ -162,7 +168,8 @@ fn save(profiles: &[(&str, Profile)]) {
 #[ignore = "run by web/tests, to write its profiles to $NPERF_FIXTURES"]
 fn for_tests() {
     let mut faults = server();
-    (faults.meta.unit, faults.meta.event) = (Unit::Events, "page-faults:u".into());
+    faults.meta.unit = Unit::Events;
+    faults.meta.event = "page-faults:u".into();
     let empty = builder(1000).finish();
     save(&[
         ("server", server()),

@@ -8,107 +8,141 @@ use super::notices::notices;
 use crate::base::text::printable;
 use crate::base::{Time, nanoseconds};
 use crate::format::frames::Scale;
-use crate::format::{GroupBy, Style};
+use crate::format::style::{GroupBy, Style};
 use crate::profile::log::deflate;
-use crate::profile::tables::{Id, ModuleKind, TraceId};
-use crate::profile::{StackSource, varint};
-use crate::{Profile, State, Unit};
+use crate::profile::tables::{Id, Module, ModuleKind, SpanNode, Tables, Thread, TraceId};
+use crate::profile::{Profile, StackSource, State, Unit, varint};
 
 /// Past this many, entries are merged, so that a browser can still open a recording of hours.
 const MOST_ENTRIES: u64 = 2_000_000;
+/// The pixels across a very wide timeline. A stretch that is longer than one of them is never merged.
+const TIMELINE_PIXELS: u64 = 4000;
+
+/// What the page calls each grouping.
+const GROUPINGS: [(GroupBy, &str); 4] =
+    [(GroupBy::Name, "name"), (GroupBy::Tid, "tid"), (GroupBy::Process, "process"), (GroupBy::None, "none")];
 
 pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<Vec<u8>> {
-    let stride = profile.traces().map(|row| row.2.entries).sum::<u64>().div_ceil(MOST_ENTRIES);
-    let head = serde_json::to_vec(&head(profile, style, title, stride))?;
+    let entries: u64 = profile.traces().map(|(_, _, total)| total.entries).sum();
+    // How many entries are merged into one.
+    let stride = entries.div_ceil(MOST_ENTRIES);
+
     let mut out = Vec::new();
+    let head = serde_json::to_vec(&head(profile, style, title, stride))?;
     varint::put(&mut out, head.len() as u64);
     out.extend(head);
-
-    let tables = &profile.tables;
-    let locations = &tables.locations.rows().collect::<Vec<_>>();
-    column(&mut out, locations, |location| location.module.0.into());
-    column(&mut out, locations, |location| location.named.into());
-    column(&mut out, locations, |location| location.frames.len() as u64);
-    let frames: Vec<_> = locations.iter().flat_map(|location| &location.frames).collect();
-    column(&mut out, &frames, |frame| frame.function.0.into());
-    column(&mut out, &frames, |frame| frame.file.0.into());
-    column(&mut out, &frames, |frame| frame.line.into());
-    // A caller is most often the row before.
-    column(&mut out, &tables.stacks.iter().collect::<Vec<_>>(), |(id, node)| (id.0 - node.caller.0).into());
-    column(&mut out, &tables.stacks.rows().collect::<Vec<_>>(), |node| node.location.0.into());
-    let traces = &tables.traces.rows().collect::<Vec<_>>();
-    column(&mut out, traces, |trace| trace.thread.0.into());
-    column(&mut out, traces, |trace| trace.span.0.into());
-    column(&mut out, traces, |trace| trace.stack.0.into());
-    column(&mut out, traces, |trace| trace.state as u64);
-    column(&mut out, traces, |trace| trace.cut.is_some().into());
-    column(&mut out, traces, |trace| (trace.wait.source == StackSource::Borrowed).into());
-    column(&mut out, traces, |trace| trace.wait.is_uncertain.into());
-
-    let runs = runs(profile, stride)?;
-    varint::put(&mut out, runs.len() as u64);
-    let mut previous = 0;
-    for run in &runs {
-        let microseconds = nanoseconds(run.time.since(profile.meta.start)) / 1000;
-        varint::put_step(&mut out, previous, microseconds);
-        previous = microseconds;
-    }
-    column(&mut out, &runs, |run| run.trace.0.into());
-    column(&mut out, &runs, |run| run.weight);
-    column(&mut out, &runs, |run| run.entries);
+    put_locations(&mut out, &profile.tables);
+    put_stacks(&mut out, &profile.tables);
+    put_traces(&mut out, &profile.tables);
+    put_runs(&mut out, &runs(profile, stride)?, profile.meta.start);
     Ok(deflate(&out))
 }
 
-fn column<T>(out: &mut Vec<u8>, rows: &[T], cell: impl Fn(&T) -> u64) {
+fn put_column<T>(out: &mut Vec<u8>, rows: &[T], cell: impl Fn(&T) -> u64) {
     varint::put(out, rows.len() as u64);
-    rows.iter().for_each(|row| varint::put(out, cell(row)));
+    for row in rows {
+        varint::put(out, cell(row));
+    }
+}
+
+fn put_locations(out: &mut Vec<u8>, tables: &Tables) {
+    let locations: Vec<_> = tables.locations.rows().collect();
+    put_column(out, &locations, |location| location.module.0.into());
+    put_column(out, &locations, |location| location.named.into());
+    put_column(out, &locations, |location| location.frames.len() as u64);
+
+    let frames: Vec<_> = locations.iter().flat_map(|location| &location.frames).collect();
+    put_column(out, &frames, |frame| frame.function.0.into());
+    put_column(out, &frames, |frame| frame.file.0.into());
+    put_column(out, &frames, |frame| frame.line.into());
+}
+
+fn put_stacks(out: &mut Vec<u8>, tables: &Tables) {
+    let stacks: Vec<_> = tables.stacks.iter().collect();
+    // A caller is most often the row before, so the distance to it packs better than its id.
+    put_column(out, &stacks, |(id, node)| (id.0 - node.caller.0).into());
+    put_column(out, &stacks, |(_, node)| node.location.0.into());
+}
+
+fn put_traces(out: &mut Vec<u8>, tables: &Tables) {
+    let traces: Vec<_> = tables.traces.rows().collect();
+    put_column(out, &traces, |trace| trace.thread.0.into());
+    put_column(out, &traces, |trace| trace.span.0.into());
+    put_column(out, &traces, |trace| trace.stack.0.into());
+    put_column(out, &traces, |trace| trace.state as u64);
+    put_column(out, &traces, |trace| trace.cut.is_some().into());
+    put_column(out, &traces, |trace| (trace.wait.source == StackSource::Borrowed).into());
+    put_column(out, &traces, |trace| trace.wait.is_uncertain.into());
+}
+
+fn put_runs(out: &mut Vec<u8>, runs: &[Run], start: Time) {
+    varint::put(out, runs.len() as u64);
+    let mut previous = 0;
+    for run in runs {
+        let microseconds = nanoseconds(run.time.since(start)) / 1000;
+        varint::put_step(out, previous, microseconds);
+        previous = microseconds;
+    }
+    put_column(out, runs, |run| run.trace.0.into());
+    put_column(out, runs, |run| run.weight);
+    put_column(out, runs, |run| run.entries);
 }
 
 fn head(profile: &Profile, style: &Style, title: &str, stride: u64) -> Value {
-    let (meta, tables) = (&profile.meta, &profile.tables);
+    let meta = &profile.meta;
     let summary = profile.summary();
-    let groupings =
-        [(GroupBy::Name, "name"), (GroupBy::Tid, "tid"), (GroupBy::Process, "process"), (GroupBy::None, "none")];
-    let threads = tables.threads.rows().map(|thread| {
-        let roots = groupings.map(|(by, key)| (key, json!(by.root(thread).as_deref().map(printable))));
-        json!({
-            "name": printable(&thread.name),
-            "process": printable(&thread.process),
-            "pid": thread.pid.0,
-            "tid": thread.tid.0,
-            "roots": Value::from_iter(roots),
-        })
-    });
-    let modules = (tables.modules.rows())
-        .map(|module| json!({ "name": printable(module.file_name()), "isKernel": module.kind == ModuleKind::Kernel }));
-    let spans = tables.spans.rows().map(|span| json!({ "name": printable(&span.name), "parent": span.parent.0 }));
+    let unit = match meta.unit {
+        Unit::Nanoseconds => "nanoseconds",
+        Unit::Events => "events",
+        Unit::Samples => "samples",
+    };
+    let group_by = GROUPINGS.iter().find(|(group_by, _)| *group_by == style.group_by).map(|(_, name)| name);
     let mut head = json!({
         "title": title,
         "target": printable(&meta.target),
         "host": printable(&meta.host),
         "event": printable(&meta.event),
-        "unit": match meta.unit {
-            Unit::Nanoseconds => "nanoseconds",
-            Unit::Events => "events",
-            Unit::Samples => "samples",
-        },
+        "unit": unit,
         "countSamples": style.count_samples && meta.unit != Unit::Samples,
         "sampleWorth": Scale::new(profile, style).parts,
         "period": meta.period,
         "frequency": meta.frequency,
         "startUnix": meta.unix_start(),
         "duration": nanoseconds(meta.duration),
-        "groupBy": groupings.iter().find(|row| row.0 == style.group_by).map(|row| row.1),
+        "groupBy": group_by,
         "unsampled": summary.unsampled_by_cause(),
         "notices": notices(profile, &summary, style.vocabulary, stride),
     });
-    // `json!` would copy these.
+    // These can be large, and `json!` would copy them.
+    let tables = &profile.tables;
     head["functions"] = tables.functions.rows().map(|name| printable(name)).collect();
     head["files"] = tables.files.rows().map(|path| printable(path)).collect();
-    head["modules"] = modules.collect();
-    head["threads"] = threads.collect();
-    head["spans"] = spans.collect();
+    head["modules"] = tables.modules.rows().map(module_json).collect();
+    head["threads"] = tables.threads.rows().map(thread_json).collect();
+    head["spans"] = tables.spans.rows().map(span_json).collect();
     head
+}
+
+fn module_json(module: &Module) -> Value {
+    json!({ "name": printable(module.file_name()), "isKernel": module.kind == ModuleKind::Kernel })
+}
+
+fn thread_json(thread: &Thread) -> Value {
+    let mut roots = json!({});
+    for (group_by, name) in GROUPINGS {
+        roots[name] = json!(group_by.root(thread).as_deref().map(printable));
+    }
+    json!({
+        "name": printable(&thread.name),
+        "process": printable(&thread.process),
+        "pid": thread.pid.0,
+        "tid": thread.tid.0,
+        "roots": roots,
+    })
+}
+
+fn span_json(span: &SpanNode) -> Value {
+    json!({ "name": printable(&span.name), "parent": span.parent.0 })
 }
 
 /// Successive entries of one trace, at the time of the last.
@@ -122,35 +156,35 @@ struct Run {
 
 /// The log in runs of up to `stride` entries. Totals stay exact, and a stretch long enough to see keeps its place.
 fn runs(profile: &Profile, stride: u64) -> io::Result<Vec<Run>> {
-    if !profile.meta.has_times() {
-        let whole = |(trace, _, total): (_, _, crate::profile::Total)| Run {
-            time: Time::ZERO,
-            trace,
-            weight: total.weight,
-            entries: total.entries,
-        };
-        return Ok(profile.traces().map(whole).collect());
-    }
     let mut runs = Vec::new();
-    let mut open = vec![Run::default(); if stride > 1 { profile.totals.len() } else { 0 }];
-    profile.log.replay(|entry| {
-        let mut run = Run { time: entry.time, trace: entry.trace, weight: entry.weight, entries: 1 };
-        let is_long = || {
-            profile.tables.traces[entry.trace].state != State::Running
-                && entry.weight > nanoseconds(profile.meta.duration) / 4000
-        };
-        if let Some(earlier) = open.get_mut(entry.trace.index()).filter(|_| !is_long()) {
-            let Run { weight, entries, .. } = std::mem::take(earlier);
-            (run.weight, run.entries) = (run.weight.saturating_add(weight), entries + 1);
-            if run.entries < stride {
-                *earlier = run;
-                return Ok(());
-            }
+    if !profile.meta.has_times() {
+        for (trace, _, total) in profile.traces() {
+            runs.push(Run { time: Time::ZERO, trace, weight: total.weight, entries: total.entries });
         }
-        runs.push(run);
+        return Ok(runs);
+    }
+
+    let pixel_length = nanoseconds(profile.meta.duration) / TIMELINE_PIXELS;
+    // For each trace, the run that is not full yet.
+    let mut open_runs = vec![Run::default(); profile.totals.len()];
+    profile.log.replay(|entry| {
+        let is_visible_stretch =
+            profile.tables.traces[entry.trace].state != State::Running && entry.weight > pixel_length;
+        if stride <= 1 || is_visible_stretch {
+            runs.push(Run { time: entry.time, trace: entry.trace, weight: entry.weight, entries: 1 });
+            return Ok(());
+        }
+        let run = &mut open_runs[entry.trace.index()];
+        run.time = entry.time;
+        run.trace = entry.trace;
+        run.weight = run.weight.saturating_add(entry.weight);
+        run.entries += 1;
+        if run.entries == stride {
+            runs.push(std::mem::take(run));
+        }
         Ok(())
     })?;
-    runs.extend(open.into_iter().filter(|run| run.entries > 0));
+    runs.extend(open_runs.into_iter().filter(|run| run.entries > 0));
     Ok(runs)
 }
 
@@ -161,12 +195,13 @@ mod tests {
     #[test]
     fn merging_entries_keeps_every_total() {
         let profile = crate::format::html::fixtures::server();
-        let (all, merged) = (runs(&profile, 1).unwrap(), runs(&profile, 7).unwrap());
+        let all = runs(&profile, 1).unwrap();
+        let merged = runs(&profile, 7).unwrap();
         assert!(merged.len() < all.len() / 4, "{} of {}", merged.len(), all.len());
         for (id, _, total) in profile.traces() {
-            let own = merged.iter().filter(|run| run.trace == id);
-            let sums = own.fold((0, 0), |sums, run| (sums.0 + run.weight, sums.1 + run.entries));
-            assert_eq!(sums, (total.weight, total.entries));
+            let own: Vec<&Run> = merged.iter().filter(|run| run.trace == id).collect();
+            assert_eq!(own.iter().map(|run| run.weight).sum::<u64>(), total.weight);
+            assert_eq!(own.iter().map(|run| run.entries).sum::<u64>(), total.entries);
         }
     }
 }

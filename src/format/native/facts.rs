@@ -4,7 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use super::columns::{Columns, put_numbers, put_steps, put_texts};
-use super::layout::*;
+use super::layout::{
+    ABOUT_MODULE, ABOUT_PROCESS, ABOUT_RECORDING, ABOUT_STRETCH, MAX_ROWS, UNITS, number_of, too_new, value_of,
+};
 use crate::base::{Pid, Time, nanoseconds};
 use crate::profile::log::Entry;
 use crate::profile::quality::{Count, Warning};

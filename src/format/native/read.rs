@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use super::columns::Columns;
 use super::facts::{Progress, Release, decode_counts, decode_info, decode_open_waits, decode_warnings};
 use super::framing::{ChunkReader, Next};
-use super::layout::*;
+use super::layout::{
+    COUNTS, END, INFO, Kind, MAX_CHUNK, MAX_EXPANSION, OPEN_WAITS, PART, PROGRESS, SAMPLES, WARNINGS, too_new,
+};
 use super::read_tables::{TableReader, add_weight, id_in};
 use crate::analysis::{Extract, RawProfile};
 use crate::base::{Error, ErrorKind, ModuleAddress, Result};

@@ -5,10 +5,13 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::columns::Columns;
-use super::layout::*;
+use super::layout::{
+    FILES, FUNCTIONS, HAS_STACK_POINTER, Kind, LOCATIONS, MAX_DEPTH, MAX_NESTING, MODULE_KINDS, MODULES, NAMES, SPANS,
+    STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT, too_new, value_of,
+};
 use crate::base::{ModuleAddress, Pid, Tid};
 use crate::profile::log::{Chunk, Entry};
-use crate::profile::tables::*;
+use crate::profile::tables::{Frame, Id, Module, ModuleKind, SharedTable, SpanNode, StackNode, Tables, Thread};
 use crate::profile::varint::{damaged, narrow, take_step};
 use crate::profile::{Cut, Gap, Meta, Profile, ProfileBuilder, Quality, Total, Trace, WaitFacts};
 

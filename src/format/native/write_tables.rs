@@ -6,7 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::columns::{put_numbers, put_steps, put_texts};
 use super::framing::ChunkWriter;
-use super::layout::*;
+use super::layout::{
+    FILES, FUNCTIONS, HAS_STACK_POINTER, LOCATIONS, MODULE_KINDS, MODULES, NAMES, SPANS, STACK_SOURCES, STACKS, STATES,
+    STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT, number_of,
+};
 use crate::profile::Trace;
 use crate::profile::tables::{Id, Location, LocationId, SharedTable, StackId, Tables};
 use crate::profile::varint::put_step;

@@ -9,48 +9,46 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::Style;
 use super::frames::{Scale, event_name, period};
+use super::style::Style;
+use crate::base::nanoseconds;
 use crate::profile::tables::{Id, LocationId, ModuleId, Tables};
-use crate::profile::{NO_STACK, TRUNCATED, Total, Trace};
-use crate::{Profile, Unit};
+use crate::profile::{NO_STACK, Profile, TRUNCATED, Total, Trace, Unit};
 use messages as pb;
 
+/// Higher levels take much longer, and save little.
+const GZIP_LEVEL: u32 = 3;
+/// The samples are written whenever they have this many frames between them.
+const FRAMES_IN_A_BATCH: usize = 50_000;
+
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
-    let (meta, mut rows) = (&profile.meta, Rows::new(&profile.tables));
-    let weight_types: &[_] = match meta.unit {
-        Unit::Nanoseconds if meta.off_cpu => &[("cpu", "nanoseconds"), ("wall", "nanoseconds")],
-        Unit::Nanoseconds => &[("cpu", "nanoseconds")],
-        Unit::Events => &[(event_name(profile), "count")],
-        Unit::Samples => &[],
-    };
-    let types = [("samples", "count")].iter().chain(weight_types);
-    let types: Vec<_> =
-        types.map(|(kind, unit)| pb::ValueType { kind: rows.text(kind), unit: rows.text(unit) }).collect();
+    let mut rows = Rows::new(&profile.tables);
+    let mut types = Vec::new();
+    for (kind, unit) in sample_types(profile) {
+        types.push(pb::ValueType { kind: rows.text(kind), unit: rows.text(unit) });
+    }
 
     // Messages that follow one another read as one, so the samples need not all be in memory.
-    let mut out = GzEncoder::new(out, Compression::new(3));
-    let samples = Scale::new(profile, &Style { count_samples: true, ..Style::default() });
-    let (mut batch, mut batch_frames) = (pb::Profile::default(), 0);
+    let mut out = GzEncoder::new(out, Compression::new(GZIP_LEVEL));
+    let in_samples = Scale::new(profile, &Style { count_samples: true, ..Style::default() });
+    let mut batch = pb::Profile::default();
+    let mut batch_frames = 0;
     for (_, trace, total) in profile.traces() {
-        let sample = rows.sample(trace, values(trace, total, samples, types.len()));
+        let sample = rows.sample(trace, values(trace, total, in_samples, types.len()));
         batch_frames += sample.location_id.len();
         batch.sample.push(sample);
-        if batch_frames > 50_000 {
+        if batch_frames > FRAMES_IN_A_BATCH {
             out.write_all(&batch.encode_to_vec())?;
             batch.sample.clear();
             batch_frames = 0;
         }
     }
 
-    let lost = profile.lost_samples();
-    let lost = (lost > 0).then(|| format!("{lost} samples were lost"));
-    let comments = style.title.iter().chain(&lost).map(String::as_str).chain(profile.warnings());
-    let comment = comments.map(|comment| rows.text(comment)).collect();
+    let comment = comments(profile, style).iter().map(|comment| rows.text(comment)).collect();
     let last = pb::Profile {
         sample: batch.sample,
-        time_nanos: signed(meta.unix_start()),
-        duration_nanos: signed(crate::base::nanoseconds(meta.duration)),
+        time_nanos: signed(profile.meta.unix_start()),
+        duration_nanos: signed(nanoseconds(profile.meta.duration)),
         period_type: types.get(1).or(types.first()).copied(),
         period: signed(period(profile).unwrap_or(1)),
         comment,
@@ -60,14 +58,45 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
         ..rows.message
     };
     out.write_all(&last.encode_to_vec())?;
-    out.finish().map(drop)
+    out.finish()?;
+    Ok(())
 }
 
-/// One for each sample type.
-fn values(trace: &Trace, total: Total, samples: Scale, types: usize) -> Vec<i64> {
-    let count = samples.round(samples.weigh(trace.state, total));
+/// The name and the unit of each of a sample's values.
+fn sample_types(profile: &Profile) -> Vec<(&str, &str)> {
+    let mut types = vec![("samples", "count")];
+    match profile.meta.unit {
+        Unit::Nanoseconds => {
+            types.push(("cpu", "nanoseconds"));
+            if profile.meta.off_cpu {
+                types.push(("wall", "nanoseconds"));
+            }
+        }
+        Unit::Events => types.push((event_name(profile), "count")),
+        Unit::Samples => {}
+    }
+    types
+}
+
+/// One for each of the `type_count` types that [`sample_types`] gave.
+fn values(trace: &Trace, total: Total, in_samples: Scale, type_count: usize) -> Vec<i64> {
+    let count = in_samples.round(in_samples.weigh(trace.state, total));
     let on_cpu = if trace.state.is_on_cpu() { total.weight } else { 0 };
-    [count, on_cpu, total.weight].into_iter().take(types).map(signed).collect()
+    let all = [signed(count), signed(on_cpu), signed(total.weight)];
+    all[..type_count].to_vec()
+}
+
+fn comments(profile: &Profile, style: &Style) -> Vec<String> {
+    let mut comments = Vec::new();
+    if let Some(title) = &style.title {
+        comments.push(title.clone());
+    }
+    let lost = profile.lost_samples();
+    if lost > 0 {
+        comments.push(format!("{lost} samples were lost"));
+    }
+    comments.extend(profile.warnings().map(String::from));
+    comments
 }
 
 fn signed(number: u64) -> i64 {
@@ -80,17 +109,24 @@ struct Rows<'a> {
     message: pb::Profile,
     texts: FxHashMap<String, i64>,
     mappings: FxHashMap<ModuleId, u64>,
+    /// By the texts of their name and file.
     functions: FxHashMap<(i64, i64), u64>,
     markers: FxHashMap<&'static str, u64>,
-    /// 0 for those that have no row yet.
-    locations: Vec<u64>,
+    locations: Vec<Option<u64>>,
 }
 
 impl<'a> Rows<'a> {
     fn new(tables: &'a Tables) -> Self {
-        let (message, texts, mappings, functions, markers) = Default::default();
-        let locations = vec![0; tables.locations.len()];
-        let mut rows = Self { tables, message, texts, mappings, functions, markers, locations };
+        let mut rows = Self {
+            tables,
+            message: pb::Profile::default(),
+            texts: FxHashMap::default(),
+            mappings: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            markers: FxHashMap::default(),
+            locations: vec![None; tables.locations.len()],
+        };
+        // The format requires the first text to be the empty one.
         rows.text("");
         rows
     }
@@ -106,53 +142,81 @@ impl<'a> Rows<'a> {
     }
 
     fn sample(&mut self, trace: &Trace, value: Vec<i64>) -> pb::Sample {
-        let tables = self.tables;
-        let mut stack: Vec<_> = tables.locations_of(trace.stack).map(|location| self.location(location)).collect();
-        stack.splice(..0, trace.leaf_markers().rev().map(|marker| self.marker(marker)));
-        if trace.cut.is_some() || stack.is_empty() {
-            stack.push(self.marker(if trace.cut.is_some() { TRUNCATED } else { NO_STACK }));
-        }
+        let location_id = self.stack(trace);
+        let label = self.labels(trace);
+        pb::Sample { location_id, value, label }
+    }
 
+    /// The ids of a trace's locations and markers, innermost first.
+    fn stack(&mut self, trace: &Trace) -> Vec<u64> {
+        let mut stack = Vec::new();
+        for location in self.tables.locations_of(trace.stack) {
+            stack.push(self.location(location));
+        }
+        let markers: Vec<u64> = trace.leaf_markers().rev().map(|marker| self.marker(marker)).collect();
+        stack.splice(..0, markers);
+        if trace.cut.is_some() {
+            stack.push(self.marker(TRUNCATED));
+        } else if stack.is_empty() {
+            stack.push(self.marker(NO_STACK));
+        }
+        stack
+    }
+
+    fn labels(&mut self, trace: &Trace) -> Vec<pb::Label> {
+        let tables = self.tables;
+        let mut labels = Vec::new();
+        let mut add = |key: &str, value: &str| {
+            if !value.is_empty() {
+                labels.push(pb::Label { key: self.text(key), str: self.text(value) });
+            }
+        };
         let thread = &tables.threads[trace.thread];
-        let mut spans: Vec<_> = tables.spans_of(trace.span).collect();
+        if thread.is_known() {
+            add("thread", &thread.name);
+        }
+        if thread.has_ids() {
+            // Ids are text too: Pyroscope and Parca select by text labels only.
+            add("tid", &thread.tid.to_string());
+            add("process", &thread.process);
+            add("pid", &thread.pid.to_string());
+        }
+        let mut spans: Vec<&str> = tables.spans_of(trace.span).collect();
         spans.reverse();
-        // Ids are text too: Pyroscope and Parca select by text labels only.
-        let id = |id: u32| if thread.has_ids() { id.to_string() } else { String::new() };
-        let labels = [
-            ("thread", if thread.is_known() { &*thread.name } else { "" }),
-            ("tid", &id(thread.tid.0)),
-            ("process", if thread.has_ids() { &thread.process } else { "" }),
-            ("pid", &id(thread.pid.0)),
-            ("span", &spans.join("/")),
-        ];
-        let labels = labels.into_iter().filter(|(_, value)| !value.is_empty());
-        let label = labels.map(|(key, value)| pb::Label { key: self.text(key), str: self.text(value) }).collect();
-        pb::Sample { location_id: stack, value, label }
+        add("span", &spans.join("/"));
+        labels
     }
 
     fn location(&mut self, id: LocationId) -> u64 {
-        if self.locations[id.index()] == 0 {
-            let (tables, location) = (self.tables, &self.tables.locations[id]);
-            let line = |frame: &crate::profile::tables::Frame| pb::Line {
-                function_id: self.function(&tables.functions[frame.function], &tables.files[frame.file]),
-                line: frame.line.into(),
-            };
-            let lines = location.frames.iter().rev().map(line).collect();
-            let mapping = self.mapping(location.module);
-            let limit = &mut self.message.mapping[mapping as usize - 1].memory_limit;
-            *limit = location.address.0.saturating_add(1).max(*limit);
-            self.locations[id.index()] = self.add_location(mapping, location.address.0, lines);
+        if let Some(row) = self.locations[id.index()] {
+            return row;
         }
-        self.locations[id.index()]
+        let tables = self.tables;
+        let location = &tables.locations[id];
+        let mut lines = Vec::with_capacity(location.frames.len());
+        for frame in location.frames.iter().rev() {
+            let function_id = self.function(&tables.functions[frame.function], &tables.files[frame.file]);
+            lines.push(pb::Line { function_id, line: frame.line.into() });
+        }
+
+        let mapping_id = self.mapping(location.module);
+        let mapping = &mut self.message.mapping[mapping_id as usize - 1];
+        mapping.memory_limit = mapping.memory_limit.max(location.address.0.saturating_add(1));
+
+        let row = self.add_location(mapping_id, location.address.0, lines);
+        self.locations[id.index()] = Some(row);
+        row
     }
 
     fn marker(&mut self, marker: &'static str) -> u64 {
-        if !self.markers.contains_key(marker) {
-            let line = pb::Line { function_id: self.function(marker, ""), line: 0 };
-            let id = self.add_location(0, 0, vec![line]);
-            self.markers.insert(marker, id);
+        const NO_MAPPING: u64 = 0;
+        if let Some(&row) = self.markers.get(marker) {
+            return row;
         }
-        self.markers[marker]
+        let line = pb::Line { function_id: self.function(marker, ""), line: 0 };
+        let row = self.add_location(NO_MAPPING, 0, vec![line]);
+        self.markers.insert(marker, row);
+        row
     }
 
     fn add_location(&mut self, mapping_id: u64, address: u64, line: Vec<pb::Line>) -> u64 {
@@ -163,7 +227,8 @@ impl<'a> Rows<'a> {
 
     /// The system name stays empty, or pprof would take the name for a mangled one and strip its generics.
     fn function(&mut self, name: &str, file: &str) -> u64 {
-        let (name, filename) = (self.text(name), self.text(file));
+        let name = self.text(name);
+        let filename = self.text(file);
         *self.functions.entry((name, filename)).or_insert_with(|| {
             let id = self.message.function.len() as u64 + 1;
             self.message.function.push(pb::Function { id, name, filename });
@@ -173,23 +238,25 @@ impl<'a> Rows<'a> {
 
     /// Addresses are the file's own, so every mapping begins at 0.
     fn mapping(&mut self, id: ModuleId) -> u64 {
-        if !self.mappings.contains_key(&id) {
-            let module = &self.tables.modules[id];
-            let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-            let mapping = pb::Mapping {
-                id: self.mappings.len() as u64 + 1,
-                memory_limit: 0,
-                filename: self.text(&module.path),
-                build_id: self.text(&build_id),
-                // These keep a reader from naming the addresses again, from whatever file it finds at that path.
-                has_functions: true,
-                has_filenames: true,
-                has_line_numbers: true,
-                has_inline_frames: true,
-            };
-            self.mappings.insert(id, mapping.id);
-            self.message.mapping.push(mapping);
+        if let Some(&row) = self.mappings.get(&id) {
+            return row;
         }
-        self.mappings[&id]
+        let module = &self.tables.modules[id];
+        let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let row = self.mappings.len() as u64 + 1;
+        let mapping = pb::Mapping {
+            id: row,
+            memory_limit: 0,
+            filename: self.text(&module.path),
+            build_id: self.text(&build_id),
+            // These keep a reader from naming the addresses again, from whatever file it finds at that path.
+            has_functions: true,
+            has_filenames: true,
+            has_line_numbers: true,
+            has_inline_frames: true,
+        };
+        self.mappings.insert(id, row);
+        self.message.mapping.push(mapping);
+        row
     }
 }

@@ -4,6 +4,7 @@
 mod exports;
 mod files;
 mod folded;
+mod marks;
 mod merge;
 mod native;
 
