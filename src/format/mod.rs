@@ -33,4 +33,5 @@ pub(crate) use save::FORMATS;
 pub use save::Format;
 #[cfg(feature = "cli")]
 pub(crate) use style::SvgStyle;
+#[cfg(any(test, feature = "cli"))]
 pub(crate) use style::{GroupBy, Style};

@@ -3,10 +3,11 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 
-use super::*;
-use crate::ErrorKind;
-use crate::format::FORMATS;
+use super::made_up::{server, text};
+use crate::base::ErrorKind;
 use crate::format::file::{Destination, Earlier};
+use crate::format::{FORMATS, Format};
+use crate::profile::Profile;
 
 #[test]
 fn the_ending_picks_the_format() {
@@ -30,8 +31,11 @@ fn a_failed_write_leaves_the_earlier_file_and_nothing_else() {
     fs::write(&path, "earlier").unwrap();
     let file = Destination::of(&path).unwrap();
     file.check(Earlier::Discard).unwrap();
-    file.replace(Earlier::Discard, |out| out.write_all(&[0; 100_000]).and(Err(std::io::Error::other("full"))))
-        .unwrap_err();
+    let written = file.replace(Earlier::Discard, |out| {
+        out.write_all(&[0; 100_000])?;
+        Err(std::io::Error::other("full"))
+    });
+    written.unwrap_err();
     assert_eq!(fs::read_to_string(&path).unwrap(), "earlier");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
@@ -53,7 +57,8 @@ fn an_earlier_native_file_is_kept_and_its_permissions_carry_over() {
 #[test]
 fn links_and_pipes_are_written_through() {
     let folder = tempfile::tempdir().unwrap();
-    let (link, pipe) = (folder.path().join("link.folded"), folder.path().join("pipe.folded"));
+    let link = folder.path().join("link.folded");
+    let pipe = folder.path().join("pipe.folded");
     symlink("target", &link).unwrap();
     server().save(&link).unwrap();
     assert!(link.is_symlink());

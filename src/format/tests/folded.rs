@@ -1,8 +1,14 @@
 //! Folded stacks, written and read.
 
-use super::*;
-use crate::format::GroupBy;
-use crate::{ErrorKind, Unit};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::made_up::{add, bytes, entries, gzip, meta, open, random_profile, server, text};
+use crate::base::ErrorKind;
+use crate::format::{Format, GroupBy, Style};
+use crate::profile::tables::SpanId;
+use crate::profile::{ProfileBuilder, Quality, State, Trace, Unit};
 
 const SERVER: &str = "\
 main;[kernel] 1000000

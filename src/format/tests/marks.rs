@@ -1,6 +1,6 @@
 //! Every format tells an estimated wait from one that was measured.
 
-use super::{MS, add, bytes, meta, open, text};
+use super::made_up::{MS, add, bytes, meta, open, text};
 use crate::format::{FORMATS, Format, Style};
 use crate::profile::{Profile, ProfileBuilder, Quality, State};
 
@@ -27,8 +27,8 @@ fn estimated() -> Profile {
 fn every_format_marks_borrowed_stacks_and_uncertain_waits() {
     let profile = estimated();
     for (format, name, _) in FORMATS {
-        if format.writer().is_err() {
-            assert!(!cfg!(feature = "cli"), "the command has every format, and cannot write {name}");
+        // The command has every format, and a smaller build only those of its features.
+        if !cfg!(feature = "cli") && format.writer().is_err() {
             continue;
         }
         let mut stacks = read_stacks(format, &bytes(&profile, format, &Style::default()));

@@ -1,6 +1,9 @@
 //! Several inputs as one profile.
 
-use super::*;
+use super::made_up::{MS, add, entries, meta, milliseconds, open, server, text};
+use crate::base::{Result, Time};
+use crate::format::Format;
+use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State};
 
 fn merged(first: Profile, second: Profile) -> Result<Profile> {
     Profile::merge(vec![("first".into(), first), ("second".into(), second)])

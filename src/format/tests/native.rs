@@ -1,9 +1,17 @@
 //! The native format gives back what went in, and owns up to all damage.
 
-use super::*;
-use crate::ErrorKind;
+use fastrand::Rng;
+
+use super::made_up::{
+    MS, add, bytes, entries, grow, gzip, large_profile, meta, milliseconds, open, random_profile, server, text,
+};
+use crate::base::{ErrorKind, ModuleAddress, Pid, Tid, Time};
 use crate::format::native::{MAGIC, MAX_DEPTH, Writer};
+use crate::format::{FORMATS, Format, Style};
+use crate::profile::log::Entry;
 use crate::profile::log::deflate;
+use crate::profile::tables::{FileId, Frame, Location, Module, ModuleKind, StackId, Thread};
+use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State, Trace};
 
 fn assert_same(read: &Profile, written: &Profile) {
     assert_eq!((&read.meta, &read.quality), (&written.meta, &written.quality));
@@ -13,7 +21,8 @@ fn assert_same(read: &Profile, written: &Profile) {
 
 /// A file as a recorder writes it, with the profile that it holds.
 fn streamed(seed: u64) -> (Vec<u8>, Profile) {
-    let (mut builder, mut dice) = (ProfileBuilder::new(meta(), Quality::default()), Rng::with_seed(seed));
+    let mut builder = ProfileBuilder::new(meta(), Quality::default());
+    let mut dice = Rng::with_seed(seed);
     let mut file = Vec::new();
     let mut writer = Writer::new(&mut file, Time::ZERO).unwrap();
     for _ in 0..4 {
@@ -26,26 +35,36 @@ fn streamed(seed: u64) -> (Vec<u8>, Profile) {
     (file, profile)
 }
 
+/// The magic number and the version.
+const HEADER_LEN: usize = 12;
+/// A chunk's kind and length before its payload, and its checksum after it.
+const FRAMING_LEN: usize = 12;
+
+/// Each one's kind and payload.
 type Chunks = Vec<([u8; 4], Vec<u8>)>;
 
 fn split(file: &[u8]) -> Chunks {
-    let (mut chunks, mut rest) = (Vec::new(), &file[12..]);
+    let mut chunks = Vec::new();
+    let mut rest = &file[HEADER_LEN..];
     while !rest.is_empty() {
         let length = u32::from_le_bytes(rest[4..8].try_into().unwrap()) as usize;
         chunks.push((rest[..4].try_into().unwrap(), rest[8..8 + length].to_vec()));
-        rest = &rest[12 + length..];
+        rest = &rest[FRAMING_LEN + length..];
     }
     chunks
 }
 
 /// Puts chunks together as `docs/format.md` says.
 fn join(chunks: &Chunks) -> Vec<u8> {
-    let (mut file, mut checksum) = ([&MAGIC[..], &[1, 0, 0, 0]].concat(), flate2::Crc::new());
+    let version = 1u32.to_le_bytes();
+    let mut file = [&MAGIC[..], &version].concat();
+    let mut checksum = flate2::Crc::new();
     checksum.update(&file);
     for (kind, payload) in chunks {
         let chunk = [&kind[..], &(payload.len() as u32).to_le_bytes(), payload].concat();
         checksum.update(&chunk);
-        file.extend(chunk.into_iter().chain(checksum.sum().to_le_bytes()));
+        file.extend(chunk);
+        file.extend(checksum.sum().to_le_bytes());
     }
     file
 }
@@ -83,6 +102,7 @@ fn a_streamed_profile_comes_back_with_its_latest_names() {
 fn every_cut_and_every_changed_byte_gives_a_warning_or_a_refusal() {
     let (file, whole) = streamed(3);
     let whole = entries(&whole);
+    assert!(!whole.is_empty(), "this seed gives no entries");
     let mut most_kept = 0;
     for at in 0..file.len() {
         let flipped = |bits: u8| [&file[..at], &[file[at] ^ bits], &file[at + 1..]].concat();
@@ -100,21 +120,26 @@ fn every_cut_and_every_changed_byte_gives_a_warning_or_a_refusal() {
 #[test]
 fn a_missing_or_repeated_chunk_and_bytes_past_the_end_are_noticed() {
     let (file, _) = streamed(4);
-    let mut start = 12;
+    let mut start = HEADER_LEN;
     for (_, payload) in split(&file) {
-        let end = start + 12 + payload.len();
+        let end = start + FRAMING_LEN + payload.len();
         for damaged in [[&file[..start], &file[end..]].concat(), [&file[..end], &file[start..]].concat()] {
-            assert!(open(damaged).map_or(true, |part| !part.quality.warnings.is_empty()), "byte {start}");
+            if let Ok(part) = open(damaged) {
+                assert!(!part.quality.warnings.is_empty(), "byte {start}");
+            }
         }
         start = end;
     }
+    assert_eq!(start, file.len());
 }
 
 #[test]
 fn later_releases_can_add_optional_chunks_and_columns() {
     let (file, profile) = streamed(5);
     let mut chunks = split(&file);
-    chunks.iter_mut().for_each(|chunk| edit(chunk, |plain| plain.extend(b"a new column")));
+    for chunk in &mut chunks {
+        edit(chunk, |plain| plain.extend(b"a new column"));
+    }
     chunks.insert(3, (*b"note", b"a new kind".to_vec()));
     assert_same(&open(join(&chunks)).unwrap(), &profile);
 
@@ -133,20 +158,23 @@ fn a_newer_version_is_refused_by_name() {
 
 #[test]
 fn nonsense_with_good_checksums_is_refused_or_safe_to_write_in_any_format() {
-    let (mut dice, mut refused, mut read) = (Rng::with_seed(7), 0, 0);
+    let mut dice = Rng::with_seed(7);
+    let mut refused = 0;
+    let mut read = 0;
     for seed in 0..400 {
         let mut chunks = split(&streamed(seed % 8).0);
         let at = dice.usize(..chunks.len() - 1);
         edit(&mut chunks[at], |plain| {
             let at = dice.usize(..plain.len());
-            plain.splice(at..=at, if dice.bool() { vec![dice.u8(..)] } else { [vec![0xff; 9], vec![1]].concat() });
+            let largest_number = [vec![0xff; 9], vec![1]].concat();
+            plain.splice(at..=at, if dice.bool() { vec![dice.u8(..)] } else { largest_number });
         });
         let Ok(profile) = open(join(&chunks)) else {
             refused += 1;
             continue;
         };
         read += 1;
-        for write in crate::format::FORMATS.iter().filter_map(|row| row.0.writer().ok()) {
+        for write in FORMATS.iter().filter_map(|(format, ..)| format.writer().ok()) {
             write(&profile, &Style { count_samples: dice.bool(), ..Style::default() }, &mut std::io::sink()).unwrap();
         }
     }
@@ -176,7 +204,10 @@ fn inlined_deeply(locations: usize, frames: usize, threads: u32) -> Vec<u8> {
     let frames = vec![Frame { function: builder.function("f"), file: FileId::UNKNOWN, line: 0 }; frames].into();
     let location =
         builder.location(Location { module, address: ModuleAddress(0), start: ModuleAddress(0), frames, named: true });
-    let stack = (0..locations).fold(StackId::EMPTY, |caller, _| builder.stack(caller, location));
+    let mut stack = StackId::EMPTY;
+    for _ in 0..locations {
+        stack = builder.stack(stack, location);
+    }
     for tid in 1..=threads {
         let thread =
             builder.thread(Thread { pid: Pid(1), tid: Tid(tid), name: tid.to_string().into(), process: "app".into() });
@@ -197,10 +228,12 @@ fn a_small_file_cannot_stand_for_billions_of_frames() {
 
 #[test]
 fn a_file_whose_tables_start_afresh_reads_as_one_profile() {
-    let (earlier, current) = (large_profile(), server());
+    let earlier = large_profile();
+    let current = server();
     let mut file = Vec::new();
     let mut writer = Writer::new(&mut file, Time::ZERO).unwrap();
-    writer.put_earlier_part(&earlier).and_then(|()| writer.finish(&current)).unwrap();
+    writer.put_earlier_part(&earlier).unwrap();
+    writer.finish(&current).unwrap();
     let both = open(file).unwrap();
     assert_eq!(both.summary().weight, earlier.summary().weight + current.summary().weight);
     assert_eq!(both.meta, current.meta);
