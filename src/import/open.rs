@@ -15,6 +15,10 @@ use crate::format::magic::{GZIP, PERF_DATA, peek};
 use crate::format::{folded, native};
 use crate::profile::Profile;
 
+const NATIVE: &[u8] = native::MAGIC;
+const BIG_ENDIAN_PERF_DATA: &[u8] = b"2ELIFREP";
+const OLD_PERF_DATA: &[u8] = b"PERFFILE";
+
 const FOLD_IT: &str = "fold it with `perf script | stackcollapse-perf.pl`, and open that";
 
 impl Profile {
@@ -44,8 +48,8 @@ impl Profile {
             let message = format!("cannot read {name}: `perf record --threads` has split it over several files");
             return Err(Error::new(ErrorKind::Unsupported, message).with_cure(FOLD_IT));
         }
-        let file = File::open(if is_perf_folder { &inner } else { path })
-            .map_err(|cause| Error::io(format_args!("open {name}"), &cause))?;
+        let path = if is_perf_folder { &inner } else { path };
+        let file = File::open(path).map_err(|cause| Error::io(format_args!("open {name}"), &cause))?;
         read_file(&file, Origin { name, written: SystemTime::now(), search })
     }
 }
@@ -84,7 +88,7 @@ fn read_stream(input: impl Read, origin: Origin<'_>) -> Result<Profile> {
     }
     let (head, mut input) = peek(Gunzip::new(input)).map_err(failed)?;
     // The stacks that perf copies are mostly zeros, and are read about as fast as they are unpacked.
-    let (_, gunzip) = input.get_mut().get_mut();
+    let (_head, gunzip) = input.get_mut().get_mut();
     gunzip.is_limited = head != PERF_DATA;
     read_unpacked(&head, &mut input, origin)
 }
@@ -93,13 +97,13 @@ fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>) -> Re
     let name = origin.name;
     let unsupported = |why: &str| Error::new(ErrorKind::Unsupported, format!("cannot read {name}: {why}"));
     match head {
-        _ if head == native::MAGIC => native::read(input, name),
+        NATIVE => native::read(input, name),
         #[cfg(feature = "perf-data")]
         PERF_DATA => super::perf_data::read_stream(input, origin),
         #[cfg(not(feature = "perf-data"))]
         PERF_DATA => Err(unsupported("it is perf's own format, which this build cannot read")
             .with_cure("turn on nperf's feature `perf-data`")),
-        b"2ELIFREP" | b"PERFFILE" => {
+        BIG_ENDIAN_PERF_DATA | OLD_PERF_DATA => {
             Err(unsupported("it is a perf.data from a big-endian machine, or from before Linux 3.4").with_cure(FOLD_IT))
         }
         _ => folded::read(input, name),

@@ -31,11 +31,17 @@ pub struct Spanned<F> {
 }
 
 /// Leaves the span also when the poll panics.
-struct Polling<'a>(&'a mut Instance, Option<Entered>);
+struct Polling<'a> {
+    instance: &'a mut Instance,
+    /// `None` if no profiler was running.
+    entered: Option<Entered>,
+}
 
 impl Drop for Polling<'_> {
     fn drop(&mut self) {
-        self.1.iter().for_each(|entered| self.0.leave(entered));
+        if let Some(entered) = &self.entered {
+            self.instance.leave(entered);
+        }
     }
 }
 
@@ -45,12 +51,11 @@ impl<F: Future> Future for Spanned<F> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         // SAFETY: `future` is pinned for as long as `self` is: nothing moves it out, `Spanned` has no `Drop`,
         // and it is `Unpin` only if `F` is.
-        let (future, instance) = unsafe {
-            let Self { future, instance } = self.get_unchecked_mut();
-            (Pin::new_unchecked(future), instance)
-        };
+        let Self { future, instance } = unsafe { self.get_unchecked_mut() };
+        // SAFETY: as above.
+        let future = unsafe { Pin::new_unchecked(future) };
         let entered = timeline::enter(instance.name);
-        let polling = Polling(instance, entered);
+        let polling = Polling { instance, entered };
         let result = future.poll(context);
         drop(polling);
         if result.is_ready() {

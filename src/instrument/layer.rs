@@ -35,28 +35,36 @@ thread_local! {
     static ENTERED: RefCell<Vec<(Id, Entered)>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Takes this thread's latest entry into that span.
+fn take_entry(id: &Id) -> Option<Entered> {
+    let take = |entries: &RefCell<Vec<(Id, Entered)>>| {
+        let mut entries = entries.borrow_mut();
+        let latest = entries.iter().rposition(|(entered_id, _)| entered_id == id)?;
+        let (_, entered) = entries.remove(latest);
+        Some(entered)
+    };
+    ENTERED.try_with(take).ok()?
+}
+
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer {
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        if let Some(entered) = context.metadata(id).and_then(|span| timeline::enter(span.name())) {
-            let _ = ENTERED.try_with(|open| open.borrow_mut().push((id.clone(), entered)));
-        }
+        let Some(span) = context.metadata(id) else { return };
+        let Some(entered) = timeline::enter(span.name()) else { return };
+        // This fails only while the thread exits, when its spans no longer matter.
+        let _ = ENTERED.try_with(|entries| entries.borrow_mut().push((id.clone(), entered)));
     }
 
     fn on_exit(&self, id: &Id, context: Context<'_, S>) {
-        let take = |open: &RefCell<Vec<(Id, Entered)>>| {
-            let mut open = open.borrow_mut();
-            open.iter().rposition(|entry| entry.0 == *id).map(|at| open.remove(at).1)
-        };
-        let Some((entered, span)) =
-            ENTERED.try_with(take).ok().flatten().and_then(|entered| Some((entered, context.span(id)?)))
-        else {
-            return;
-        };
+        let Some(entered) = take_entry(id) else { return };
+        let Some(span) = context.span(id) else { return };
         // The instance is dropped, and so ends, when the span is closed.
         let mut extensions = span.extensions_mut();
-        if extensions.get_mut::<Instance>().is_none() {
-            extensions.insert(Instance::new(span.name()));
+        if let Some(instance) = extensions.get_mut::<Instance>() {
+            instance.leave(&entered);
+        } else {
+            let mut instance = Instance::new(span.name());
+            instance.leave(&entered);
+            extensions.insert(instance);
         }
-        extensions.get_mut::<Instance>().into_iter().for_each(|instance| instance.leave(&entered));
     }
 }

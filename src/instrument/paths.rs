@@ -9,6 +9,8 @@ use rustc_hash::FxBuildHasher;
 /// Past either limit, a span's samples keep the label of the span around it.
 const MAX_PATHS: usize = 8192;
 const MAX_DEPTH: u8 = 64;
+/// The hash table is never more than half full, so a search always comes to an empty slot.
+const SLOTS: usize = 2 * MAX_PATHS;
 
 /// A span together with those around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +27,7 @@ struct Node {
 }
 
 struct Table {
-    /// An open-addressed hash table of ids, which is never more than half full.
+    /// An open-addressed hash table of ids. An empty slot has that of [`PathId::NONE`].
     index: Box<[AtomicU16]>,
     nodes: Box<[OnceLock<Node>]>,
     next: AtomicUsize,
@@ -36,7 +38,7 @@ static TABLE: OnceLock<Table> = OnceLock::new();
 /// Makes the table, so that no span ever waits for that.
 pub(super) fn prepare() {
     TABLE.get_or_init(|| Table {
-        index: (0..2 * MAX_PATHS).map(|_| AtomicU16::new(0)).collect(),
+        index: (0..SLOTS).map(|_| AtomicU16::new(0)).collect(),
         nodes: (0..MAX_PATHS).map(|_| OnceLock::new()).collect(),
         next: AtomicUsize::new(1),
     });
@@ -55,16 +57,16 @@ fn node(path: PathId) -> Option<&'static Node> {
 #[inline]
 pub(super) fn child(parent: PathId, name: &'static str) -> Option<PathId> {
     let table = TABLE.get()?;
-    let first_slot = FxBuildHasher.hash_one((name.as_ptr(), parent)) as usize % (2 * MAX_PATHS);
-    for slot in (first_slot..).map(|at| &table.index[at % (2 * MAX_PATHS)]) {
+    let mut at = FxBuildHasher.hash_one((name.as_ptr(), parent)) as usize % SLOTS;
+    loop {
+        let slot = &table.index[at];
         let id = PathId(slot.load(Ordering::Acquire));
         match node(id) {
             Some(node) if node.parent == parent && std::ptr::eq(node.name, name) => return Some(id),
-            Some(_) => {}
+            Some(_) => at = (at + 1) % SLOTS,
             None => return add(table, slot, parent, name),
         }
     }
-    None
 }
 
 #[cold]
@@ -73,10 +75,11 @@ fn add(table: &Table, slot: &AtomicU16, parent: PathId, name: &'static str) -> O
     if depth > MAX_DEPTH {
         return None;
     }
-    let id =
-        table.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |id| (id < MAX_PATHS).then_some(id + 1)).ok()?;
-    let _ = table.nodes[id].set(Node { parent, name, depth });
-    // If another thread took the slot, the id is good all the same, and the next lookup files another.
+    let step_unless_full = |id: usize| (id < MAX_PATHS).then_some(id + 1);
+    let id = table.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, step_unless_full).ok()?;
+    // No other thread has this id, so the node is still unset.
+    table.nodes[id].set(Node { parent, name, depth }).ok()?;
+    // If another thread took the slot first, this id is still valid. The next lookup only adds the path once more.
     let _ = slot.compare_exchange(0, id as u16, Ordering::Release, Ordering::Relaxed);
     Some(PathId(id as u16))
 }
@@ -93,5 +96,9 @@ pub(super) fn without(path: PathId, name: &'static str) -> PathId {
     if let Some(at) = names.iter().position(|&other| std::ptr::eq(other, name)) {
         names.remove(at);
     }
-    names.into_iter().rfold(PathId::NONE, |parent, name| child(parent, name).unwrap_or(parent))
+    let mut rest = PathId::NONE;
+    for name in names.into_iter().rev() {
+        rest = child(rest, name).unwrap_or(rest);
+    }
+    rest
 }

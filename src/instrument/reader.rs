@@ -15,6 +15,12 @@ use crate::base::{Notice, Tid, Time, lock};
 const KEPT_AFTER_END: Duration = Duration::from_secs(1);
 /// How long reading stays prompt after a ring was found filling up.
 const HURRY: Duration = Duration::from_secs(1);
+/// With more unread changes than this in a ring, reading becomes prompt, so that the ring is not overwritten.
+const BACKLOG_TO_HURRY: u64 = CHANGES / 2;
+/// Once reading is prompt, even this few keep it so.
+const BACKLOG_TO_KEEP_HURRYING: u64 = CHANGES / 128;
+/// After missing changes, a reader goes on this far past the oldest one, which is the next to be overwritten.
+const RESUME_MARGIN: u64 = CHANGES / 16;
 
 /// Only profilers lock it.
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry { timelines: Vec::new(), announced: 0 });
@@ -45,9 +51,8 @@ impl Cursor {
                     self.next += 1;
                 }
                 None => {
-                    // Go on a little past the oldest change, which is the next to be overwritten.
                     self.path = None;
-                    self.next = self.timeline.written() - CHANGES + CHANGES / 16;
+                    self.next = self.timeline.written() - CHANGES + RESUME_MARGIN;
                 }
             }
         }
@@ -90,9 +95,11 @@ impl SpanReader {
 
     pub fn find_new_threads(&mut self) {
         let mut registry = lock(&REGISTRY);
-        for timeline in ANNOUNCEMENTS.get().into_iter().flat_map(|(_, announced)| announced.try_iter()) {
-            registry.timelines.push(timeline);
-            registry.announced += 1;
+        if let Some((_, announcements)) = ANNOUNCEMENTS.get() {
+            for timeline in announcements.try_iter() {
+                registry.timelines.push(timeline);
+                registry.announced += 1;
+            }
         }
         if self.timelines_seen == registry.announced {
             return;
@@ -101,10 +108,12 @@ impl SpanReader {
         let long_ago = sys::now() - KEPT_AFTER_END;
         registry.timelines.retain(|timeline| !timeline.has_ended_before(long_ago));
         for timeline in &registry.timelines {
-            // A thread that has ended may have left its id to a new one.
-            let replaces =
-                |cursor: &Cursor| !Arc::ptr_eq(&cursor.timeline, timeline) && !timeline.has_ended_before(Time::MAX);
-            if self.cursors.get(&timeline.tid).is_none_or(replaces) {
+            let needs_cursor = match self.cursors.get(&timeline.tid) {
+                None => true,
+                // A thread that has ended may have left its id to a new one.
+                Some(cursor) => !Arc::ptr_eq(&cursor.timeline, timeline) && !timeline.has_ended(),
+            };
+            if needs_cursor {
                 let cursor = Cursor { timeline: timeline.clone(), next: 0, path: Some(PathId::NONE) };
                 self.cursors.insert(timeline.tid, cursor);
             }
@@ -114,9 +123,9 @@ impl SpanReader {
     /// For one thread, `time` never goes back.
     pub fn path_at(&mut self, tid: Tid, time: Time) -> PathId {
         let Some(cursor) = self.cursors.get_mut(&tid) else { return PathId::NONE };
-        // The ring must be read before it comes round. Once reading is prompt, a small backlog keeps it so.
-        let backlog = if time < self.hurried_until { CHANGES / 128 } else { CHANGES / 2 };
-        if cursor.timeline.written().saturating_sub(cursor.next) > backlog {
+        let backlog = cursor.timeline.written().saturating_sub(cursor.next);
+        let limit = if time < self.hurried_until { BACKLOG_TO_KEEP_HURRYING } else { BACKLOG_TO_HURRY };
+        if backlog > limit {
             self.hurried_until = time + HURRY;
         }
         cursor.advance(time);
@@ -145,8 +154,10 @@ impl SpanReader {
     pub fn notice(&self) -> Option<Notice> {
         if self.has_missed_changes {
             Some(Notice::SpansTooFast)
+        } else if paths::is_full() {
+            Some(Notice::TooManySpanPaths)
         } else {
-            paths::is_full().then_some(Notice::TooManySpanPaths)
+            None
         }
     }
 }
@@ -156,7 +167,7 @@ impl Drop for SpanReader {
         let was_last = READERS.fetch_sub(1, Ordering::Release) == 1;
         if was_last {
             self.find_new_threads();
-            lock(&REGISTRY).timelines.retain(|timeline| !timeline.has_ended_before(Time::MAX));
+            lock(&REGISTRY).timelines.retain(|timeline| !timeline.has_ended());
         }
     }
 }

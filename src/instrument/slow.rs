@@ -16,7 +16,8 @@ const BACKLOG: usize = 64;
 const MAX_STRETCHES: usize = 16_384;
 
 /// The lowest limit in nanoseconds that anyone watches for, so that most spans need look no further.
-static LOWEST_LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
+static LOWEST_LIMIT: AtomicU64 = AtomicU64::new(NOBODY_WATCHES);
+const NOBODY_WATCHES: u64 = u64::MAX;
 static WATCHERS: RwLock<Vec<Arc<Watcher>>> = RwLock::new(Vec::new());
 
 /// One instance of a span that passed its limit.
@@ -43,7 +44,7 @@ fn change_watchers(change: impl FnOnce(&mut Vec<Arc<Watcher>>)) {
     let mut watchers = WATCHERS.write().unwrap_or_else(PoisonError::into_inner);
     change(&mut watchers);
     let limits = watchers.iter().flat_map(|watcher| &watcher.rules).map(|&(_, limit)| nanoseconds(limit));
-    LOWEST_LIMIT.store(limits.min().unwrap_or(u64::MAX), Ordering::Relaxed);
+    LOWEST_LIMIT.store(limits.min().unwrap_or(NOBODY_WATCHES), Ordering::Relaxed);
 }
 
 impl Watch {
@@ -79,10 +80,11 @@ fn report_to_watchers(name: &str, start: Time, end: Time, stretches: &[Stretch])
     let Ok(watchers) = WATCHERS.try_read() else { return };
     for watcher in watchers.iter() {
         for (rule, (watched_name, limit)) in watcher.rules.iter().enumerate() {
-            let is_broken = watched_name == name && end.since(start) >= *limit;
-            if is_broken
-                && watcher.reports.try_send(SlowSpan { rule, start, end, stretches: stretches.to_vec() }).is_err()
-            {
+            if watched_name != name || end.since(start) < *limit {
+                continue;
+            }
+            let report = SlowSpan { rule, start, end, stretches: stretches.to_vec() };
+            if watcher.reports.try_send(report).is_err() {
                 watcher.missed.fetch_add(1, Ordering::Relaxed);
             }
         }
@@ -103,9 +105,10 @@ impl Instance {
 
     pub fn leave(&mut self, entered: &Entered) {
         let Some(stretch) = timeline::leave(self.name, entered) else { return };
-        if LOWEST_LIMIT.load(Ordering::Relaxed) == u64::MAX {
+        if LOWEST_LIMIT.load(Ordering::Relaxed) == NOBODY_WATCHES {
             return;
         }
+        // Past the limit there is one more stretch for each thread, which grows.
         let overflow = self.stretches.get_mut(MAX_STRETCHES..).unwrap_or_default();
         match overflow.iter_mut().find(|earlier| earlier.tid == stretch.tid) {
             Some(earlier) => earlier.end = stretch.end,

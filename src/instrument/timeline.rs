@@ -31,7 +31,7 @@ pub(super) struct Timeline {
     ended: AtomicU64,
 }
 
-/// One change of a thread's innermost span.
+/// One change of a thread's innermost span, in one word: the time in the high bits, and the path in the low ones.
 #[derive(Clone, Copy)]
 pub(super) struct Change(u64);
 
@@ -48,8 +48,9 @@ impl Change {
 
     /// It keeps only the low bits of its time, so this is right for a time within a day and a half of that.
     pub fn is_after(self, time: Time) -> bool {
-        let own_time = self.0 >> Self::PATH_BITS << Self::PATH_BITS;
-        own_time.wrapping_sub(time.as_nanos() << Self::PATH_BITS).cast_signed() > 0
+        let own_time = self.0 & !u64::from(u16::MAX);
+        let other_time = time.as_nanos() << Self::PATH_BITS;
+        own_time.wrapping_sub(other_time).cast_signed() > 0
     }
 }
 
@@ -72,10 +73,16 @@ impl Timeline {
     }
 
     pub fn has_ended_before(&self, time: Time) -> bool {
-        (1..time.as_nanos()).contains(&self.ended.load(Ordering::Acquire))
+        let ended = self.ended.load(Ordering::Acquire);
+        ended != 0 && ended < time.as_nanos()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended_before(Time::MAX)
     }
 }
 
+/// What each thread keeps for itself.
 struct Local {
     timeline: RefCell<Option<Arc<Timeline>>>,
     generation: Cell<usize>,
@@ -154,7 +161,8 @@ fn enter_observed(name: &'static str) -> Option<Entered> {
         }
         let outer = local.path.get();
         let inner = paths::child(outer, name).unwrap_or(outer);
-        local.change(inner).map(|(_, time)| Entered { time, outer, inner })
+        let (_, time) = local.change(inner)?;
+        Some(Entered { time, outer, inner })
     };
     LOCAL.try_with(enter).ok()?
 }
@@ -162,12 +170,18 @@ fn enter_observed(name: &'static str) -> Option<Entered> {
 #[inline]
 pub(super) fn leave(name: &'static str, entered: &Entered) -> Option<Stretch> {
     let leave = |local: &Local| {
-        let path = match local.path.get() {
-            path if path == entered.inner => entered.outer,
-            path if entered.inner == entered.outer => path,
-            path => paths::without(path, name),
+        let current = local.path.get();
+        let next = if current == entered.inner {
+            entered.outer
+        } else if entered.inner == entered.outer {
+            // The span was past the limits, and so is not in the path.
+            current
+        } else {
+            // Spans that were entered inside it are still open.
+            paths::without(current, name)
         };
-        local.change(path).map(|(tid, end)| Stretch { tid, start: entered.time, end })
+        let (tid, end) = local.change(next)?;
+        Some(Stretch { tid, start: entered.time, end })
     };
     LOCAL.try_with(leave).ok()?
 }

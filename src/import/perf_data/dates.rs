@@ -18,6 +18,10 @@ pub(super) fn date_of(time: SystemTime) -> Date {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
+fn date_of_boot() -> Date {
+    date_of(SystemTime::now()).saturating_sub(sys::now().since(Time::ZERO))
+}
+
 #[derive(Clone)]
 pub(super) struct Dates {
     /// When the file was last written, or now for a stream. A copy may have a later date than the recording.
@@ -31,16 +35,24 @@ pub(super) struct Dates {
 
 impl Dates {
     pub fn new(header: &Header, written: SystemTime) -> Self {
-        let boot = || date_of(SystemTime::now()).saturating_sub(sys::now().since(Time::ZERO));
         Self {
             written: date_of(written),
             anchor: header.anchor.map(|(time, date)| (time, Duration::from_nanos(date))),
             sample_times: header.sample_times.clone(),
-            boot: header.is_same_host().then(boot),
+            boot: header.is_same_host().then(date_of_boot),
         }
     }
 
-    pub fn exact(&self, time: Time) -> Option<Date> {
+    /// When a recording began whose records have these times.
+    pub fn start_of(&self, times: Range<Time>) -> Date {
+        if let Some(exact) = self.exact(times.start) {
+            return exact;
+        }
+        let by_length = self.written.saturating_sub(times.end.since(times.start));
+        self.at_latest(times.start).min(by_length)
+    }
+
+    fn exact(&self, time: Time) -> Option<Date> {
         let (anchor_time, anchor_date) = self.anchor?;
         Some((anchor_date + time.since(anchor_time)).saturating_sub(anchor_time.since(time)))
     }
@@ -59,11 +71,14 @@ impl Dates {
         if time == Time::ZERO {
             return by_file;
         }
+        if let Some(exact) = self.exact(time) {
+            return exact;
+        }
+        let Some(boot) = self.boot else { return by_file };
         // perf's usual clock starts at boot too, and drifts from the monotonic one by less than a thousandth.
         let since_boot = time.since(Time::ZERO);
-        let by_boot =
-            self.boot.map_or(Date::MAX, |boot| boot + since_boot + since_boot / 1000 + Duration::from_secs(1));
-        self.exact(time).unwrap_or(by_file.min(by_boot))
+        let greatest_drift = since_boot / 1000 + Duration::from_secs(1);
+        by_file.min(boot + since_boot + greatest_drift)
     }
 }
 

@@ -4,12 +4,25 @@ use nperf_sampler::{EventKind, Fields, Layout};
 
 use crate::profile::{Meta, Unit};
 
+// The places of a `perf_event_attr`'s fields, in words of 64 bits.
+const TYPE_AND_SIZE: u64 = 0;
+const CONFIG: u64 = 1;
+const RATE: u64 = 2;
+const SAMPLE_TYPE: u64 = 3;
+const READ_FORMAT: u64 = 4;
+const FLAGS: u64 = 5;
+const BRANCH_TYPE: u64 = 9;
+const REGISTER_MASK: u64 = 10;
+const STACK_BYTES_AND_CLOCK: u64 = 11;
+
 // The bits of the attribute's flags.
 const EXCLUDE_USER: u64 = 1 << 4;
 const EXCLUDE_KERNEL: u64 = 1 << 5;
 const BY_FREQUENCY: u64 = 1 << 10;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const USE_CLOCK_ID: u64 = 1 << 25;
+
+const NANOSECONDS_IN_A_SECOND: u64 = 1_000_000_000;
 
 /// No period comes near this, and sums of larger ones would overflow.
 pub(super) const MAX_PERIOD: u64 = 1 << 44;
@@ -31,20 +44,20 @@ pub(super) struct Event {
 impl Event {
     /// From a `perf_event_attr`. That has grown over the years, so an old one ends early.
     pub fn parse(attr: Fields<'_>) -> Option<Self> {
-        let flags = attr.word_at(5)?;
-        let stack_bytes_and_clock = attr.word_at(11).unwrap_or(0);
+        let flags = attr.word_at(FLAGS)?;
+        let stack_bytes_and_clock = attr.word_at(STACK_BYTES_AND_CLOCK).unwrap_or(0);
         Some(Self {
             stated_name: String::new(),
             layout: Layout {
-                sample_type: attr.word_at(3)?,
-                read_format: attr.word_at(4)?,
-                branch_type: attr.word_at(9).unwrap_or(0),
-                register_mask: attr.word_at(10).unwrap_or(0),
+                sample_type: attr.word_at(SAMPLE_TYPE)?,
+                read_format: attr.word_at(READ_FORMAT)?,
+                branch_type: attr.word_at(BRANCH_TYPE).unwrap_or(0),
+                register_mask: attr.word_at(REGISTER_MASK).unwrap_or(0),
                 has_trailer: flags & SAMPLE_ID_ALL != 0,
             },
-            type_: attr.word_at(0)? as u32,
-            config: attr.word_at(1)?,
-            rate: attr.word_at(2)?.min(MAX_PERIOD),
+            type_: attr.word_at(TYPE_AND_SIZE)? as u32,
+            config: attr.word_at(CONFIG)?,
+            rate: attr.word_at(RATE)?.min(MAX_PERIOD),
             flags,
             stack_bytes: stack_bytes_and_clock as u32,
             clock: (stack_bytes_and_clock >> 32) as u32,
@@ -60,8 +73,12 @@ impl Event {
 
     /// On a hybrid CPU perf opens an event once for each type of core, under the PMU of that type.
     pub fn is_on_other_cores(&self, other: &Self) -> bool {
-        let is_another_pmu = (self.type_, self.config >> 32) != (other.type_, other.config >> 32);
-        is_another_pmu && self.name() == other.name()
+        self.pmu() != other.pmu() && self.name() == other.name()
+    }
+
+    /// A PMU is named by the type or, for a generic hardware event, by the high half of the config.
+    fn pmu(&self) -> (u32, u64) {
+        (self.type_, self.config >> 32)
     }
 
     pub fn is_monotonic(&self) -> bool {
@@ -85,26 +102,31 @@ impl Event {
     pub fn meta(&self) -> Meta {
         let known = nperf_sampler::Event::numbered(self.type_, self.config);
         let is_clock = known.is_some_and(|event| event.kind == EventKind::Clock);
-        let (period, frequency) = match self.flags & BY_FREQUENCY {
-            0 => (self.rate, 0),
-            _ if is_clock => (1_000_000_000_u64.checked_div(self.rate).unwrap_or(0), self.rate),
-            _ => (0, self.rate),
-        };
         let unit = if is_clock { Unit::Nanoseconds } else { Unit::Events };
-        Meta { event: self.name(), unit, period, frequency, stack_bytes: self.stack_bytes.into(), ..Meta::default() }
+        let mut meta = Meta { event: self.name(), unit, stack_bytes: self.stack_bytes.into(), ..Meta::default() };
+        if self.flags & BY_FREQUENCY == 0 {
+            meta.period = self.rate;
+        } else {
+            meta.frequency = self.rate;
+            // The kernel gives a clock a fixed period, and keeps adjusting that of any other event.
+            if is_clock {
+                meta.period = NANOSECONDS_IN_A_SECOND.checked_div(self.rate).unwrap_or(0);
+            }
+        }
+        meta
     }
 }
 
 /// `cpu_atom/inst_retired.any/u` becomes `inst_retired.any:u`.
 fn without_core_pmu(name: &str) -> String {
-    match name.split('/').collect::<Vec<_>>()[..] {
-        [pmu, event, modifiers] if pmu.starts_with("cpu_") || pmu.starts_with("armv") => {
-            if modifiers.is_empty() {
-                event.into()
-            } else {
-                format!("{event}:{modifiers}")
-            }
-        }
-        _ => name.into(),
+    let parts: Vec<&str> = name.split('/').collect();
+    let [pmu, event, modifiers] = parts[..] else { return name.into() };
+    let is_core_pmu = pmu.starts_with("cpu_") || pmu.starts_with("armv");
+    if !is_core_pmu {
+        name.into()
+    } else if modifiers.is_empty() {
+        event.into()
+    } else {
+        format!("{event}:{modifiers}")
     }
 }

@@ -14,6 +14,13 @@ use crate::base::Time;
 
 /// The length that a piped recording's header states. Its events and features follow as records.
 pub(super) const PIPED_LEN: u64 = 16;
+const FILE_HEADER_LEN: u64 = 104;
+/// The bytes that give a section's place: its offset and its length.
+const PLACE_LEN: usize = 16;
+/// An event's entry is its attributes, of at least 64 bytes and well under a page, and the place of its ids.
+const PLAUSIBLE_ENTRY_LEN: Range<u64> = 80..4096;
+/// In bytes.
+const MAX_BUILD_ID: usize = 20;
 const MAX_EVENTS: usize = 1 << 14;
 /// The most bytes in one feature, and in all the lists of event ids.
 const MAX_SECTION: u64 = 64 << 20;
@@ -64,49 +71,66 @@ fn section_at(file: &File, fields: &mut Fields<'_>) -> Option<Vec<u8>> {
 impl Header {
     /// Reads a recording that was written to a file, and says where its records are.
     pub fn of_file(file: &File) -> Option<(Self, Range<u64>)> {
-        const HEAD_LEN: u64 = 104;
-        /// A section's offset and length.
-        const PLACE_LEN: usize = 16;
-        let head = section(file, 0, HEAD_LEN)?;
+        let head = section(file, 0, FILE_HEADER_LEN)?;
         let head = &mut Fields(&head);
         let _magic_and_len = head.words(2)?;
-        let entry_len = head.u64().filter(|len| (80..4096).contains(len))? as usize;
+        let entry_len = head.u64()?;
         let entries = section_at(file, head)?;
-        let start = head.u64()?;
-        let len = head.u64()?;
+        let data_start = head.u64()?;
+        let data_len = head.u64()?;
         let _event_types = head.words(2)?;
         let feature_bits = head.u64()?;
 
+        let file_len = file.metadata().ok()?.len();
+        if !PLAUSIBLE_ENTRY_LEN.contains(&entry_len) || data_start > file_len {
+            return None;
+        }
         let mut header = Self::default();
+        header.read_events(file, &entries, entry_len as usize)?;
+
+        // perf fills in the length and appends the features when it exits.
+        if data_len == 0 {
+            header.warning = Some("is still being written, or perf was killed; this is what it holds so far");
+            return Some((header, data_start..file_len));
+        }
+        let data_end = data_start.saturating_add(data_len);
+        header.read_features(file, feature_bits, data_end);
+        if data_end > file_len {
+            header.warning = Some("is cut short; this is the part that is intact");
+        }
+        Some((header, data_start..data_end.min(file_len)))
+    }
+
+    /// Gives `None` if there is no event, or one is damaged.
+    fn read_events(&mut self, file: &File, entries: &[u8], entry_len: usize) -> Option<()> {
         let mut id_budget = MAX_SECTION as usize;
         for entry in entries.chunks_exact(entry_len) {
             let (attr, place_of_ids) = entry.split_at(entry_len - PLACE_LEN);
             let ids = section_at(file, &mut Fields(place_of_ids))?;
             id_budget = id_budget.checked_sub(ids.len())?;
-            header.add_event(attr, &ids)?;
+            self.add_event(attr, &ids)?;
         }
-        let end = start.saturating_add(len);
-        let file_len = file.metadata().ok()?.len();
-        if header.events.is_empty() || start > file_len {
-            return None;
-        }
-        // perf fills in the length and appends the features when it exits.
-        if len == 0 {
-            header.warning = Some("is still being written, or perf was killed; this is what it holds so far");
-            return Some((header, start..file_len));
-        }
-        let present = (0..64).filter(|bit| feature_bits & (1 << bit) != 0);
-        for (index, feature) in (0..).zip(present).filter(|(_, feature)| FEATURES.contains(feature)) {
-            let place = section(file, end.saturating_add(PLACE_LEN as u64 * index), PLACE_LEN as u64);
-            let bytes = place.and_then(|place| section_at(file, &mut Fields(&place)));
-            if bytes.and_then(|bytes| header.add_feature(feature, Fields(&bytes))).is_none() {
-                header.warning = Some("is cut or damaged at its end, where perf notes the build ids and the machine");
+        (!self.events.is_empty()).then_some(())
+    }
+
+    /// At `table` there is the place of each feature whose bit is set, in the order of the bits.
+    fn read_features(&mut self, file: &File, feature_bits: u64, table: u64) {
+        let mut place = table;
+        for feature in 0..u64::from(u64::BITS) {
+            if feature_bits & (1 << feature) == 0 {
+                continue;
             }
+            if FEATURES.contains(&feature) && self.read_feature(file, feature, place).is_none() {
+                self.warning = Some("is cut or damaged at its end, where perf notes the build ids and the machine");
+            }
+            place = place.saturating_add(PLACE_LEN as u64);
         }
-        if end > file_len {
-            header.warning = Some("is cut short; this is the part that is intact");
-        }
-        Some((header, start..end.min(file_len)))
+    }
+
+    fn read_feature(&mut self, file: &File, feature: u64, place: u64) -> Option<()> {
+        let place = section(file, place, PLACE_LEN as u64)?;
+        let bytes = section_at(file, &mut Fields(&place))?;
+        self.add_feature(feature, Fields(&bytes))
     }
 
     /// Reads the records that open a piped recording. Returns the bytes that it took of the next one.
@@ -117,8 +141,10 @@ impl Header {
             let mut next = Vec::new();
             input.take(RecordHeader::LEN as u64).read_to_end(&mut next).ok()?;
             let record = next.first_chunk().copied().and_then(plausible_header);
-            let Some((RecordHeader { kind: kind @ (ATTRIBUTES | FEATURE), .. }, body_len)) = record else {
-                return (!header.events.is_empty()).then_some((header, next));
+            let (kind, body_len) = match record {
+                Some((record, body_len)) if matches!(record.kind, ATTRIBUTES | FEATURE) => (record.kind, body_len),
+                _ if header.events.is_empty() => return None,
+                _ => return Some((header, next)),
             };
             body.resize(body_len, 0);
             input.read_exact(&mut body).ok()?;
@@ -134,7 +160,10 @@ impl Header {
     }
 
     fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Option<()> {
-        self.ids.extend(ids.as_chunks().0.iter().map(|&id| (EventId(u64::from_le_bytes(id)), self.events.len())));
+        let mut ids = Fields(ids);
+        while let Some(id) = ids.u64() {
+            self.ids.insert(EventId(id), self.events.len());
+        }
         self.events.push(Event::parse(Fields(attr))?);
         (self.events.len() <= MAX_EVENTS).then_some(())
     }
@@ -145,15 +174,23 @@ impl Header {
             OS_RELEASE => self.kernel_release = take_string(&mut fields)?,
             ARCH => self.arch = take_string(&mut fields)?,
             COMMAND_LINE => {
-                self.command_line = (0..fields.u32()?).map(|_| take_string(&mut fields)).collect::<Option<_>>()?
+                let mut words = Vec::new();
+                for _ in 0..fields.u32()? {
+                    words.push(take_string(&mut fields)?);
+                }
+                self.command_line = words;
             }
             SAMPLE_TIMES => {
                 let first = Time::from_nanos(fields.u64()?);
                 let last = Time::from_nanos(fields.u64()?);
                 self.sample_times = (Time::ZERO < first && first <= last).then_some(first..last);
             }
-            // The clock's id comes first.
-            CLOCK_DATA => self.anchor = Some((Time::from_nanos(fields.word_at(2)?), fields.word_at(1)?)),
+            CLOCK_DATA => {
+                let _version_and_clock = fields.u64()?;
+                let date = fields.u64()?;
+                let time = Time::from_nanos(fields.u64()?);
+                self.anchor = Some((time, date));
+            }
             EVENT_NAMES => {
                 let count = fields.u32()?;
                 let attr_len = fields.u32()?;
@@ -178,11 +215,12 @@ impl Header {
         const STATES_LENGTH: u16 = 1 << 15;
         let mut fields = Fields(record.body);
         let _pid = fields.u32()?;
-        // Up to 20 bytes of id, then its length. Older files do not state that, and pad the id with zeros.
-        let padded = fields.bytes(24)?;
-        let len = match record.flags & STATES_LENGTH {
-            0 => [8, 16].into_iter().find(|&len| padded[len..20].iter().all(|&byte| byte == 0)).unwrap_or(20),
-            _ => padded[20].into(),
+        // The id, then a byte for its length, and three of padding.
+        let padded = fields.bytes(MAX_BUILD_ID as u64 + 4)?;
+        let len = if record.flags & STATES_LENGTH != 0 {
+            padded[MAX_BUILD_ID].into()
+        } else {
+            unpadded_len(&padded[..MAX_BUILD_ID])
         };
         if len > 0 {
             self.build_ids.insert(fields.name().into(), padded.get(..len)?.into());
@@ -206,6 +244,17 @@ impl Header {
     }
 }
 
+/// Older files do not state the length of a build id, and pad it with zeros. Linkers make ids of 8, 16 or 20 bytes.
+fn unpadded_len(id: &[u8]) -> usize {
+    for len in [8, 16] {
+        if id[len..].iter().all(|&byte| byte == 0) {
+            return len;
+        }
+    }
+    id.len()
+}
+
+/// Whether a `kernel.*` sysctl of this machine has that value.
 fn is_setting(name: &str, value: &str) -> bool {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).is_ok_and(|ours| ours.trim() == value)
 }

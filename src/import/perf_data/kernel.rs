@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 use nperf_sampler::{Fields, FileIdentity, Mmap};
+use nperf_symbolize::KernelSymbols;
 
 use super::binaries::path_of;
 use super::header::Header;
@@ -13,75 +14,145 @@ use crate::base::{KernelAddress, ModuleAddress};
 const IMAGE: &[u8] = b"[kernel.kallsyms]";
 const MAX_MODULES: usize = 1 << 14;
 
+struct KernelModule {
+    name: String,
+    range: Range<KernelAddress>,
+}
+
+/// A symbol in the kernel's image and where it was, which tells whether the kernel has moved.
+struct Landmark {
+    symbol: String,
+    address: u64,
+}
+
+/// The kernel that a recording was made on.
 #[derive(Default)]
 pub(super) struct Kernel {
     image: Range<KernelAddress>,
-    /// A symbol in the image, and where it was.
-    landmark: Option<(String, u64)>,
+    landmark: Option<Landmark>,
     build_id: Option<Box<[u8]>>,
-    modules: Vec<(String, Range<KernelAddress>)>,
+    modules: Vec<KernelModule>,
+}
+
+/// The kernel that runs now, which is the recorded one.
+pub(super) struct RunningKernel {
+    symbols: KernelSymbols,
+    /// The image, and the modules that are still where they were.
+    unchanged: Vec<Range<KernelAddress>>,
+}
+
+impl RunningKernel {
+    /// The symbols, if they name that recorded address rightly.
+    pub fn symbols_for(&self, address: KernelAddress) -> Option<&KernelSymbols> {
+        let is_unchanged = self.unchanged.iter().any(|range| range.contains(&address));
+        is_unchanged.then_some(&self.symbols)
+    }
 }
 
 impl Kernel {
     pub fn note(&mut self, map: &Mmap<'_>) {
         let range = KernelAddress(map.start.0)..KernelAddress(map.end().0);
         if let Some(symbol) = map.path.strip_prefix(IMAGE) {
+            // perf puts the landmark's name after the path, and its address in place of an offset.
             self.image = range;
-            self.landmark = Some((String::from_utf8_lossy(symbol).into(), map.offset));
-            self.build_id = if let FileIdentity::BuildId(id) = map.identity { Some(id.into()) } else { None };
+            self.landmark = Some(Landmark { symbol: String::from_utf8_lossy(symbol).into(), address: map.offset });
+            self.build_id = match map.identity {
+                FileIdentity::BuildId(id) => Some(id.into()),
+                FileIdentity::Inode(_) => None,
+            };
         } else if let Some(file) = path_of(map).file_name()
             && self.modules.len() < MAX_MODULES
         {
-            let file = file.to_string_lossy();
-            let name = file.trim_matches(['[', ']']).split('.').next().unwrap_or_default();
-            self.modules.push((name.replace('-', "_"), range));
+            self.modules.push(KernelModule { name: module_name(&file.to_string_lossy()), range });
         }
     }
 
     /// How far into the kernel or a module an address was, or 0 if it was in neither.
     pub fn offset_of(&self, address: KernelAddress) -> ModuleAddress {
-        let mut ranges = self.modules.iter().map(|module| &module.1).chain([&self.image]);
-        // Where perf could not see the addresses, it gives a start of 0.
-        let range = ranges.find(|range| range.start.0 > 0 && range.contains(&address));
-        range.map_or(ModuleAddress::UNKNOWN, |range| ModuleAddress(address.0 - range.start.0))
+        let module_ranges = self.modules.iter().map(|module| &module.range);
+        for range in module_ranges.chain([&self.image]) {
+            // Where perf could not see the addresses, it gives a start of 0.
+            if range.start.0 > 0 && range.contains(&address) {
+                return ModuleAddress(address.0 - range.start.0);
+            }
+        }
+        ModuleAddress::UNKNOWN
     }
 
-    /// The addresses that /proc/kallsyms names rightly, or why there are none.
-    pub fn unchanged_ranges(&self, header: &Header) -> Result<Vec<Range<KernelAddress>>, &'static str> {
-        let is_same_build = match (self.build_id.as_ref().or(header.build_ids.get(IMAGE)), running_build_id()) {
-            (Some(recorded), Some(running)) => *recorded == running,
-            _ if header.kernel_release.is_empty() => return Err("the recording does not say which kernel ran"),
-            _ => header.is_same_system(),
+    /// The error says why the running kernel cannot name the recording's addresses.
+    pub fn find_running(&self, header: &Header) -> Result<RunningKernel, String> {
+        self.check_same_build(header)?;
+        self.check_same_place()?;
+        let symbols = KernelSymbols::load().map_err(|cause| cause.to_string())?;
+
+        let mut unchanged = vec![self.image.clone()];
+        let loaded_modules = fs::read_to_string("/proc/modules").unwrap_or_default();
+        for (name, start) in loaded_modules.lines().filter_map(parse_loaded_module) {
+            let recorded = self.modules.iter().find(|module| module.name == name && module.range.start == start);
+            if let Some(module) = recorded {
+                unchanged.push(module.range.clone());
+            }
+        }
+        Ok(RunningKernel { symbols, unchanged })
+    }
+
+    fn check_same_build(&self, header: &Header) -> Result<(), &'static str> {
+        let is_same = if let Some(recorded) = self.build_id.as_ref().or(header.build_ids.get(IMAGE))
+            && let Some(running) = running_build_id()
+        {
+            *recorded == running
+        } else if header.kernel_release.is_empty() {
+            return Err("the recording does not say which kernel ran");
+        } else {
+            header.is_same_system()
         };
-        if !is_same_build {
+        if !is_same {
             return Err("the recording is from another kernel than the one that runs here");
         }
-        let landmark = self.landmark.as_ref().filter(|(_, address)| *address != 0);
-        let (symbol, recorded) = landmark.ok_or("perf could not see the kernel's addresses")?;
-        match address_of(symbol) {
-            None | Some(0) => {
-                return Err(
-                    "this user may not see the kernel's addresses, which takes CAP_SYSLOG and kernel.kptr_restrict below 2",
-                );
-            }
-            Some(address) if address != *recorded => return Err("the kernel has moved since, as it does at each boot"),
-            Some(_) => {}
+        Ok(())
+    }
+
+    fn check_same_place(&self) -> Result<(), &'static str> {
+        let landmark = match &self.landmark {
+            Some(landmark) if landmark.address != 0 => landmark,
+            _ => return Err("perf could not see the kernel's addresses"),
+        };
+        match address_of(&landmark.symbol) {
+            None | Some(0) => Err(
+                "this user may not see the kernel's addresses, which takes CAP_SYSLOG and kernel.kptr_restrict below 2",
+            ),
+            Some(address) if address != landmark.address => Err("the kernel has moved since, as it does at each boot"),
+            Some(_) => Ok(()),
         }
-        let loaded = fs::read_to_string("/proc/modules").unwrap_or_default();
-        let in_place = loaded.lines().filter_map(|line| {
-            let mut words = line.split(' ');
-            let name = words.next()?;
-            let start = KernelAddress(u64::from_str_radix(words.nth(4)?.strip_prefix("0x")?, 16).ok()?);
-            self.modules.iter().find(|(known, range)| known == name && range.start == start).map(|row| row.1.clone())
-        });
-        Ok([self.image.clone()].into_iter().chain(in_place).collect())
     }
 }
 
+/// perf has `[snd_hda]` or `snd-hda.ko.xz` where /proc/modules has `snd_hda`.
+fn module_name(file_name: &str) -> String {
+    let stem = file_name.trim_matches(['[', ']']).split('.').next().unwrap_or_default();
+    stem.replace('-', "_")
+}
+
+/// The name and the address in a line of /proc/modules.
+fn parse_loaded_module(line: &str) -> Option<(&str, KernelAddress)> {
+    let words: Vec<&str> = line.split(' ').collect();
+    let [name, _size, _users, _dependents, _state, address, ..] = words[..] else { return None };
+    let address = u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?;
+    Some((name, KernelAddress(address)))
+}
+
+/// Where the running kernel has a symbol.
 fn address_of(symbol: &str) -> Option<u64> {
-    let mut lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
-    let line = lines.find(|line| line.split(' ').nth(2) == Some(symbol))?;
-    u64::from_str_radix(line.split(' ').next()?, 16).ok()
+    for line in BufReader::new(File::open("/proc/kallsyms").ok()?).lines() {
+        let line = line.ok()?;
+        let mut words = line.split(' ');
+        let address = words.next()?;
+        // The symbol's type stands between its address and its name.
+        if words.nth(1) == Some(symbol) {
+            return u64::from_str_radix(address, 16).ok();
+        }
+    }
+    None
 }
 
 fn running_build_id() -> Option<Box<[u8]>> {

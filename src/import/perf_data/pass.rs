@@ -4,14 +4,13 @@ use std::io::{self, BufRead};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nperf_sampler::{Body, FileIdentity, Mmap, RawRecord, Record, Role};
-use nperf_symbolize::KernelSymbols;
+use nperf_sampler::{Body, FileIdentity, RawRecord, Record, Role};
 use nperf_unwind::Method;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::binaries::{Binaries, Copies, path_of};
 use super::dates::Dates;
-use super::event::{Event, MAX_PERIOD};
+use super::event::MAX_PERIOD;
 use super::header::Header;
 use super::kernel::Kernel;
 use super::order::Order;
@@ -31,9 +30,18 @@ use crate::tasks::Selection;
 
 /// No clock comes near this, and sums of later times would overflow.
 const MAX_TIME: Time = Time::from_nanos(1 << 62);
+/// No machine has more, so a larger number is damage.
+const MAX_CPU: u32 = u16::MAX as u32;
 /// perf's totals include the idle task, and threads that have been reaped.
 const IDLE: Task = Task::main(Pid::NONE);
 const REAPED: Task = Task::main(Pid(u32::MAX));
+
+/// A loss or a throttling that the kernel reported.
+struct Report {
+    tally: Tally,
+    amount: u64,
+    time: Time,
+}
 
 pub(super) struct Pass {
     header: Header,
@@ -47,16 +55,13 @@ pub(super) struct Pass {
     binaries: Binaries,
     copies: Copies,
     files: Arc<RecordedFiles>,
-    /// The build ids that a copy has been looked for.
-    sought: FxHashSet<Box<[u8]>>,
     kernel: Kernel,
     /// When each running process began its program, if that was recorded.
     program_starts: FxHashMap<Pid, Time>,
 
     /// For each event.
     sample_counts: Vec<u64>,
-    /// What the kernel reported, and when.
-    reports: Vec<(Tally, u64, Time)>,
+    reports: Vec<Report>,
     /// The total that perf may add at the end, beside the kernel's reports of each loss.
     lost_samples: u64,
     malformed: u64,
@@ -66,7 +71,7 @@ pub(super) struct Pass {
 }
 
 impl Pass {
-    pub fn new(header: Header, chosen: usize, Origin { written, search, .. }: Origin<'_>) -> io::Result<Self> {
+    pub fn new(header: Header, chosen: usize, origin: Origin<'_>) -> io::Result<Self> {
         let files = Arc::<RecordedFiles>::default();
         let workers = std::thread::available_parallelism().map_or(1, usize::from);
         let settings = Settings {
@@ -74,7 +79,7 @@ impl Pass {
             events: Events::Recorded,
             selection: Selection::default(),
             unwinding: Unwinding { method: Method::Auto, stitches: false, reads_chains: true, workers },
-            search: search.clone(),
+            search: origin.search.clone(),
             kernel_names: KernelNames::Later,
             spans: None,
             terms: Terms::default(),
@@ -88,14 +93,15 @@ impl Pass {
             pipeline.tasks.rename(task.tid, name.as_bytes());
         }
 
-        let dates = Dates::new(&header, written);
-        let is_wanted =
-            |(index, event): (usize, &Event)| index == chosen || event.is_on_other_cores(&header.events[chosen]);
+        let dates = Dates::new(&header, origin.written);
+        let mut is_wanted = Vec::new();
+        for (index, event) in header.events.iter().enumerate() {
+            is_wanted.push(index == chosen || event.is_on_other_cores(&header.events[chosen]));
+        }
         Ok(Self {
-            is_wanted: header.events.iter().enumerate().map(is_wanted).collect(),
+            is_wanted,
             binaries: Binaries::new(&header, dates.clone()),
-            copies: Copies::new(&search.debug_dirs),
-            sought: FxHashSet::default(),
+            copies: Copies::new(&origin.search.debug_dirs),
             kernel: Kernel::default(),
             program_starts: FxHashMap::default(),
             sample_counts: vec![0; header.events.len()],
@@ -119,33 +125,46 @@ impl Pass {
     /// Takes in all records. `name` is what warnings call the recording.
     pub fn read(&mut self, input: &mut dyn BufRead, name: &str) {
         let mut order = Order::default();
-        let scanned = stream::scan(input, &mut |raw| match raw.kind {
+        let scanned = stream::scan(input, &mut |raw| self.take_record(raw, &mut order));
+        order.finish(&mut |batch| self.handle(batch));
+
+        if let Some(warning) = self.header.warning {
+            self.warn(format!("{name} {warning}"));
+        }
+        if let Err(cause) = scanned {
+            match cause.kind() {
+                // The header's warning has said why the file ends early.
+                io::ErrorKind::UnexpectedEof if self.header.warning.is_some() => {}
+                io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData => {
+                    self.warn(format!("{name} is cut or damaged; this is the part before that point"));
+                }
+                _ => self.warn(format!("{name} could be read only in part: {cause}")),
+            }
+        }
+        if self.malformed > 0 {
+            self.warn(format!("{name} is damaged; records that were left out: {}", count(self.malformed)));
+        }
+    }
+
+    /// Takes one record, in the order of the file.
+    fn take_record(&mut self, raw: RawRecord<'_>, order: &mut Order) {
+        match raw.kind {
             ROUND => order.end_round(&mut |batch| self.handle(batch)),
-            BUILD_ID => self.malformed += u64::from(self.header.add_build_id(raw).is_none()),
+            BUILD_ID => {
+                let added = self.header.add_build_id(raw);
+                if added.is_none() {
+                    self.malformed += 1;
+                }
+            }
             DEFERRED_CHAIN => {
-                self.warn("nperf does not read the user stacks that perf deferred; record without `defer`")
+                self.warn("nperf does not read the user stacks that perf deferred; record without `defer`");
             }
             kind if is_from_kernel(kind) => {
-                if let Some(time) = self.sift(raw) {
+                if let Some(time) = self.count_record(raw) {
                     order.push(time, raw, &mut |batch| self.handle(batch));
                 }
             }
             _ => {}
-        });
-        order.finish(&mut |batch| self.handle(batch));
-        if let Some(warning) = self.header.warning {
-            self.warn(format!("{name} {warning}"));
-        }
-        match scanned.map_err(|cause| (cause.kind(), cause)) {
-            Ok(()) => {}
-            Err((io::ErrorKind::UnexpectedEof, _)) if self.header.warning.is_some() => {}
-            Err((io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData, _)) => {
-                self.warn(format!("{name} is cut or damaged; this is the part before that point"));
-            }
-            Err((_, cause)) => self.warn(format!("{name} could be read only in part: {cause}")),
-        }
-        if self.malformed > 0 {
-            self.warn(format!("{name} is damaged; records that were left out: {}", count(self.malformed)));
         }
     }
 
@@ -160,12 +179,21 @@ impl Pass {
     /// Gives `None` for a record that is malformed, or whose values cannot be.
     fn parse<'a>(&self, raw: RawRecord<'a>) -> Option<Record<'a>> {
         // What perf made up from /proc may have no id, and has no time.
-        let event = self.event_of(raw).or((raw.kind != SAMPLE).then_some(0))?;
+        let event = match self.event_of(raw) {
+            Some(event) => event,
+            None if raw.kind == SAMPLE => return None,
+            None => 0,
+        };
         let mut record = self.header.events[event].layout.parse(raw)?;
         if record.time == Time::MAX {
             record.time = Time::ZERO;
         }
-        record.cpu = record.cpu.filter(|&cpu| cpu <= u16::MAX.into());
+        if record.time >= MAX_TIME {
+            return None;
+        }
+        if record.cpu.is_some_and(|cpu| cpu > MAX_CPU) {
+            record.cpu = None;
+        }
         if let Body::Sample(sample) = &mut record.body {
             if sample.period.is_some_and(|period| period > MAX_PERIOD) {
                 return None;
@@ -179,11 +207,11 @@ impl Pass {
                 record.task = if is_reaped { REAPED } else { IDLE };
             }
         }
-        (record.time < MAX_TIME).then_some(record)
+        Some(record)
     }
 
     /// Counts one of the kernel's records, and gives its time if the pipeline is to see it.
-    fn sift(&mut self, raw: RawRecord<'_>) -> Option<Time> {
+    fn count_record(&mut self, raw: RawRecord<'_>) -> Option<Time> {
         let Some(Record { time, body, .. }) = self.parse(raw) else {
             self.malformed += 1;
             return None;
@@ -198,9 +226,9 @@ impl Pass {
             Body::Mmap(_) | Body::KernelMmap(_) | Body::Comm { .. } | Body::Fork { .. } | Body::Exit => {
                 return Some(time);
             }
-            Body::Lost(records) => self.reports.push((Tally::Lost, records, time)),
+            Body::Lost(records) => self.reports.push(Report { tally: Tally::Lost, amount: records, time }),
             Body::LostSamples(samples) if is_wanted => self.lost_samples = self.lost_samples.saturating_add(samples),
-            Body::Throttle if is_wanted => self.reports.push((Tally::Throttled, 1, time)),
+            Body::Throttle if is_wanted => self.reports.push(Report { tally: Tally::Throttled, amount: 1, time }),
             _ => {}
         }
         None
@@ -212,6 +240,7 @@ impl Pass {
             self.start = batch.iter().map(|&(time, _)| time).find(|&time| time > Time::ZERO).unwrap_or_default();
             self.pipeline.builder.profile.meta.start = self.start;
         }
+        let has_jitdumps_clock = self.header.events[self.chosen].is_monotonic();
         let mut inputs = Vec::with_capacity(batch.len());
         // The processes that have mapped what may be generated code, with when their programs began.
         let mut generating = FxHashMap::default();
@@ -222,23 +251,15 @@ impl Pass {
             let pid = record.task.pid;
             match &mut record.body {
                 Body::KernelMmap(map) => self.kernel.note(map),
-                Body::Mmap(map) if is_jitdump(path_of(map)) => {
-                    if !self.header.events[self.chosen].is_monotonic() {
-                        let warning = "a jitdump is not used, because only `perf record -k mono` shares its clock";
-                        self.pipeline.builder.profile.quality.warn(warning);
-                        continue;
-                    }
+                Body::Mmap(map) if is_jitdump(path_of(map)) && !has_jitdumps_clock => {
+                    let warning = "a jitdump is not used, because only `perf record -k mono` shares its clock";
+                    self.pipeline.builder.profile.quality.warn(warning);
+                    continue;
                 }
-                Body::Mmap(map) => {
-                    *map = Mmap { identity: self.binaries.identify(&self.header, map, record.time), ..*map };
+                Body::Mmap(map) if !is_jitdump(path_of(map)) => {
+                    map.identity = self.binaries.identify(&self.header, map, record.time);
                     match map.identity {
-                        FileIdentity::BuildId(id) => {
-                            if self.sought.insert(id.into())
-                                && let Some(copy) = self.copies.find(id)
-                            {
-                                self.files.offer_copy(id, copy);
-                            }
-                        }
+                        FileIdentity::BuildId(id) => self.copies.offer(id, &self.files),
                         FileIdentity::Inode(_) => {
                             generating.insert(pid, self.program_starts.get(&pid).copied());
                         }
@@ -265,7 +286,10 @@ impl Pass {
 
     /// The first event with samples, if the chosen one has none.
     pub fn better_event(&self) -> Option<usize> {
-        if self.has_samples() { None } else { self.sample_counts.iter().position(|&samples| samples > 0) }
+        if self.has_samples() {
+            return None;
+        }
+        self.sample_counts.iter().position(|&samples| samples > 0)
     }
 
     fn has_samples(&self) -> bool {
@@ -280,19 +304,14 @@ impl Pass {
 
         let Profile { meta, quality, .. } = &mut profile;
         let last_moment = meta.end() - Duration::from_nanos(1);
-        for (tally, amount, time) in self.reports {
+        for Report { tally, amount, time } in self.reports {
             let time = time.clamp(meta.start, last_moment);
             quality.count(tally, amount, time..time);
         }
-        quality.count(
-            Tally::Lost,
-            self.lost_samples.saturating_sub(quality.total(Tally::Lost)),
-            meta.start..meta.end(),
-        );
+        let unreported = self.lost_samples.saturating_sub(quality.total(Tally::Lost));
+        quality.count(Tally::Lost, unreported, meta.start..meta.end());
 
-        let by_length = self.dates.written.saturating_sub(self.end.since(self.start));
-        let date = self.dates.exact(self.start).unwrap_or(self.dates.at_latest(self.start).min(by_length));
-        meta.set_unix_start(nanoseconds(date));
+        meta.set_unix_start(nanoseconds(self.dates.start_of(self.start..self.end)));
         if self.end == Time::ZERO {
             meta.duration = Duration::ZERO;
         }
@@ -304,15 +323,14 @@ impl Pass {
         if !builder.profile.tables.modules.rows().any(|module| module.kind == ModuleKind::Kernel) {
             return;
         }
-        let ranges = self.kernel.unchanged_ranges(&self.header).map_err(String::from);
-        let loaded = ranges.and_then(|ranges| Ok((ranges, KernelSymbols::load().map_err(|cause| cause.to_string())?)));
-        if let Err(why) = &loaded {
-            builder.notify(Subject::Recording, Notice::KernelUnnamed { why: why.clone() });
-        }
-        let symbol_at = |address: KernelAddress| {
-            let (ranges, symbols) = loaded.as_ref().ok()?;
-            if ranges.iter().any(|range| range.contains(&address)) { symbols.lookup(address.0) } else { None }
+        let running = match self.kernel.find_running(&self.header) {
+            Ok(running) => Some(running),
+            Err(why) => {
+                builder.notify(Subject::Recording, Notice::KernelUnnamed { why });
+                None
+            }
         };
+        let symbol_at = |address: KernelAddress| running.as_ref()?.symbols_for(address)?.lookup(address.0);
         stacks.locations().name_kernel_frames(symbol_at, |address| self.kernel.offset_of(address), builder);
     }
 

@@ -12,16 +12,18 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::import::origin::Origin;
 use crate::profile::Profile;
 
+const BUFFER_BYTES: usize = 256 << 10;
+
 pub(crate) fn read_file(mut file: &File, origin: Origin<'_>) -> Result<Profile> {
     let failed = |cause| failure(cause, origin);
     file.rewind().map_err(failed)?;
     let start = read_start(&mut file).map_err(failed)?;
-    let (header, data) = if is_piped(&start) {
+    if is_piped(&start) {
         let (header, next) = Header::of_pipe(&mut file).ok_or_else(|| damaged(origin))?;
-        (header, file.stream_position().map_err(failed)? - next.len() as u64..u64::MAX)
-    } else {
-        Header::of_file(file).ok_or_else(|| damaged(origin))?
-    };
+        let data_start = file.stream_position().map_err(failed)? - next.len() as u64;
+        return read_records(header, file, data_start..u64::MAX, origin).map_err(failed);
+    }
+    let (header, data) = Header::of_file(file).ok_or_else(|| damaged(origin))?;
     read_records(header, file, data, origin).map_err(failed)
 }
 
@@ -43,15 +45,22 @@ pub(crate) fn read_stream(input: &mut dyn BufRead, origin: Origin<'_>) -> Result
     Ok(pass.finish(origin.name))
 }
 
+/// Reads the first event. If that has no samples and another has, it reads the file again for that one.
 fn read_records(header: Header, mut file: &File, data: Range<u64>, origin: Origin<'_>) -> io::Result<Profile> {
-    let mut read_event = |event| {
+    let mut read_event = |event: usize| -> io::Result<Pass> {
         file.seek(SeekFrom::Start(data.start))?;
+        let mut records = BufReader::with_capacity(BUFFER_BYTES, file.take(data.end - data.start));
         let mut pass = Pass::new(header.clone(), event, origin)?;
-        pass.read(&mut BufReader::with_capacity(256 << 10, file.take(data.end - data.start)), origin.name);
-        io::Result::Ok(pass)
+        pass.read(&mut records, origin.name);
+        Ok(pass)
     };
-    let first = read_event(first_event(&header))?;
-    Ok(first.better_event().map_or(Ok(first), read_event)?.finish(origin.name))
+    let mut pass = read_event(first_event(&header))?;
+    if let Some(event) = pass.better_event() {
+        // The first pass's threads and memory go before the second's come.
+        drop(pass);
+        pass = read_event(event)?;
+    }
+    Ok(pass.finish(origin.name))
 }
 
 fn failure(cause: io::Error, origin: Origin<'_>) -> Error {
@@ -70,20 +79,21 @@ fn first_event(header: &Header) -> usize {
 /// The magic number and the header's length.
 fn read_start(input: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
-    input.take(PIPED_LEN).read_to_end(&mut start).map(|_| start)
+    input.take(PIPED_LEN).read_to_end(&mut start)?;
+    Ok(start)
 }
 
 fn is_piped(start: &[u8]) -> bool {
     Fields(start).word_at(1) == Some(PIPED_LEN)
 }
 
+/// Copies the rest of a stream to a temporary file.
 fn spool(input: &mut dyn Read) -> Result<File> {
-    let mut copy = || {
-        let mut file = tempfile::tempfile()?;
-        io::copy(input, &mut file).map(|_| file)
-    };
-    copy().map_err(|cause| {
+    let failed = |cause: io::Error| {
         Error::io("copy a perf.data to a temporary file", &cause)
             .with_cure("open the unpacked file by its name, or set TMPDIR to a folder with room")
-    })
+    };
+    let mut file = tempfile::tempfile().map_err(failed)?;
+    io::copy(input, &mut file).map_err(failed)?;
+    Ok(file)
 }

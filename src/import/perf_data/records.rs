@@ -33,5 +33,6 @@ pub(super) fn plausible_header(bytes: [u8; RecordHeader::LEN]) -> Option<(Record
 /// Takes a length, and text that is padded to it.
 pub(super) fn take_string(fields: &mut Fields<'_>) -> Option<String> {
     let len = fields.u32()?;
-    Some(String::from_utf8_lossy(Fields(fields.bytes(len.into())?).name()).into())
+    let padded = Fields(fields.bytes(len.into())?);
+    Some(String::from_utf8_lossy(padded.name()).into())
 }

@@ -32,7 +32,9 @@ fn scan_outer(input: &mut dyn BufRead, unpacker: &mut Unpacker, visit: Visit<'_>
         match record.kind {
             COMPRESSED => unpacker.feed(body, visit).ok_or(DAMAGED)?,
             COMPRESSED2 => {
-                fields.u64().and_then(|len| unpacker.feed(fields.bytes(len)?, visit)).ok_or(DAMAGED)?;
+                let len = fields.u64().ok_or(DAMAGED)?;
+                let packed = fields.bytes(len).ok_or(DAMAGED)?;
+                unpacker.feed(packed, visit).ok_or(DAMAGED)?;
             }
             ROUND if unpacker.window > 0 => unpacker.note_round(),
             // Their payload follows them, and is not counted in their length.
@@ -49,6 +51,26 @@ fn scan_outer(input: &mut dyn BufRead, unpacker: &mut Unpacker, visit: Visit<'_>
     Ok(())
 }
 
+/// Decodes a zstd frame's window descriptor; see RFC 8878, 3.1.1.1.2.
+fn window_bytes(descriptor: u8) -> u64 {
+    let exponent = descriptor >> 3;
+    let mantissa = u64::from(descriptor & 0b111);
+    let base: u64 = 1 << (10 + exponent);
+    base + base / 8 * mantissa
+}
+
+fn starts_with_whole_block(bytes: &[u8]) -> bool {
+    /// The type of a block that holds one byte, to be repeated `size` times.
+    const REPEATED_BYTE: u32 = 1;
+    let [low, middle, high, ref content @ ..] = *bytes else { return false };
+    // A block's header has a flag, two bits for its type, and its size.
+    let header = u32::from_le_bytes([low, middle, high, 0]);
+    let block_type = (header >> 1) & 0b11;
+    let size = (header >> 3) as usize;
+    let content_len = if block_type == REPEATED_BYTE { 1 } else { size };
+    content.len() >= content_len
+}
+
 /// perf compresses a whole recording as one zstd frame that it never ends, and cuts that into records anywhere.
 /// The decoder holds back a window's worth of output until the frame ends.
 #[derive(Default)]
@@ -56,6 +78,7 @@ struct Unpacker {
     decoder: FrameDecoder,
     /// The frame's window in bytes; 0 before the first.
     window: u64,
+    /// The start of a block whose rest has not come in yet.
     packed: Vec<u8>,
     /// The start of a record whose rest has not come out yet.
     plain: Vec<u8>,
@@ -66,10 +89,10 @@ struct Unpacker {
 }
 
 impl Unpacker {
+    /// Unpacks the blocks that are now whole, and visits the records that come out. Gives `None` at damage.
     fn feed(&mut self, bytes: &[u8], visit: Visit<'_>) -> Option<()> {
         /// The magic number, the flags and the window: all that a frame of unknown length begins with.
         const FRAME_HEAD: usize = 6;
-        const REPEATED_BYTE: u32 = 1;
         let mut packed = std::mem::take(&mut self.packed);
         packed.extend_from_slice(bytes);
         let mut rest = &packed[..];
@@ -77,14 +100,9 @@ impl Unpacker {
             if self.decoder.is_finished() {
                 let Some(&[.., window]) = rest.first_chunk::<FRAME_HEAD>() else { break };
                 self.decoder.reset(&mut rest).ok()?;
-                // The window's byte is an exponent and a mantissa of three bits; see RFC 8878, 3.1.1.1.2.
-                self.window = (8 + u64::from(window & 7)) << (7 + (window >> 3));
+                self.window = window_bytes(window);
             }
-            let Some(&[low, middle, high]) = rest.first_chunk() else { break };
-            // A block's header has a flag, two bits for its type, and its size.
-            let head = u32::from_le_bytes([low, middle, high, 0]);
-            let content_len = if head >> 1 & 3 == REPEATED_BYTE { 1 } else { head as usize >> 3 };
-            if rest.len() < 3 + content_len {
+            if !starts_with_whole_block(rest) {
                 break;
             }
             self.unpack_block(&mut rest, visit)?;
