@@ -54,25 +54,39 @@ fn command(line: &str, folder: &Path) -> Command {
     command
 }
 
+/// `frames` are the lines of one sample, from the leaf out.
+fn is_whole(frames: &[String]) -> bool {
+    frames.iter().rev().take(3).any(|frame| {
+        let name = frame.split_whitespace().nth(1).unwrap_or_default().trim_start_matches('_');
+        STARTS.iter().any(|start| name.starts_with(start))
+    })
+}
+
 /// Both tools print a sample as a heading, an indented line for each frame from the leaf out, and a blank line.
 fn percent_whole(script: impl BufRead) -> io::Result<Option<f64>> {
-    let (mut frames, mut samples, mut whole) = (Vec::new(), 0_u32, 0_u32);
+    let mut frames = Vec::new();
+    let mut samples: u32 = 0;
+    let mut whole: u32 = 0;
     for line in script.split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
         if line.starts_with('\t') {
             frames.push(line);
         } else if line.is_empty() && !frames.is_empty() {
             // nperf also lists time that it counted but did not sample.
-            samples += u32::from(!frames[0].contains("[unsampled]") && !frames[0].contains("[kernel]"));
-            let is_start = |frame: &String| {
-                let name = frame.split_whitespace().nth(1).unwrap_or_default().trim_start_matches('_');
-                STARTS.iter().any(|start| name.starts_with(start))
-            };
-            whole += u32::from(frames.iter().rev().take(3).any(is_start));
+            let is_counted = frames[0].contains("[unsampled]") || frames[0].contains("[kernel]");
+            if !is_counted {
+                samples += 1;
+            }
+            if is_whole(&frames) {
+                whole += 1;
+            }
             frames.clear();
         }
     }
-    Ok((samples > 0).then(|| 100.0 * f64::from(whole) / f64::from(samples)))
+    if samples == 0 {
+        return Ok(None);
+    }
+    Ok(Some(100.0 * f64::from(whole) / f64::from(samples)))
 }
 
 fn measure(record: &str, script: &str, program: &str, folder: &Path) -> io::Result<Option<f64>> {
@@ -80,10 +94,21 @@ fn measure(record: &str, script: &str, program: &str, folder: &Path) -> io::Resu
         return Ok(None);
     }
     let mut reader = command(&format!("{script} --no-inline -i run.data"), folder).stdout(Stdio::piped()).spawn()?;
-    let share = reader.stdout.take().map_or(Ok(None), |text| percent_whole(BufReader::new(text)));
+    let text = reader.stdout.take().expect("the output is piped");
+    let share = percent_whole(BufReader::new(text));
     reader.wait()?;
     std::fs::remove_file(folder.join("run.data"))?;
     share
+}
+
+fn write_input(name: &str, program: &str, input: &str, folder: &Path) -> io::Result<()> {
+    let file = folder.join(program.rsplit(' ').next().unwrap_or_default());
+    if name != "rustc" {
+        return std::fs::write(file, input);
+    }
+    // One function would be compiled too soon.
+    let copies: String = (1..=8).map(|number| input.replace('N', &number.to_string())).collect();
+    std::fs::write(file, copies)
 }
 
 fn main() -> io::Result<()> {
@@ -105,9 +130,7 @@ fn main() -> io::Result<()> {
             continue;
         }
         let folder = tempfile::tempdir()?;
-        let copies = (1..=8).map(|number| input.replace('N', &number.to_string()));
-        let input = if name == "rustc" { copies.collect() } else { input.to_owned() };
-        std::fs::write(folder.path().join(program.rsplit(' ').next().unwrap_or_default()), input)?;
+        write_input(name, program, input, folder.path())?;
         let cells = tools.map(|(record, script)| match measure(record, script, program, folder.path()) {
             Ok(Some(share)) => format!("{share:.1}%"),
             _ => "did not run".into(),

@@ -18,7 +18,9 @@ fn by_sieve(limit: usize) -> usize {
     let mut is_composite = vec![false; limit];
     for factor in 2..=limit.isqrt() {
         if !is_composite[factor] {
-            (factor * factor..limit).step_by(factor).for_each(|multiple| is_composite[multiple] = true);
+            for multiple in (factor * factor..limit).step_by(factor) {
+                is_composite[multiple] = true;
+            }
         }
     }
     is_composite.iter().skip(2).filter(|&&composite| !composite).count()

@@ -17,11 +17,13 @@ const BLOCKS: u64 = 40;
 const TRANSACTIONS_IN_A_BLOCK: u64 = 500;
 
 fn digest(seed: u64, rounds: u32) -> u64 {
-    (0..rounds).fold(seed, |value, round| {
+    let mut value = seed;
+    for round in 0..rounds {
         let mut hasher = DefaultHasher::new();
         (value, round).hash(&mut hasher);
-        hasher.finish()
-    })
+        value = hasher.finish();
+    }
+    value
 }
 
 #[inline(never)]
@@ -62,7 +64,8 @@ fn explain_slow_block(profile: Profile) {
     let mut times = BTreeMap::<_, u64>::new();
     for stack in profile.stacks() {
         let callees = stack.frames().take_while(|frame| !frame.function().ends_with("produce_blocks"));
-        *times.entry(callees.last().map_or("elsewhere", |frame| frame.function())).or_default() += stack.weight();
+        let outermost_callee = callees.last().map_or("elsewhere", |frame| frame.function());
+        *times.entry(outermost_callee).or_default() += stack.weight();
     }
     println!("a block took {:.0?}:", profile.duration().unwrap_or_default());
     for (function, nanoseconds) in times {
@@ -84,17 +87,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .start()?;
 
     let (verified, transactions) = sync_channel(1000);
-    thread::scope(|scope| {
+    thread::scope(|scope| -> std::io::Result<()> {
         let verified = &verified;
         for number in 0..2 {
             thread::Builder::new()
                 .name(format!("verify:{number}"))
                 .spawn_scoped(scope, || verify_signatures(verified))?;
         }
-        thread::Builder::new()
-            .name("producer".into())
-            .spawn_scoped(scope, move || produce_blocks(&transactions))
-            .map(drop)
+        thread::Builder::new().name("producer".into()).spawn_scoped(scope, move || produce_blocks(&transactions))?;
+        Ok(())
     })?;
 
     let profile = profiler.stop()?;

@@ -2,8 +2,8 @@
 //!
 //!     cargo bench --bench speed -- [SECTION]…
 //!
-//! `pipeline` and `high-rate` need ripgrep built with debug info as `rg` on PATH. `pipeline` also needs perf,
-//! inferno and gimli's `addr2line` there, and takes in samply if that is there and starts.
+//! `pipeline`, `high-rate` and `steps` need ripgrep built with debug info as `rg` on PATH. `pipeline` also needs
+//! perf, inferno and gimli's `addr2line` there, and takes in samply if that is there and starts.
 //! `slowdown` and `stalls` need perf, and `debug-info` gcc and 1 GB of disk.
 
 mod beside_perf;
@@ -12,9 +12,10 @@ mod run;
 mod scaling;
 mod workloads;
 
-const SECTIONS: [(&str, fn()); 9] = [
+const SECTIONS: [(&str, fn()); 10] = [
     ("pipeline", beside_perf::pipeline),
     ("high-rate", beside_perf::high_rate),
+    ("steps", beside_perf::steps),
     ("slowdown", on_target::slowdown),
     ("stalls", on_target::stalls),
     ("off-cpu", on_target::off_cpu),
@@ -34,11 +35,11 @@ fn main() -> std::io::Result<()> {
     }
     let folder = tempfile::tempdir()?;
     std::env::set_current_dir(&folder)?;
-    for (name, section) in
-        SECTIONS.into_iter().filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|word| word == name))
-    {
-        println!("\n{name}");
-        section();
+    for (name, section) in SECTIONS {
+        if arguments.is_empty() || arguments.iter().any(|word| word == name) {
+            println!("\n{name}");
+            section();
+        }
     }
     Ok(())
 }

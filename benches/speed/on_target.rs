@@ -2,15 +2,20 @@
 
 use crate::run::medians;
 
+const ALONE: &str = "";
 /// Takes the instruction pointer alone, so its cost is that of the interrupt.
 const FLOOR: &str = "perf record -q -N -o floor.data";
 const NPERF: &str = "$NPERF record -q -o out.data";
 
+/// Runs a workload under each of some commands, and gives the medians of the numbers that it prints under each.
+fn run_under<const N: usize>(rounds: usize, commands: [&str; N], workload: &str) -> [Vec<f64>; N] {
+    medians(rounds, commands.map(|command| format!("{command} $WORK {workload}")))
+}
+
 pub fn slowdown() {
     for hertz in [997, 10_000] {
-        let lines = [String::new(), format!("{FLOOR} -F {hertz}"), format!("{NPERF} -F {hertz}")];
-        let [alone, floor, nperf] =
-            medians(5, lines.map(|prefix| format!("{prefix} $WORK fixed 20"))).map(|numbers| numbers[0]);
+        let commands = [ALONE, &format!("{FLOOR} -F {hertz}"), &format!("{NPERF} -F {hertz}")];
+        let [alone, floor, nperf] = run_under(5, commands, "fixed 20").map(|numbers| numbers[0]);
         println!("{hertz} Hz: {:.3} of its time alone, {:.3} of its time at the floor", nperf / alone, nperf / floor);
     }
 }
@@ -18,16 +23,15 @@ pub fn slowdown() {
 pub fn stalls() {
     println!("a pinned thread under 200 KiB of stack, at 997 Hz:   99.9% stall µs   longest µs   starting a thread µs");
     let names = ["alone", "instruction pointer only", "nperf --no-stitch", "nperf"];
-    let prefixes = [String::new(), format!("{FLOOR} -F 997"), format!("{NPERF} --no-stitch"), NPERF.into()];
-    for (name, figures) in names.iter().zip(medians(3, prefixes.map(|prefix| format!("{prefix} $WORK stalls")))) {
+    let commands = [ALONE, &format!("{FLOOR} -F 997"), &format!("{NPERF} --no-stitch"), NPERF];
+    for (name, figures) in names.iter().zip(run_under(3, commands, "stalls")) {
         println!("  {name:<50}{:>15.1}{:>13.0}{:>23.1}", figures[0], figures[1], figures[2]);
     }
 }
 
 pub fn off_cpu() {
-    let prefixes = [String::new(), NPERF.into(), format!("{NPERF} --off-cpu")];
-    let [alone, plain, off_cpu] =
-        medians(5, prefixes.map(|prefix| format!("{prefix} $WORK switches"))).map(|numbers| numbers[0]);
+    let commands = [ALONE, NPERF, &format!("{NPERF} --off-cpu")];
+    let [alone, plain, off_cpu] = run_under(5, commands, "switches").map(|numbers| numbers[0]);
     println!("switches a second: {alone:.0} alone, {plain:.0} under record, {off_cpu:.0} with --off-cpu");
     println!("--off-cpu takes {:.2} of the time under plain record", plain / off_cpu);
 }

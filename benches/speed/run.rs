@@ -5,8 +5,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
+/// What a job printed, and what it used.
+pub struct Finished {
+    pub printed: String,
     pub cpu_seconds: f64,
     pub peak_megabytes: f64,
     pub succeeded: bool,
@@ -35,10 +36,16 @@ impl Job {
         unsafe { libc::kill(self.pid(), libc::SIGINT) };
     }
 
-    /// Waits for it, and gives what it printed and used.
-    pub fn finish(mut self) -> (String, Usage) {
-        let (pid, mut printed, mut status) = (self.pid(), String::new(), 0);
-        let _ = self.0.take().and_then(|child| child.stdout).map(|mut out| out.read_to_string(&mut printed));
+    /// Waits for it to exit.
+    pub fn finish(mut self) -> Finished {
+        let pid = self.pid();
+        let mut printed = String::new();
+        if let Some(child) = self.0.take()
+            && let Some(mut out) = child.stdout
+        {
+            out.read_to_string(&mut printed).expect("a job prints text");
+        }
+        let mut status = 0;
         // SAFETY: all zeros is a valid `rusage`, and the pointers are to live values.
         let used = unsafe {
             let mut used: libc::rusage = std::mem::zeroed();
@@ -46,9 +53,14 @@ impl Job {
             used
         };
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-        let (cpu_seconds, peak_megabytes) =
-            (seconds(used.ru_utime) + seconds(used.ru_stime), used.ru_maxrss as f64 / 976.6);
-        (printed, Usage { cpu_seconds, peak_megabytes, succeeded: status == 0 || status == libc::SIGINT })
+        let peak_bytes = used.ru_maxrss as f64 * 1024.0;
+        Finished {
+            printed,
+            cpu_seconds: seconds(used.ru_utime) + seconds(used.ru_stime),
+            peak_megabytes: peak_bytes / 1e6,
+            // perf passes on the signal that stopped it.
+            succeeded: status == 0 || status == libc::SIGINT,
+        }
     }
 }
 
@@ -64,15 +76,16 @@ impl Drop for Job {
 
 /// The numbers that a line prints.
 pub fn numbers(line: &str) -> Vec<f64> {
-    let (printed, usage) = Job::start(line).finish();
-    assert!(usage.succeeded, "this failed: {line}");
-    printed.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    let run = Job::start(line).finish();
+    assert!(run.succeeded, "this failed: {line}");
+    run.printed.split_whitespace().filter_map(|word| word.parse().ok()).collect()
 }
 
 /// One figure from the summary of `out.data`.
 pub fn summary(key: &str) -> f64 {
-    let printed = Job::start("$NPERF report -i out.data --summary").finish().0;
-    serde_json::from_str::<serde_json::Value>(&printed).expect("a summary is JSON")[key].as_f64().expect("a number")
+    let printed = Job::start("$NPERF report -i out.data --summary").finish().printed;
+    let summary: serde_json::Value = serde_json::from_str(&printed).expect("a summary is JSON");
+    summary[key].as_f64().expect("a number")
 }
 
 pub fn sleep(seconds: f64) {
@@ -87,8 +100,19 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
 
 /// Runs each line in turn, that many times over, and gives the median of each number that each prints.
 pub fn medians<const N: usize>(rounds: usize, lines: [String; N]) -> [Vec<f64>; N] {
-    let runs: Vec<_> = (0..rounds).map(|_| lines.each_ref().map(|line| numbers(line))).collect();
-    std::array::from_fn(|line| {
-        (0..runs[0][line].len()).map(|at| median(runs.iter().map(|run| run[line][at]))).collect()
-    })
+    let mut runs_of_line: [Vec<Vec<f64>>; N] = std::array::from_fn(|_| Vec::new());
+    for _ in 0..rounds {
+        for (line, runs) in lines.iter().zip(&mut runs_of_line) {
+            runs.push(numbers(line));
+        }
+    }
+    runs_of_line.map(|runs| column_medians(&runs))
+}
+
+fn column_medians(runs: &[Vec<f64>]) -> Vec<f64> {
+    let mut medians = Vec::new();
+    for column in 0..runs[0].len() {
+        medians.push(median(runs.iter().map(|run| run[column])));
+    }
+    medians
 }

@@ -1,7 +1,7 @@
 //! The programs that the benchmark samples, besides ripgrep.
 
 use std::hint::black_box;
-use std::io::{Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,13 @@ fn timed(work: impl FnOnce()) -> f64 {
 
 #[inline(never)]
 fn compute(rounds: u64) {
-    black_box((0..black_box(rounds)).fold(1u64, |value, round| value.wrapping_mul(6_364_136_223_846_793_005) ^ round));
+    /// That of Knuth's MMIX generator. Each round needs the last one's result, so none can be skipped.
+    const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
+    let mut value: u64 = 1;
+    for round in 0..black_box(rounds) {
+        value = value.wrapping_mul(MULTIPLIER) ^ round;
+    }
+    black_box(value);
 }
 
 /// Works under that many frames of a kibibyte.
@@ -54,52 +60,72 @@ fn pin() {
 /// Prints by how many microseconds the 99.9th percentile and the longest of many 10 µs tasks overran the median,
 /// and the microseconds that it takes to start and join a thread.
 fn stalls() {
+    const TASKS: usize = 300_000;
+    const THREAD_STARTS: u32 = 2000;
     pin();
-    let mut times: Vec<_> = (0..300_000).map(|_| 1e6 * timed(|| compute(8000))).collect();
+    let mut times = Vec::with_capacity(TASKS);
+    for _ in 0..TASKS {
+        times.push(1e6 * timed(|| compute(8000)));
+    }
     times.sort_by(f64::total_cmp);
-    let [median, high, longest] = [150_000, 299_700, 299_999].map(|rank| times[rank]);
-    let starts = timed(|| (0..2000).for_each(|_| thread::spawn(|| ()).join().expect("nothing panics")));
-    println!("{} {} {}", high - median, longest - median, starts * 1e6 / 2000.0);
+    let median = times[TASKS / 2];
+    let high = times[TASKS * 999 / 1000];
+    let longest = times[TASKS - 1];
+
+    let starts = timed(|| {
+        for _ in 0..THREAD_STARTS {
+            thread::spawn(|| ()).join().expect("nothing panics");
+        }
+    });
+    println!("{} {} {}", high - median, longest - median, starts * 1e6 / f64::from(THREAD_STARTS));
 }
 
 /// Two threads on one CPU take turns, with some microseconds of work each. Prints the switches a second.
 fn switches() {
-    const TURNS: u32 = 100_000;
     pin();
-    let take_turns = |mut from: std::io::PipeReader, mut to: std::io::PipeWriter| {
-        for _ in 0..TURNS {
-            compute(5000);
-            to.write_all(&[0]).and_then(|()| from.read_exact(&mut [0])).ok();
-        }
-    };
-    let [(from_a, to_a), (from_b, to_b)] = [(); 2].map(|()| std::io::pipe().expect("a pipe"));
-    let switches = || {
-        // SAFETY: all zeros is a valid `rusage`, and the pointer is to a live one.
-        let used = unsafe {
-            let mut used: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_SELF, &mut used);
-            used
-        };
-        (used.ru_nvcsw + used.ru_nivcsw) as f64
-    };
-    let before = switches();
+    let (from_a, to_a) = io::pipe().expect("a pipe");
+    let (from_b, to_b) = io::pipe().expect("a pipe");
+    let before = context_switches();
     let seconds = timed(|| {
         thread::scope(|scope| {
             scope.spawn(|| take_turns(from_a, to_b));
             scope.spawn(|| take_turns(from_b, to_a));
         })
     });
-    println!("{}", (switches() - before) / seconds);
+    println!("{}", (context_switches() - before) / seconds);
+}
+
+fn take_turns(mut from: PipeReader, mut to: PipeWriter) {
+    const TURNS: u32 = 100_000;
+    for _ in 0..TURNS {
+        compute(5000);
+        to.write_all(&[0]).expect("the other thread still reads");
+        from.read_exact(&mut [0]).expect("the other thread has written");
+    }
+}
+
+fn context_switches() -> f64 {
+    // SAFETY: all zeros is a valid `rusage`, and the pointer is to a live one.
+    let used = unsafe {
+        let mut used: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut used);
+        used
+    };
+    (used.ru_nvcsw + used.ru_nivcsw) as f64
 }
 
 /// One core's worth of work, shared among that many threads.
 fn threads(count: u32) {
+    /// A burst of work that seems to take longer than this was preempted.
+    const LONGEST_BURST_SECONDS: f64 = 0.003;
     let work = move || {
         loop {
             let busy = timed(|| under(8, &|| compute(2_000_000)));
-            thread::sleep(Duration::from_secs_f64(busy.min(0.003)) * (count - 1));
+            thread::sleep(Duration::from_secs_f64(busy.min(LONGEST_BURST_SECONDS)) * (count - 1));
         }
     };
-    (1..count).for_each(|_| _ = thread::spawn(work));
+    for _ in 1..count {
+        thread::spawn(work);
+    }
     work()
 }
