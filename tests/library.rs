@@ -27,13 +27,16 @@ fn cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// Makes functions that each use that many milliseconds of CPU time. Their code differs, so that none are merged.
 macro_rules! spenders {
     ($($name:ident)*) => {$(
         #[inline(never)]
         fn $name(milliseconds: u64) {
             let end = cpu_time() + ms(milliseconds);
             while cpu_time() < end {
-                (0..5000).for_each(|_| _ = black_box(stringify!($name)));
+                for _ in 0..5000 {
+                    black_box(stringify!($name));
+                }
             }
         }
     )*};
@@ -92,7 +95,8 @@ fn spans_nest_and_survive_being_dropped_out_of_order() {
     let _turn = turn();
     let profiler = Profiler::builder().start().unwrap();
     for _ in 0..30 {
-        let (outer, inner) = (nperf::span("outer"), nperf::span("inner"));
+        let outer = nperf::span("outer");
+        let inner = nperf::span("inner");
         alpha(3);
         drop(outer);
         beta(3);
@@ -110,14 +114,18 @@ fn a_flood_of_spans_never_gives_a_sample_the_wrong_one() {
     let _turn = turn();
     let profiler = Profiler::builder().start().unwrap();
     for _ in 0..30 {
-        (0..20_000).for_each(|_| drop(nperf::span("flood")));
+        for _ in 0..20_000 {
+            drop(nperf::span("flood"));
+        }
         let _span = nperf::span("calm");
         alpha(3);
     }
     let profile = profiler.stop().unwrap();
     let wrong = time_where(&profile, |stack| runs(stack, "alpha") && stack.spans().any(|span| span != "calm"));
     let bare = time_where(&profile, |stack| runs(stack, "alpha") && stack.spans().next().is_none());
-    assert!(wrong == 0.0 && (bare == 0.0 || profile.warnings().any(|warning| warning.contains("spans"))));
+    assert!(time_in(&profile, "alpha") > 45.0, "half of the calm stretches or more have no sample");
+    assert_eq!(wrong, 0.0);
+    assert!(bare == 0.0 || profile.warnings().any(|warning| warning.contains("spans")));
 }
 
 #[test]
@@ -137,7 +145,8 @@ fn a_slow_span_gets_only_its_own_samples_and_its_waits() {
     }
     bystander.join().unwrap();
     drop(profiler);
-    let [(callback_thread, profile)] = &caught.try_iter().collect::<Vec<_>>()[..] else { panic!("not one slow span") };
+    let caught: Vec<_> = caught.try_iter().collect();
+    let [(callback_thread, profile)] = &caught[..] else { panic!("{} slow spans were caught", caught.len()) };
     assert_ne!(*callback_thread, thread::current().id());
     assert_near(time_in(profile, "alpha"), 10.0);
     assert_near(time_in(profile, "beta"), 200.0);
@@ -151,14 +160,13 @@ fn a_future_keeps_its_span_across_threads() {
     let (hand_over, caught) = channel();
     let builder = Profiler::builder().on_slow_span("task", ms(50), move |profile| hand_over.send(profile).unwrap());
     let profiler = builder.start().unwrap();
-    let mut polls = 0..2;
-    let mut task = pin!(nperf::spanned(
-        "task",
-        std::future::poll_fn(|_| {
-            alpha(60);
-            polls.next().map_or(Poll::Ready(()), |_| Poll::Pending)
-        })
-    ));
+    let mut polls = 0;
+    let ready_at_third_poll = std::future::poll_fn(|_| {
+        alpha(60);
+        polls += 1;
+        if polls < 3 { Poll::Pending } else { Poll::Ready(()) }
+    });
+    let mut task = pin!(nperf::spanned("task", ready_at_third_poll));
     for _ in 0..3 {
         thread::scope(|scope| {
             scope.spawn(|| {
@@ -198,7 +206,7 @@ fn callbacks_that_panic_or_hang_cost_only_a_warning() {
     let (release, held) = channel::<()>();
     let profiler = Profiler::builder()
         .on_slow_span("panics", ms(1), |_| std::panic::resume_unwind(Box::new("on purpose")))
-        .on_slow_span("hangs", ms(1), move |_| _ = held.recv())
+        .on_slow_span("hangs", ms(1), move |_| held.recv().unwrap_or_default())
         .start()
         .unwrap();
     for name in ["panics"].into_iter().chain(["hangs"; 100]) {
@@ -218,11 +226,12 @@ fn callbacks_that_panic_or_hang_cost_only_a_warning() {
 #[test]
 fn a_history_keeps_only_its_last_stretch_beside_a_profiler_that_keeps_all() {
     let _turn = turn();
-    let [short, long] =
-        [Profiler::builder().history(ms(300)), Profiler::builder()].map(|builder| builder.start().unwrap());
+    let short = Profiler::builder().history(ms(300)).start().unwrap();
+    let long = Profiler::builder().start().unwrap();
     alpha(300);
     beta(400);
-    let (short, long) = (short.stop().unwrap(), long.stop().unwrap());
+    let short = short.stop().unwrap();
+    let long = long.stop().unwrap();
     assert!(time_in(&short, "alpha") == 0.0 && (50.0..=305.0).contains(&time_in(&short, "beta")));
     assert_near(time_in(&long, "alpha"), 300.0);
     assert!(long.stacks().all(|stack| !stack.thread_name().starts_with("nperf")));
@@ -239,20 +248,30 @@ fn descriptors() -> Vec<i32> {
     entries.map(|entry| entry.file_name().to_str().unwrap().parse().unwrap()).collect()
 }
 
+/// What a profiler could leave behind in this process.
+#[derive(Debug, PartialEq)]
+struct Footprint {
+    descriptors: usize,
+    /// Those of files and of rings.
+    mappings: usize,
+    threads: Vec<Tid>,
+    signal_handlers: String,
+}
+
+fn footprint() -> Footprint {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    Footprint {
+        descriptors: descriptors().len(),
+        mappings: maps.lines().filter(|line| line.contains('/') || line.contains("perf")).count(),
+        threads: own_threads(),
+        signal_handlers: status.lines().find(|line| line.starts_with("SigCgt")).unwrap().into(),
+    }
+}
+
 #[test]
 fn nothing_is_left_after_a_hundred_restarts() {
     let _turn = turn();
-    let footprint = || {
-        let (status, maps) =
-            (fs::read_to_string("/proc/self/status").unwrap(), fs::read_to_string("/proc/self/maps").unwrap());
-        let handlers = status.lines().find(|line| line.starts_with("SigCgt")).map(String::from);
-        (
-            descriptors().len(),
-            maps.lines().filter(|line| line.contains('/') || line.contains("perf")).count(),
-            own_threads(),
-            handlers,
-        )
-    };
     let before = footprint();
     for round in 0..100 {
         let profiler =
@@ -268,7 +287,9 @@ fn nothing_is_left_after_a_hundred_restarts() {
 #[test]
 fn its_threads_inherit_neither_pin_nor_priority_and_its_descriptors_close_on_exec() {
     let _turn = turn();
-    let (cpus, earlier) = (sys::affinity(sys::thread_id()).unwrap(), descriptors());
+    let cpus = sys::affinity(sys::thread_id()).unwrap();
+    let earlier = descriptors();
+    assert!(cpus.len() >= 2, "this test needs two CPUs");
     let host = move || {
         sys::set_affinity(sys::thread_id(), &cpus[..1]).unwrap();
         // SAFETY: the pointer is to a live `sched_param`, which starts with the priority. Only root succeeds.
@@ -277,11 +298,14 @@ fn its_threads_inherit_neither_pin_nor_priority_and_its_descriptors_close_on_exe
         thread::sleep(ms(200));
         assert_eq!(own_threads().len(), 4);
         for tid in own_threads() {
-            assert!(cpus.len() == 1 || !sys::affinity(tid).unwrap().contains(&cpus[0]));
+            assert!(!sys::affinity(tid).unwrap().contains(&cpus[0]));
             // SAFETY: the call takes no pointer.
             assert_eq!(unsafe { libc::syscall(libc::SYS_sched_getscheduler, tid.0) }, i64::from(libc::SCHED_OTHER));
         }
-        for descriptor in descriptors().into_iter().filter(|descriptor| !earlier.contains(descriptor)) {
+        let mut opened = descriptors();
+        opened.retain(|descriptor| !earlier.contains(descriptor));
+        assert!(!opened.is_empty(), "the profiler has no descriptors");
+        for descriptor in opened {
             // SAFETY: the call takes no pointer. One that has been closed meanwhile gives -1, which has the flag.
             assert_ne!(unsafe { libc::fcntl(descriptor, libc::F_GETFD) } & libc::FD_CLOEXEC, 0);
         }
@@ -296,21 +320,23 @@ fn a_forked_child_can_drop_its_copy_and_the_parent_samples_on() {
     let profiler = Profiler::builder().on_slow_span("block", ms(1), drop).start().unwrap();
     // SAFETY: the child allocates, which the C library allows after `fork`, takes no other lock, and leaves by `_exit`.
     let status = unsafe {
-        let (child, mut status) = (libc::fork(), -1);
+        let child = libc::fork();
+        let mut status = -1;
         if child == 0 {
             let span = nperf::span("block");
             gamma(30);
             drop(span);
             let is_inert = profiler.snapshot().is_err() && !profiler.is_running();
             drop(profiler);
-            libc::_exit((!is_inert).into());
+            libc::_exit(if is_inert { 0 } else { 1 });
         }
         libc::waitpid(child, &mut status, 0);
         status
     };
     alpha(100);
     let profile = profiler.stop().unwrap();
-    assert_eq!((status, time_in(&profile, "gamma")), (0, 0.0));
+    assert_eq!(status, 0);
+    assert_eq!(time_in(&profile, "gamma"), 0.0);
     assert_near(time_in(&profile, "alpha"), 100.0);
 }
 
@@ -349,7 +375,8 @@ fn another_process_is_sampled_until_it_exits() {
         assert!(start.elapsed() < ms(20_000));
         thread::sleep(ms(10));
     }
-    let (snapshot, profile) = (profiler.snapshot().unwrap(), profiler.stop().unwrap());
+    let snapshot = profiler.snapshot().unwrap();
+    let profile = profiler.stop().unwrap();
     assert!(profile.sample_count() > 20 && profile.sample_count() == snapshot.sample_count());
     assert!(profile.stacks().all(|stack| stack.pid() == child.id()));
 }
@@ -375,7 +402,9 @@ fn two_profilers_leave_each_others_threads_where_they_are() {
     let [first, second, ..] = sys::affinity(sys::thread_id()).unwrap()[..] else { panic!("this test needs two CPUs") };
     let start = |cpu| Profiler::builder().own_cpus([cpu]).on_slow_span("none", ms(1), drop).start().unwrap();
     let profilers = [start(first), start(second)];
-    profilers.iter().for_each(|profiler| drop(profiler.snapshot().unwrap()));
+    for profiler in &profilers {
+        profiler.snapshot().unwrap();
+    }
     let places: Vec<_> = own_threads().into_iter().map(|tid| sys::affinity(tid).unwrap()).collect();
     let on = |cpu| places.iter().filter(|cpus| **cpus == [cpu]).count();
     assert_eq!((on(first), on(second)), (4, 4), "{places:?}");

@@ -13,7 +13,7 @@ fn a_parent_whose_children_do_the_work_is_told_to_take_them_in() {
     assert!(said.contains("add --with-children") && !said.contains("idle"), "{said}");
     let stacks = lab.record(&format!("-d 0.5 --with-children -p {}", target.pid()));
     assert_at_least(stacks.under(&["main", "compute"]).seconds(), 0.4);
-    assert!(!lab.run("nperf report -i out.data").err.contains("--with-children"));
+    assert!(!lab.run("nperf report -i out.data").succeeded().err.contains("--with-children"));
     assert!(lab.run("nperf record --with-children true").err.contains("add -p or --name"));
 }
 

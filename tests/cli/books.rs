@@ -49,7 +49,9 @@ fn a_thread_that_starts_brief_children_keeps_its_samples() {
 fn two_hundred_threads_that_start_at_once_are_sampled() {
     // Each leaves 3% of its 25 ms in unfinished periods. A plain user's drain has no more claim to a CPU than any
     // one of them, which is barely enough for a debug build.
-    for (make, least) in EACH_USER.into_iter().zip([if is_root() { 94.0 } else { 80.0 }, 80.0]) {
+    let least_for_a_plain_user = 80.0;
+    let least_for_us = if is_root() { 94.0 } else { least_for_a_plain_user };
+    for (make, least) in EACH_USER.into_iter().zip([least_for_us, least_for_a_plain_user]) {
         let books = books(&lives(make()), "./lives crowd");
         assert_at_least(books.sampled_of_all(), least);
         books.assert_balanced(3.0);
@@ -117,7 +119,8 @@ fn a_filter_and_chosen_threads_show_their_denominator() {
     let lab = Lab::new();
     lab.build("lives.c", "");
     lab.record("./lives beside-exits");
-    let (all, some) = (lab.summary("out.data"), lab.summary("out.data --focus compute"));
+    let all = lab.summary("out.data");
+    let some = lab.summary("out.data --focus compute");
     assert_eq!(some["unfiltered_samples"], all["samples"]);
     let overview = lab.out("nperf report -i out.data --focus compute").replace(',', "");
     assert!(overview.starts_with(&format!("{} of {} samples", some["samples"], all["samples"])), "{overview}");
@@ -140,7 +143,8 @@ fn a_filter_and_chosen_threads_show_their_denominator() {
 #[test]
 #[ignore = "needs root and a writable cgroup hierarchy"]
 fn a_cgroup_balances_even_when_samples_are_lost() {
-    let (lab, cgroup) = (lives(Lab::new()), Cgroup::new());
+    let lab = lives(Lab::new());
+    let cgroup = Cgroup::new();
     let recorder = lab.start(&format!("nperf record -m 1M -G {} -o out.data", cgroup.name)).until_sampling();
     let target = lab.start(&cgroup.inside("exec ./lives random 7"));
     recorder.signal(libc::SIGSTOP);
@@ -156,7 +160,8 @@ fn a_cgroup_balances_even_when_samples_are_lost() {
 #[test]
 #[ignore = "needs root and a writable cgroup hierarchy"]
 fn samples_from_outside_the_pid_namespace_are_counted() {
-    let (lab, cgroup) = (Lab::new(), Cgroup::new());
+    let lab = Lab::new();
+    let cgroup = Cgroup::new();
     lab.build("shares.c", "");
     let _outsider = lab.start(&cgroup.inside("exec ./shares 60000"));
     let record = format!("./nperf record -d 1 -G {} -o out.data", cgroup.name);

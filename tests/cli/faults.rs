@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Read;
 
-use crate::harness::{Lab, Running, assert_near, fixture, is_root, sleep_ms};
+use crate::harness::{Lab, Running, assert_at_least, assert_near, fixture, sleep_ms};
 
 fn busy_target(lab: &Lab) -> Running {
     lab.build("shares.c", "");
@@ -59,9 +59,7 @@ fn an_output_that_does_not_fit_is_named_and_leaves_the_others_and_no_half_file()
     );
     assert!(outcome.code == Some(1) && outcome.err.contains("a.data") && outcome.err.contains("a.html"), "{outcome:?}");
     assert!(lab.folded("a.folded").seconds() > 0.7);
-    let mut names: Vec<_> = fs::read_dir(lab.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    names.sort();
-    assert_eq!(names, ["a.data", "a.folded", "nperf", "shares"]);
+    assert_eq!(lab.file_names(), ["a.data", "a.folded", "nperf", "shares"]);
 }
 
 #[test]
@@ -89,17 +87,23 @@ fn too_few_descriptors_are_refused_with_the_limit_to_raise() {
 fn a_target_that_exits_or_execs_while_being_attached_to_is_refused_or_named_rightly() {
     let lab = Lab::new();
     lab.build("shares.c", "-no-pie");
+    let mut seconds_checked = 0.0;
     for round in 0..12 {
         let next = if round % 2 == 0 { "exec ./shares 60" } else { "exit" };
         let target = lab.start(&format!("sh -c 'sleep 0.0{:02}; {next}'", 3 * round));
         let outcome = lab.run(&format!("nperf record -o out.folded -p {}", target.pid()));
         if outcome.code == Some(0) {
             let stacks = lab.folded("out.folded").under(&["shares"]).sampled();
-            assert!(stacks.seconds() < 0.03 || stacks.share(&["main", "round_trip"]) > 80.0, "{stacks:?}");
+            // A shorter stretch may be all in the loader.
+            if stacks.seconds() >= 0.03 {
+                assert!(stacks.share(&["main", "round_trip"]) > 80.0, "{stacks:?}");
+                seconds_checked += stacks.seconds();
+            }
         } else {
             assert!(outcome.code == Some(1) && outcome.err.contains(&target.pid().to_string()), "{outcome:?}");
         }
     }
+    assert!(seconds_checked > 0.0, "nperf never attached in time to sample the new program");
 }
 
 #[test]
@@ -113,6 +117,8 @@ fn ten_times_as_long_a_recording_takes_the_same_memory() {
     sleep_ms(13_500);
     let late = recorder.resident_bytes();
     assert!(late < early + (6 << 20), "{early} bytes, then {late}");
+    recorder.interrupt().succeeded();
+    assert_at_least(lab.summary("out.data")["samples"].as_f64().unwrap(), 30_000.0);
 }
 
 #[test]
@@ -127,7 +133,9 @@ fn a_threads_name_stays_text_in_every_output() {
     assert!(!lab.read("a.svg").contains("<b>") && !lab.read("a.html").contains("[2J;<b>"));
     serde_json::from_str::<serde_json::Value>(&lab.read("a.speedscope.json")).unwrap();
     let printed = [said, lab.out("nperf report -i a.data"), lab.out("nperf script -i a.data"), lab.read("a.svg")];
-    assert!(printed.iter().all(|text| !text.contains('\x1b')));
+    for text in printed {
+        assert!(!text.is_empty() && !text.contains('\x1b'), "{text}");
+    }
 }
 
 #[test]
@@ -136,7 +144,8 @@ fn a_profile_holds_no_stack_memory() {
     lab.build("secret.c", "");
     assert!(lab.record("./secret").share(&["main"]) > 90.0);
     // The sections are deflated, so try to inflate from every offset.
-    let (stored, mut plain) = (fs::read(lab.path("out.data")).unwrap(), Vec::new());
+    let stored = fs::read(lab.path("out.data")).unwrap();
+    let mut plain = Vec::new();
     for offset in 0..stored.len() {
         let _ = flate2::read::DeflateDecoder::new(&stored[offset..]).take(1 << 20).read_to_end(&mut plain);
     }
@@ -154,7 +163,8 @@ fn a_profile_of_the_first_format_version_opens_whole() {
     let script = lab.out("nperf script -i old.data -F tid,cpu,time,period");
     assert_eq!(script.lines().filter(|line| line.contains(" 5.")).count(), 300);
     assert!(lab.out("nperf report -i old.data --lines bank::execute").contains("40"));
-    let (summary, expected) = (lab.summary("old.data"), fs::read(fixture("version-1.json")).unwrap());
+    let summary = lab.summary("old.data");
+    let expected = fs::read(fixture("version-1.json")).unwrap();
     for (key, value) in serde_json::from_slice::<serde_json::Map<_, _>>(&expected).unwrap() {
         assert_eq!(summary[&key], value, "{key}");
     }
@@ -171,8 +181,15 @@ fn doctor_tries_each_capability_and_gives_cures() {
     if nperf_sampler::procfs::sysctl("perf_event_paranoid") >= Some(2) {
         assert!(verdict("kernel frames").starts_with("no") && found.contains("perf_event_paranoid=1"), "{found}");
         assert!(found.contains("--cap-add") && found.contains("securityContext"));
+    } else {
+        assert!(!found.contains("perf_event_paranoid=1"), "{found}");
     }
     assert_eq!(lab.run("nperf doctor -p 4194303").code, Some(1));
-    drop((target, lab));
-    assert!(!is_root() || Lab::new().out("nperf doctor").contains("yes  kernel frames"));
+}
+
+#[test]
+#[ignore = "needs root, to sample the kernel"]
+fn doctor_finds_that_root_gets_kernel_frames() {
+    let found = Lab::new().out("nperf doctor");
+    assert!(found.contains("yes  kernel frames"), "{found}");
 }

@@ -15,8 +15,7 @@ fn seconds(lab: &Lab, name: &str) -> f64 {
 }
 
 fn names(lab: &Lab, part: &str) -> Vec<String> {
-    let names = fs::read_dir(lab.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    names.filter(|name| name.contains(part)).collect()
+    lab.file_names().into_iter().filter(|name| name.contains(part)).collect()
 }
 
 #[test]

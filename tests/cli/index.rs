@@ -13,7 +13,9 @@ impl Folder {
     /// Holds a profile under each of those paths.
     fn with(profiles: &[&str]) -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        profiles.iter().for_each(|path| folder.write(path, "main;Vec<T>::push 3\nmain;print 1\n"));
+        for path in profiles {
+            folder.write(path, "main;Vec<T>::push 3\nmain;print 1\n");
+        }
         folder
     }
 
@@ -32,13 +34,18 @@ impl Folder {
 
     /// The exit status and the messages.
     fn index(&self, words: &[&str]) -> (i32, String) {
-        let run = Command::new(env!("CARGO_BIN_EXE_nperf")).arg("index").args(words).current_dir(&self.0).output();
-        let run = run.unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_nperf"));
+        let run = command.arg("index").args(words).current_dir(&self.0).output().unwrap();
         (run.status.code().unwrap(), String::from_utf8(run.stderr).unwrap())
     }
 
     fn links(&self, index: &str) -> Vec<String> {
-        self.read(index).split("<a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap().into()).collect()
+        let mut links = Vec::new();
+        for after_href in self.read(index).split("<a href=\"").skip(1) {
+            let (link, _) = after_href.split_once('"').unwrap();
+            links.push(link.to_owned());
+        }
+        links
     }
 }
 

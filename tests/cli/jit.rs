@@ -2,7 +2,7 @@
 
 #![cfg(target_arch = "x86_64")]
 
-use crate::harness::{EACH_USER, Folded, Lab, NOT_ALLOWED, assert_at_least, assert_near, fixture, is_root};
+use crate::harness::{EACH_USER, Folded, Lab, assert_at_least, assert_near, fixture};
 
 fn runtime(lab: Lab) -> Lab {
     lab.build("runtime.c", "");
@@ -32,7 +32,9 @@ fn assert_all_named(lab: &Lab, case: &str) {
 fn a_jitdump_names_code_that_moves_is_in_a_memfd_or_is_mapped_again() {
     for make in EACH_USER {
         let lab = runtime(make());
-        ["move", "memfd", "remapped"].iter().for_each(|case| assert_all_named(&lab, case));
+        for case in ["move", "memfd", "remapped"] {
+            assert_all_named(&lab, case);
+        }
     }
 }
 
@@ -49,21 +51,22 @@ fn a_jitdump_gives_lines_and_unwinds_code_without_frame_pointers() {
 fn a_perf_map_may_be_written_during_the_run_or_at_exit() {
     for make in EACH_USER {
         let lab = runtime(make());
-        ["map", "map_at_exit"].iter().for_each(|case| assert_all_named(&lab, case));
+        for case in ["map", "map_at_exit"] {
+            assert_all_named(&lab, case);
+        }
     }
 }
 
 #[test]
-fn so_it_may_in_other_namespaces() {
+#[ignore = "needs a plain user to be allowed to make namespaces"]
+fn generated_code_is_named_in_other_namespaces() {
     for make in EACH_USER {
         let lab = runtime(make());
         lab.build("confine.c", "");
         for case in ["map", "map_at_exit", "move"] {
             let outcome = lab.run(&format!("nperf record -o out.folded ./confine tmp runtime {case}"));
-            if outcome.code != Some(NOT_ALLOWED) {
-                assert_eq!(outcome.succeeded().out, "runtime 1\n");
-                assert_at_least(lab.folded("out.folded").share(&["main", "enter", "first"]), 90.0);
-            }
+            assert_eq!(outcome.succeeded().out, "runtime 1\n");
+            assert_at_least(lab.folded("out.folded").share(&["main", "enter", "first"]), 90.0);
         }
     }
 }
@@ -74,33 +77,42 @@ fn a_reused_address_is_named_by_time() {
     // A perf map has no times, so its lines are dated by when they were read.
     for (case, margin) in [("reuse", 4.0), ("map_reuse", 15.0), ("map_replaced", 4.0)] {
         let (stacks, _) = record(&lab, &format!("./runtime {case}"));
-        ["first", "second"].iter().for_each(|name| assert_near(stacks.share(&["main", "enter", name]), 50.0, margin));
+        for name in ["first", "second"] {
+            assert_near(stacks.share(&["main", "enter", name]), 50.0, margin);
+        }
     }
+}
+
+#[track_caller]
+fn assert_map_is_refused(lab: &Lab, case: &str, warning: &str) {
+    let (stacks, said) = record(lab, &format!("./runtime {case}"));
+    assert!(said.contains(warning), "{case}: {said}");
+    assert_eq!(stacks.mentioning("first").weight(), 0);
+    assert_at_least(stacks.share(&["main", "enter"]), 93.0);
 }
 
 #[test]
 fn a_file_that_the_process_has_no_claim_to_is_not_used() {
     let lab = runtime(Lab::new());
-    let cases = [
-        ("map_fifo", "not a regular file"),
-        ("map_link", "not a regular file"),
-        ("map_old", "wrote no perf map"),
-        ("unannounced", "wrote no perf map"),
-        ("map_foreign", "belongs to user 12345"),
-    ];
-    for (case, warning) in cases.into_iter().filter(|(case, _)| is_root() || *case != "map_foreign") {
-        let (stacks, said) = record(&lab, &format!("./runtime {case}"));
-        assert!(said.contains(warning), "{case}: {said}");
-        assert_eq!(stacks.mentioning("first").weight(), 0);
-        assert_at_least(stacks.share(&["main", "enter"]), 93.0);
-    }
+    assert_map_is_refused(&lab, "map_fifo", "not a regular file");
+    assert_map_is_refused(&lab, "map_link", "not a regular file");
+    assert_map_is_refused(&lab, "map_old", "wrote no perf map");
+    assert_map_is_refused(&lab, "unannounced", "wrote no perf map");
+}
+
+#[test]
+#[ignore = "needs root, to give a file to another user"]
+fn another_users_perf_map_is_not_used() {
+    assert_map_is_refused(&runtime(Lab::new()), "map_foreign", "belongs to user 12345");
 }
 
 #[test]
 fn a_fifo_or_a_link_in_place_of_a_jitdump_is_passed_over() {
     for make in EACH_USER {
         let lab = runtime(make());
-        ["fifo", "link"].iter().for_each(|case| assert_all_named(&lab, case));
+        for case in ["fifo", "link"] {
+            assert_all_named(&lab, case);
+        }
     }
 }
 
@@ -119,7 +131,8 @@ fn half_a_record_is_damage_only_once_its_writer_is_gone() {
 #[test]
 #[ignore = "needs node"]
 fn node_is_named_when_launched_or_attached_to() {
-    let (lab, script) = (Lab::new(), fixture("primes.js"));
+    let lab = Lab::new();
+    let script = fixture("primes.js");
     for flags in ["--perf-basic-prof", "--perf-prof", "--perf-prof --perf-prof-unwinding-info"] {
         let (stacks, _) = record(&lab, &format!("node {flags} '{}' 1000", script.display()));
         let hot = stacks.mentioning("Prime");
@@ -143,9 +156,8 @@ fn wasmtime_is_followed_through_to_its_host() {
     let lab = Lab::new();
     for kind in ["jitdump", "perfmap"] {
         let (stacks, _) = record(&lab, &format!("python3 '{}' {kind}", fixture("guest.py").display()));
-        let hot = stacks.only(|frames| {
-            frames.iter().any(|frame| frame == "inner" || frame.ends_with("::inner") && frame.starts_with("wasm["))
-        });
+        let is_inner = |frame: &String| frame == "inner" || (frame.starts_with("wasm[") && frame.ends_with("::inner"));
+        let hot = stacks.only(|frames| frames.iter().any(is_inner));
         assert_at_least(hot.seconds(), 0.8);
         assert_at_least(hot.mentioning("outer").mentioning("Py").whole().percent_of(&hot), 98.0);
     }

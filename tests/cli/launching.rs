@@ -18,6 +18,7 @@ fn a_command_has_the_signals_limits_descriptors_and_environment_that_it_would_ha
         for probe in [SHOW_STATE, "ls /proc/self/fd", "env -u _"] {
             lab.write("start.sh", format!("ulimit -Sn 24; exec 7</dev/null 0<&-; exec {setup} \"$@\" {probe}"));
             let alone = lab.out("sh start.sh");
+            assert!(!alone.is_empty(), "`{probe}` printed nothing");
             for beside in [String::new(), format!("-p {}", target.pid())] {
                 assert_eq!(lab.out(&format!("sh start.sh ./nperf record -q -o out.data {beside} --")), alone);
             }

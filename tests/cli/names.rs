@@ -57,7 +57,7 @@ fn every_kind_of_link_and_debug_info_gives_the_same_names() {
 
 #[test]
 #[ignore = "needs gold, lld and mold"]
-fn so_does_every_other_linker() {
+fn every_other_linker_gives_the_same_names() {
     let linkers = ["-fuse-ld=gold", "-fuse-ld=lld", "-fuse-ld=mold"];
     assert_named_when_built_with(&linkers);
     assert_named_when_built_with(&["-fuse-ld=lld -static", "-fuse-ld=mold -no-pie"]);
@@ -65,7 +65,7 @@ fn so_does_every_other_linker() {
 
 #[test]
 #[ignore = "needs musl-gcc"]
-fn so_does_musl() {
+fn musl_gives_the_same_names() {
     let lab = Lab::new();
     for flags in ["-static", "-static -fno-asynchronous-unwind-tables", ""] {
         lab.out(&format!("musl-gcc -O2 -g {flags} -o shares '{}'", fixture("shares.c").display()));
@@ -101,7 +101,9 @@ fn a_debug_link_is_followed_but_not_to_another_build_or_a_fifo() {
     lab.out("mkfifo kept");
     let said = lab.run("nperf record -q -o out.folded ./shares 200").succeeded().err;
     assert!(said.contains("not from the build"), "{said}");
-    assert_eq!(lab.folded("out.folded").mentioning("_part").weight(), 0);
+    let stacks = lab.folded("out.folded");
+    assert_at_least(stacks.mentioning("shares+0x").percent_of(&stacks.sampled()), 90.0);
+    assert_eq!(stacks.mentioning("_part").weight(), 0);
 }
 
 #[test]
@@ -117,12 +119,17 @@ fn damage_to_what_the_loader_ignores_costs_only_names() {
         for _ in 0..20 << round {
             bytes[dice.usize(unloaded..sound.len())] = dice.u8(..);
         }
-        bytes.truncate(if round == 0 { unloaded } else { sound.len() });
+        let is_cut = round == 0;
+        if is_cut {
+            bytes.truncate(unloaded);
+        }
         lab.write("shares", bytes);
         let said = lab.run("nperf record -q -o out.folded ./shares 150").succeeded().err;
         let stacks = lab.folded("out.folded").sampled();
         assert_at_least(stacks.whole().percent_of(&stacks), 95.0);
-        assert!((usize::from(round == 0)..=1).contains(&said.matches("shares").count()), "{said}");
+        // Damage may go unnoticed, but a cut may not.
+        let warnings = said.matches("shares").count();
+        assert!(warnings == 1 || (warnings == 0 && !is_cut), "{said}");
     }
 }
 
@@ -131,25 +138,32 @@ mod debuginfod {
     use std::io::{BufRead, BufReader, Write};
     use std::net::TcpListener;
 
-    use super::*;
-    use crate::harness::{Outcome, Running, sleep_ms};
+    use super::{INLINED, assert_named, stripped};
+    use crate::harness::{Lab, Outcome, Running, assert_near, sleep_ms};
+
+    fn response(status: u32, body: &[u8]) -> Vec<u8> {
+        let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+        [head.as_bytes(), body].concat()
+    }
 
     /// Serves `debug/kept` under its build id, after a pause. Returns the URL.
     fn serve(lab: &Lab, pause_ms: u64) -> String {
         let notes = lab.out("readelf -n shares");
         let id = notes.split("Build ID: ").nth(1).unwrap().lines().next().unwrap().to_owned();
-        let (file, listener) =
-            (std::fs::read(lab.path("debug/kept")).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let file = std::fs::read(lab.path("debug/kept")).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let request: String = lines.take_while(|line| !line.is_empty()).collect();
-                let (status, body) = if request.contains(&id) { (200, &file[..]) } else { (404, &[][..]) };
-                sleep_ms(if status == 200 { pause_ms } else { 0 });
-                let head =
-                    format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-                let _ = stream.write_all(&[head.as_bytes(), body].concat());
+                let answer = if request.contains(&id) {
+                    sleep_ms(pause_ms);
+                    response(200, &file)
+                } else {
+                    response(404, &[])
+                };
+                let _ = stream.write_all(&answer);
             }
         });
         url
@@ -174,7 +188,8 @@ mod debuginfod {
     #[test]
     fn a_stored_profile_is_named_from_a_server() {
         let lab = stripped();
-        assert_eq!(lab.record("./shares 300").share(&INLINED), 0.0);
+        let unnamed = lab.record("./shares 300");
+        assert!(unnamed.sampled().weight() > 0 && unnamed.share(&INLINED) == 0.0, "{unnamed:?}");
         assert_eq!(run(&lab, &serve(&lab, 0), "nperf report -q -i out.data -o later.folded").err, "");
         assert_named(&lab.folded("later.folded"));
     }

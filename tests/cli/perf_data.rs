@@ -5,7 +5,10 @@ mod made;
 use std::os::unix::fs::MetadataExt;
 
 use crate::harness::{Folded, Lab, Outcome, assert_near, sleep_ms};
-use made::{KERNEL_ADDRESS, compressed, file, lost, mapping, piped, round, sample, thread};
+use made::{
+    COMPRESSED, COMPRESSED2, KERNEL_ADDRESS, compressed, file, lost, mapping, piped, round, sample,
+    sample_with_registers, thread,
+};
 
 const ARCH: &str = std::env::consts::ARCH;
 const BASE: u64 = 0x5000_0000;
@@ -21,8 +24,13 @@ fn read(lab: &Lab, arguments: &str) -> (Folded, String) {
 fn two_cpus() -> Vec<Vec<u8>> {
     let mut records = vec![thread("worker"), lost(7)];
     for turn in 0..30 {
-        let times = (0..2).flat_map(|cpu| (0..50).map(move |step| 1000 * (1 + 100 * turn + 2 * step + 31 * cpu)));
-        records.extend(times.map(|time| sample(1, time, 10, &[BASE], false)).chain([round()]));
+        for cpu in 0..2 {
+            for step in 0..50 {
+                let time = 1000 * (1 + 100 * turn + 2 * step + 31 * cpu);
+                records.push(sample(1, time, 10, &[BASE]));
+            }
+        }
+        records.push(round());
     }
     records
 }
@@ -39,18 +47,19 @@ fn in_shares(lab: &Lab) -> Vec<Vec<u8>> {
     vec![
         thread("shares"),
         mapping(BASE, path.to_str().unwrap(), path.metadata().unwrap().ino()),
-        sample(1, 1000, 30, &[inside("minor_part"), inside("main"), inside("_start"), 0x1234], false),
-        sample(1, 2000, 70, &[inside("major_part"), inside("round_trip")], false),
+        sample(1, 1000, 30, &[inside("minor_part"), inside("main"), inside("_start"), 0x1234]),
+        sample(1, 2000, 70, &[inside("major_part"), inside("round_trip")]),
     ]
 }
 
 #[test]
 fn every_container_gives_the_same_samples_and_loss() {
-    let (lab, records) = (Lab::offline(), two_cpus());
+    let lab = Lab::offline();
+    let records = two_cpus();
     lab.write("file", file(&records, ARCH));
     lab.write("piped", piped(&[1], &records));
-    lab.write("old-zstd", file(&compressed(&records, 81), ARCH));
-    lab.write("new-zstd", piped(&[1], &compressed(&records, 83)));
+    lab.write("old-zstd", file(&compressed(&records, COMPRESSED), ARCH));
+    lab.write("new-zstd", piped(&[1], &compressed(&records, COMPRESSED2)));
     for name in ["file", "piped", "old-zstd", "new-zstd"] {
         let summary = lab.summary(name);
         assert_eq!([&summary["samples"], &summary["on_cpu_ns"], &summary["lost_samples"]], [3000, 30_000, 7], "{name}");
@@ -89,7 +98,7 @@ fn a_binary_overwritten_in_place_gives_a_warning_and_no_names() {
 #[test]
 fn the_first_event_with_samples_is_taken_and_the_others_are_named() {
     let lab = Lab::offline();
-    let records = [thread("worker"), sample(3, 1, 900, &[BASE], false), sample(2, 2, 5, &[BASE], false)];
+    let records = [thread("worker"), sample(3, 1, 900, &[BASE]), sample(2, 2, 5, &[BASE])];
     lab.write("perf.data", piped(&[0, 2, 1], &records));
     let Outcome { out, err, .. } = lab.run("sh -c 'cat perf.data | ./nperf script -i -'").succeeded();
     assert!(out.contains(" 5 page-faults:") && !out.contains("900"), "{out}");
@@ -99,8 +108,7 @@ fn the_first_event_with_samples_is_taken_and_the_others_are_named() {
 #[test]
 fn a_hybrid_cpu_keeps_the_samples_of_both_types_of_core() {
     let lab = Lab::offline();
-    let samples =
-        [(1, 900), (2, 40), (3, 5), (2, 60)].map(|(event, period)| sample(event, period, period, &[BASE], false));
+    let samples = [(1, 900), (2, 40), (3, 5), (2, 60)].map(|(event, period)| sample(event, period, period, &[BASE]));
     lab.write("perf.data", piped(&[10 << 32, 4 << 32, 2], &[&[thread("worker")], &samples[..]].concat()));
     let summary = lab.summary("perf.data");
     assert_eq!((&summary["event"], &summary["weight"]), (&"cycles".into(), &1000.into()));
@@ -110,7 +118,7 @@ fn a_hybrid_cpu_keeps_the_samples_of_both_types_of_core() {
 #[test]
 fn another_machines_kernel_and_registers_are_not_guessed_at() {
     let lab = Lab::offline();
-    let records = [thread("worker"), sample(1, 1, 4, &[KERNEL_ADDRESS], false), sample(1, 2, 6, &[BASE], true)];
+    let records = [thread("worker"), sample(1, 1, 4, &[KERNEL_ADDRESS]), sample_with_registers(1, 2, 6, BASE)];
     lab.write("perf.data", file(&records, "riscv64"));
     let (stacks, warnings) = read(&lab, "");
     assert_eq!((stacks.weight(), stacks.mentioning("kernel").weight()), (10, 4), "{stacks:?}");
@@ -122,9 +130,10 @@ fn another_machines_kernel_and_registers_are_not_guessed_at() {
 #[test]
 fn the_idle_time_of_a_whole_machine_counts_as_it_does_in_perf() {
     let lab = Lab::offline();
-    let mut idle = sample(1, 1, 40, &[KERNEL_ADDRESS], false);
+    let mut idle = sample(1, 1, 40, &[KERNEL_ADDRESS]);
+    // The idle task's process and thread ids are 0.
     idle[24..32].fill(0);
-    lab.write("perf.data", piped(&[1], &[thread("worker"), idle, sample(1, 2, 60, &[BASE], false)]));
+    lab.write("perf.data", piped(&[1], &[thread("worker"), idle, sample(1, 2, 60, &[BASE])]));
     let (stacks, _) = read(&lab, "");
     assert_eq!((stacks.weight(), stacks.whole().under(&["swapper"]).weight()), (100, 40), "{stacks:?}");
 }
@@ -142,10 +151,11 @@ fn a_folder_is_read_unless_its_samples_are_split_over_files() {
 #[test]
 fn a_cut_or_unfinished_file_gives_what_is_intact_with_a_warning() {
     let lab = Lab::offline();
-    for records in [two_cpus(), compressed(&two_cpus(), 81)] {
+    for records in [two_cpus(), compressed(&two_cpus(), COMPRESSED)] {
         let mut half = file(&records, ARCH);
         half.truncate(half.len() / 2);
         lab.write("cut", &half);
+        // The header's length of the data, which perf fills in when it exits.
         half[48..56].fill(0);
         lab.write("growing", &half);
         for (name, warning) in [("cut", "cut short"), ("growing", "still being written")] {
@@ -166,13 +176,16 @@ fn open_mutants(lab: &Lab, original: &[u8], count: usize, dice: &mut fastrand::R
         let mut bytes = original.to_vec();
         for _ in 0..dice.usize(1..6) {
             let at = dice.usize(8..bytes.len() - 8);
+            let word = at - at % 8;
             match dice.u8(..4) {
-                0 => bytes[at / 8 * 8..][..8].copy_from_slice(&(u64::MAX >> dice.u32(..64)).to_le_bytes()),
-                1 => bytes[at / 8 * 8..][..8].fill(0),
+                0 => bytes[word..word + 8].copy_from_slice(&(u64::MAX >> dice.u32(..64)).to_le_bytes()),
+                1 => bytes[word..word + 8].fill(0),
                 _ => bytes[at] = dice.u8(..),
             }
         }
-        bytes.truncate(if dice.u8(..8) == 0 { dice.usize(8..bytes.len()) } else { bytes.len() });
+        if dice.u8(..8) == 0 {
+            bytes.truncate(dice.usize(8..bytes.len()));
+        }
         lab.write("mutant", bytes);
         if let Ok(profile) = nperf::Profile::open(lab.path("mutant")) {
             profile.save(lab.path("mutant.folded")).unwrap();
@@ -184,9 +197,10 @@ fn open_mutants(lab: &Lab, original: &[u8], count: usize, dice: &mut fastrand::R
 
 #[test]
 fn damage_anywhere_causes_no_panic() {
-    let (lab, mut dice) = (Lab::offline(), fastrand::Rng::with_seed(7));
-    let records = [in_shares(&lab), vec![lost(1), round(), sample(1, 3000, 1, &[BASE + 0x1100], true)]].concat();
-    for original in [file(&records, ARCH), piped(&[1, 2], &records), file(&compressed(&records, 83), ARCH)] {
+    let lab = Lab::offline();
+    let mut dice = fastrand::Rng::with_seed(7);
+    let records = [in_shares(&lab), vec![lost(1), round(), sample_with_registers(1, 3000, 1, BASE + 0x1100)]].concat();
+    for original in [file(&records, ARCH), piped(&[1, 2], &records), file(&compressed(&records, COMPRESSED2), ARCH)] {
         open_mutants(&lab, &original, 300, &mut dice);
     }
 }
@@ -226,9 +240,9 @@ fn chains_that_end_in_a_stripped_glibc_are_whole() {
     let lab = Lab::new();
     let libc = lab.out("gcc -print-file-name=libc.so.6");
     lab.out(&format!("objcopy -R .note.gnu.build-id -R .gnu_debuglink -R .symtab {} libc.so.6", libc.trim()));
-    for (fixture, root) in [("shares", "main"), ("workers", "signer")] {
+    for (fixture, root, threads) in [("shares", "main", 1), ("workers", "signer", 3)] {
         lab.build(&format!("{fixture}.c"), "-O0 -fno-omit-frame-pointer -Wl,-rpath,$ORIGIN");
-        let target = lab.start(&format!("./{fixture} 60000")).with_threads(if root == "main" { 1 } else { 3 });
+        let target = lab.start(&format!("./{fixture} 60000")).with_threads(threads);
         perf(&lab, &format!("record -g -o perf.data -p {} sleep 0.5", target.pid()));
         let (all, said) = read(&lab, "");
         let stacks = all.under(&[root]);
@@ -248,7 +262,8 @@ fn a_rebuilt_binary_is_named_only_from_a_copy_of_the_old_one() {
     lab.build("shares.c", "-O1");
     for name in ["uncached", "without-ids"] {
         let (stacks, warnings) = read(&lab, &format!("-i {name}"));
-        assert!(stacks.mentioning("_part").0.is_empty() && warnings.contains("shares cannot be read"), "{warnings}");
+        assert!(warnings.contains("shares cannot be read"), "{warnings}");
+        assert!(stacks.weight() > 0 && stacks.mentioning("_part").weight() == 0, "{stacks:?}");
     }
     assert!(read(&lab, "-i uncached --debug-dir kept").0.share(&["main", "round_trip"]) > 85.0);
     lab.out("sh -c 'HOME=$PWD ./nperf report -i cached -o out.folded'");
@@ -275,7 +290,8 @@ fn generated_code_is_named_from_a_jitdump_its_injection_or_a_perf_map() {
 #[test]
 #[ignore = "needs perf"]
 fn damage_to_a_real_recording_causes_no_panic() {
-    let (lab, mut dice) = (Lab::new(), fastrand::Rng::with_seed(8));
+    let lab = Lab::new();
+    let mut dice = fastrand::Rng::with_seed(8);
     lab.build("shares.c", "");
     for way in ["-z --call-graph dwarf", "--call-graph dwarf,512"] {
         perf(&lab, &format!("record -e task-clock:u -F 499 -o perf.data {way} sh -c \"./shares 20; ./shares 20\""));

@@ -7,11 +7,20 @@ fn linked(lab: Lab) -> Lab {
     lab
 }
 
-/// A job's perf recipe and its nperf line.
-fn job(project: &str) -> [String; 2] {
-    let mut sections = include_str!("../../docs/from-perf.md").split("\n### ");
-    let mut blocks = sections.find(|section| section.starts_with(project)).unwrap().split("```sh\n").skip(1);
-    [(); 2].map(|()| blocks.next().unwrap().split("```").next().unwrap().into())
+/// The two ways to do a project's job, in the order of their blocks.
+#[derive(Clone, Copy)]
+enum Way {
+    PerfRecipe,
+    NperfLine,
+}
+
+/// The script that the page gives for a project.
+fn job(project: &str, way: Way) -> &'static str {
+    let page = include_str!("../../docs/from-perf.md");
+    let section = page.split("\n### ").find(|section| section.starts_with(project)).unwrap();
+    let block = section.split("```sh\n").nth(1 + way as usize).unwrap();
+    let (script, _) = block.split_once("```").unwrap();
+    script
 }
 
 fn shell(lab: &Lab, variables: &str, script: &str) -> Running {
@@ -44,7 +53,9 @@ fn workers(lab: &Lab, flags: &str) -> Running {
 #[track_caller]
 fn assert_has(lab: &Lab, file: &str, texts: &[&str]) {
     let content = lab.read(file);
-    texts.iter().for_each(|text| assert!(content.contains(text), "{file} lacks {text}"));
+    for text in texts {
+        assert!(content.contains(text), "{file} lacks {text}");
+    }
 }
 
 #[test]
@@ -52,9 +63,9 @@ fn firedancer_gets_a_page_of_some_threads_on_and_off_the_cpu() {
     let lab = linked(Lab::new());
     let node = workers(&lab, "");
     let variables = format!("TIDS={},{},", node.tids["sign:0"], node.tids["store:0"]);
-    let older = "perf script record flamegraph -F 99 -t $TIDS\nperf script report flamegraph".to_owned();
-    for script in [older].into_iter().chain(job("Firedancer")) {
-        with_interrupt(&lab, &variables, &script);
+    let older = "perf script record flamegraph -F 99 -t $TIDS\nperf script report flamegraph";
+    for script in [older, job("Firedancer", Way::PerfRecipe), job("Firedancer", Way::NperfLine)] {
+        with_interrupt(&lab, &variables, script);
         assert_has(&lab, "flamegraph.html", &["</html>"]);
         std::fs::remove_file(lab.path("flamegraph.html")).unwrap();
     }
@@ -67,7 +78,9 @@ fn firedancer_gets_a_page_of_some_threads_on_and_off_the_cpu() {
 fn moonbeam_keeps_the_threads_that_run_a_function() {
     let lab = linked(Lab::new());
     let node = workers(&lab, "-fno-omit-frame-pointer -Dwrite_batch=execute_in_transaction");
-    job("Moonbeam").iter().for_each(|script| with_interrupt(&lab, &format!("PID={}", node.pid()), script));
+    for way in [Way::PerfRecipe, Way::NperfLine] {
+        with_interrupt(&lab, &format!("PID={}", node.pid()), job("Moonbeam", way));
+    }
     let kept = format!("thread-{}.script.data", node.tids["store:0"]);
     assert_eq!(lab.out("sh -c 'echo thread-*'").trim(), kept);
     for file in [&kept, "block.speedscope.json"] {
@@ -101,40 +114,40 @@ fn moonbeams_injection_keeps_the_names_of_generated_code() {
 
 const LAUNCHED: &str = "WORKER=localhost:10000-worker COMMAND='./shares 500'";
 
-fn diem(which: usize) {
+fn diem(way: Way) {
     let lab = linked(Lab::new());
     let name = format!("node-{}", std::process::id());
     lab.build("workers.c", &format!("-o {name}"));
     let node = lab.start(&format!("./{name}")).with_threads(3);
-    shell(&lab, &format!("PID={} NAME={name} DURATION=1", node.pid()), &job("Diem")[which]).finish().succeeded();
+    shell(&lab, &format!("PID={} NAME={name} DURATION=1", node.pid()), job("Diem", way)).finish().succeeded();
     assert_has(&lab, "node.svg", &["signer", "sign_batch"]);
 }
 
-fn launching(project: &str, which: usize) -> Lab {
+fn launching(project: &str, way: Way) -> Lab {
     let lab = linked(Lab::new());
     lab.build("shares.c", "");
-    shell(&lab, LAUNCHED, &job(project)[which]).finish().succeeded();
+    shell(&lab, LAUNCHED, job(project, way)).finish().succeeded();
     lab
 }
 
 #[test]
 fn diem_grpc_and_ethrex_each_take_one_line() {
-    diem(1);
-    assert_has(&launching("gRPC", 1), "index.html", &["10000-worker.html", "major_part"]);
-    assert_has(&launching("ethrex", 1), "ethrex.svg", &["Ethrex Flamegraph", "round_trip", "major_part"]);
+    diem(Way::NperfLine);
+    assert_has(&launching("gRPC", Way::NperfLine), "index.html", &["10000-worker.html", "major_part"]);
+    assert_has(&launching("ethrex", Way::NperfLine), "ethrex.svg", &["Ethrex Flamegraph", "round_trip", "major_part"]);
 }
 
 #[test]
 #[ignore = "needs stackcollapse-perf.pl and flamegraph.pl, or inferno"]
 fn the_perl_recipes_of_diem_and_grpc_run_unchanged() {
-    diem(0);
-    assert_has(&launching("gRPC", 0), "localhost:10000-worker.svg", &["round_trip", "major_part"]);
+    diem(Way::PerfRecipe);
+    assert_has(&launching("gRPC", Way::PerfRecipe), "localhost:10000-worker.svg", &["round_trip", "major_part"]);
 }
 
 #[test]
 #[ignore = "needs flamegraph and inferno"]
 fn the_recipe_of_ethrex_runs_unchanged() {
-    let lab = launching("ethrex", 0);
+    let lab = launching("ethrex", Way::PerfRecipe);
     assert_has(&lab, "ethrex.svg", &["Ethrex Flamegraph", "round_trip", "major_part"]);
     assert_has(&lab, "flamegraph.svg", &["major_part"]);
     assert!(!std::fs::read(lab.path("perf.data")).unwrap().starts_with(b"PERFILE2"), "the real perf ran");

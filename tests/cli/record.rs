@@ -1,6 +1,8 @@
 //! `nperf record`: the right threads in the right proportions, stopping, and refusals.
 
-use crate::harness::{Folded, Lab, assert_near, is_root, sleep_ms, wait_until};
+use nperf_sampler::{Pid, procfs, sys};
+
+use crate::harness::{EACH_USER, Folded, Lab, assert_near, is_root, sleep_ms, wait_until};
 
 #[track_caller]
 fn assert_true_shares(stacks: &Folded) {
@@ -10,7 +12,7 @@ fn assert_true_shares(stacks: &Folded) {
 
 #[test]
 fn a_launched_command_gets_whole_stacks_in_true_shares_for_any_user() {
-    for make in [Lab::new, || Lab::new().unprivileged()] {
+    for make in EACH_USER {
         let lab = make();
         lab.build("shares.c", "");
         let stacks = lab.record("-- ./shares 800");
@@ -33,10 +35,9 @@ fn the_default_outputs_are_a_profile_and_a_page_with_a_summary() {
     let lab = Lab::new();
     lab.build("shares.c", "");
     let said = lab.run("nperf record ./shares 300").succeeded().err;
-    assert!(
-        ["samples", "whole", "major_part", "nperf.data", "nperf.html"].iter().all(|word| said.contains(word)),
-        "{said}"
-    );
+    for word in ["samples", "whole", "major_part", "nperf.data", "nperf.html"] {
+        assert!(said.contains(word), "`{word}` is not in: {said}");
+    }
     assert!(lab.read("nperf.html").contains("<canvas"));
     assert_eq!(lab.run("nperf record -q ./shares 50").succeeded().err, "");
 }
@@ -56,7 +57,8 @@ fn a_stored_profile_opens_the_same_without_the_binary() {
 fn thread_ids_span_processes_and_a_dead_one_costs_a_warning() {
     let lab = Lab::new();
     lab.build("workers.c", "");
-    let [first, second] = [(); 2].map(|()| lab.start("./workers").with_threads(3));
+    let first = lab.start("./workers").with_threads(3);
+    let second = lab.start("./workers").with_threads(3);
     let tids = format!("{},4194303,{},", first.tids["sign:1"], second.tids["store:0"]);
     let said = lab.run(&format!("nperf record -q -d 0.7 -o out.folded -t {tids}")).succeeded().err;
     assert!(said.contains("4194303"), "{said}");
@@ -121,7 +123,9 @@ fn a_repeated_signal_ends_the_recording_and_spares_outputs_and_target() {
     let mut target = lab.start("./shares 60000").with_threads(1);
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         let recorder = lab.start(&format!("nperf record -o {signal}.folded -p {}", target.pid())).until_sampling();
-        (0..3).for_each(|_| recorder.signal(signal));
+        for _ in 0..3 {
+            recorder.signal(signal);
+        }
         recorder.finish().succeeded();
         assert!(lab.folded(&format!("{signal}.folded")).share(&["main", "round_trip"]) > 90.0);
     }
@@ -141,11 +145,8 @@ fn a_history_keeps_the_last_stretch_and_is_written_on_sigusr1() {
     let recorder = lab.start(&format!("nperf record --history 0.5s -o last.data -p {}", target.pid())).until_sampling();
     sleep_ms(1200);
     recorder.signal(libc::SIGUSR1);
-    let dump = || {
-        let names =
-            std::fs::read_dir(lab.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        names.into_iter().find(|name| name.starts_with("last") && name.ends_with(".data") && name != "last.data")
-    };
+    let is_dump = |name: &String| name.starts_with("last") && name.ends_with(".data") && name != "last.data";
+    let dump = || lab.file_names().into_iter().find(is_dump);
     wait_until("the dump is written", || dump().is_some());
     recorder.interrupt().succeeded();
     for name in [dump().unwrap(), "last.data".into()] {
@@ -166,15 +167,17 @@ fn data_on_stdout_pushes_the_commands_output_to_stderr() {
 
 #[test]
 fn own_threads_keep_off_a_pinned_targets_cpu() {
-    let cpus = nperf_sampler::sys::affinity(nperf_sampler::sys::thread_id()).unwrap();
+    let cpus = sys::affinity(sys::thread_id()).unwrap();
     let [pinned, _, ..] = cpus[..] else { panic!("this test needs two CPUs") };
     let lab = Lab::new();
     lab.build("shares.c", "");
     let target = lab.start(&format!("taskset -c {pinned} ./shares 60000")).with_threads(1);
     for (flags, expected) in [(String::new(), &cpus[1..]), (format!("--own-cpus {pinned}"), &cpus[..1])] {
         let recorder = lab.start(&format!("nperf record -o a.folded {flags} -p {}", target.pid())).until_sampling();
-        for task in nperf_sampler::procfs::threads(nperf_sampler::Pid(recorder.pid())) {
-            assert_eq!(nperf_sampler::sys::affinity(task.tid).unwrap(), expected);
+        let threads = procfs::threads(Pid(recorder.pid()));
+        assert!(threads.len() > 1, "nperf is not sampling");
+        for task in threads {
+            assert_eq!(sys::affinity(task.tid).unwrap(), expected);
         }
     }
 }

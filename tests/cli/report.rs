@@ -19,7 +19,9 @@ struct Outcome {
 impl Folder {
     fn with(files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        for (name, text) in files {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
         Self(folder)
     }
 
@@ -118,11 +120,8 @@ fn escape_codes_in_names_stay_text() {
 fn script_takes_fields_and_ends_quietly_on_a_closed_pipe() {
     let many: String = (0..5000).map(|at| format!("bank;run;function_{at} 1\n")).collect();
     let folder = Folder::with(&[("a.folded", &many)]);
-    assert!(
-        folder
-            .out("script -i a.folded --force -F -time,-ip,-dso,+pid")
-            .starts_with("bank 0/0 1 samples:\n\tfunction_0+0x0\n")
-    );
+    let script = folder.out("script -i a.folded --force -F -time,-ip,-dso,+pid");
+    assert!(script.starts_with("bank 0/0 1 samples:\n\tfunction_0+0x0\n"));
 
     let mut command = folder.command("nperf", "script -i a.folded");
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{EACH_USER, Folded, Lab, NOT_ALLOWED, Running, assert_at_least, assert_near, is_root, sleep_ms};
+use crate::harness::{EACH_USER, Folded, Lab, Running, assert_at_least, assert_near, sleep_ms};
 
 fn elusive(lab: Lab) -> Lab {
     lab.build("elusive.c", "-ldl");
@@ -32,40 +32,59 @@ fn replace_files(lab: &Lab) {
     fs::remove_file(lab.path("elusive")).unwrap();
 }
 
-#[test]
-fn moved_code_a_new_root_and_a_dead_main_thread_cost_no_names() {
+/// Launches one case of `elusive` and then attaches to it, for each user.
+fn assert_case_is_named(case: &str) {
     for make in EACH_USER {
         let lab = elusive(make());
-        for case in ["moved", "pivot", "orphan"] {
-            println!("{case}");
-            let launched = lab.run(&format!("nperf record -o out.folded ./elusive {case} 300"));
-            if launched.code != Some(NOT_ALLOWED) {
-                launched.succeeded();
-                assert_named(&lab.folded("out.folded"));
-                let target = start(&lab, case);
-                assert_named(&attach(&lab, target.pid()).0);
-            }
-        }
+        lab.out(&format!("nperf record -o out.folded ./elusive {case} 300"));
+        assert_named(&lab.folded("out.folded"));
+        let target = start(&lab, case);
+        let (stacks, _) = attach(&lab, target.pid());
+        assert_named(&stacks);
     }
 }
 
 #[test]
-fn a_program_in_other_namespaces_or_in_a_memfd_is_named() {
+fn moved_code_costs_no_names() {
+    assert_case_is_named("moved");
+}
+
+#[test]
+fn a_dead_main_thread_costs_no_names() {
+    assert_case_is_named("orphan");
+}
+
+#[test]
+#[ignore = "needs a plain user to be allowed to make namespaces"]
+fn a_new_root_costs_no_names() {
+    assert_case_is_named("pivot");
+}
+
+/// Launches `elusive` from one of the places that `confine` knows and then attaches to it, for each user.
+fn assert_named_when_confined_to(place: &str) {
     for make in EACH_USER {
         let lab = elusive(make());
         lab.build("confine.c", "");
-        for place in ["memfd", "tmp"] {
-            println!("{place}");
-            let launched = lab.run(&format!("nperf record -o out.folded ./confine {place} elusive plain 400"));
-            if launched.code != Some(NOT_ALLOWED) {
-                launched.succeeded();
-                assert_named(&lab.folded("out.folded"));
-                let outer = lab.start(&format!("./confine {place} elusive plain 60000")).with_threads(1);
-                let child = fs::read_to_string(format!("/proc/{0}/task/{0}/children", outer.pid())).unwrap();
-                assert_named(&attach(&lab, child.trim().parse().unwrap_or(outer.pid())).0);
-            }
-        }
+        lab.out(&format!("nperf record -o out.folded ./confine {place} elusive plain 400"));
+        assert_named(&lab.folded("out.folded"));
+
+        let outer = lab.start(&format!("./confine {place} elusive plain 60000")).with_threads(1);
+        // In new namespaces the program is a child of `confine`, and otherwise it takes its place.
+        let child = fs::read_to_string(format!("/proc/{0}/task/{0}/children", outer.pid())).unwrap();
+        let (stacks, _) = attach(&lab, child.trim().parse().unwrap_or(outer.pid()));
+        assert_named(&stacks);
     }
+}
+
+#[test]
+fn a_program_in_a_memfd_is_named() {
+    assert_named_when_confined_to("memfd");
+}
+
+#[test]
+#[ignore = "needs a plain user to be allowed to make namespaces"]
+fn a_program_in_other_namespaces_is_named() {
+    assert_named_when_confined_to("tmp");
 }
 
 #[test]
@@ -82,21 +101,27 @@ fn files_replaced_during_the_recording_keep_their_names() {
 }
 
 #[test]
-fn files_replaced_earlier_are_named_for_root_and_never_misnamed() {
-    for (make, is_privileged) in EACH_USER.into_iter().zip([is_root(), false]) {
-        let lab = elusive(make());
-        let target = start(&lab, "plain");
-        replace_files(&lab);
-        let (stacks, said) = attach(&lab, target.pid());
-        assert_eq!(stacks.mentioning("other_work").weight(), 0);
-        assert_near(stacks.share(&["serve", "own_work"]), 50.0, 8.0);
-        if is_privileged && !said.contains("first.so") {
-            assert_named(&stacks);
-        } else {
-            assert!(said.contains("first.so cannot be read"), "{said}");
-            assert_at_least(stacks.under(&["[truncated]"]).percent_of(&stacks.sampled()), 40.0);
-        }
-    }
+#[ignore = "needs root, to open a deleted file through /proc"]
+fn files_replaced_earlier_are_named_for_root() {
+    let lab = elusive(Lab::new());
+    let target = start(&lab, "plain");
+    replace_files(&lab);
+    let (stacks, said) = attach(&lab, target.pid());
+    assert!(!said.contains("first.so"), "{said}");
+    assert_eq!(stacks.mentioning("other_work").weight(), 0);
+    assert_named(&stacks);
+}
+
+#[test]
+fn files_replaced_earlier_are_not_misnamed_for_a_plain_user() {
+    let lab = elusive(Lab::new().unprivileged());
+    let target = start(&lab, "plain");
+    replace_files(&lab);
+    let (stacks, said) = attach(&lab, target.pid());
+    assert!(said.contains("first.so cannot be read"), "{said}");
+    assert_eq!(stacks.mentioning("other_work").weight(), 0);
+    assert_near(stacks.share(&["serve", "own_work"]), 50.0, 8.0);
+    assert_at_least(stacks.under(&["[truncated]"]).percent_of(&stacks.sampled()), 40.0);
 }
 
 #[test]
@@ -107,12 +132,13 @@ fn a_file_overwritten_in_place_lends_no_names_to_the_old_one() {
     let said = recorder.finish().succeeded().err;
     let stacks = lab.folded("out.folded");
     assert_near(stacks.under(&["serve", "other_work"]).seconds(), 0.3, 0.05);
-    let (first, was_lost) = (stacks.under(&["serve", "first_work"]).seconds(), said.contains("first.so"));
+    let first = stacks.under(&["serve", "first_work"]).seconds();
+    let was_lost = said.contains("first.so");
     assert!(first < 0.19 && (first > 0.11 || was_lost), "{first} s; {said}");
 }
 
 #[test]
-fn nor_does_one_that_was_overwritten_before_nperf_could_open_it() {
+fn a_file_overwritten_before_nperf_could_open_it_lends_no_names() {
     let lab = elusive(Lab::new());
     for id in ["sha1", "none"] {
         lab.build("plugin.c", &format!("-shared -fPIC -DNAME=first_work -Wl,--build-id={id} -o first.so"));
@@ -126,7 +152,9 @@ fn nor_does_one_that_was_overwritten_before_nperf_could_open_it() {
         recorder.nudge();
         let said = recorder.finish().succeeded().err;
         assert!(said.contains("first.so cannot be read"), "{said}");
-        assert_eq!(lab.folded("out.folded").mentioning("other_work").weight(), 0);
+        let stacks = lab.folded("out.folded");
+        assert!(stacks.mentioning("first.so").weight() > 0, "no sample fell in the library: {stacks:?}");
+        assert_eq!(stacks.mentioning("other_work").weight(), 0);
     }
 }
 
@@ -135,5 +163,7 @@ fn a_library_at_the_address_of_an_unloaded_one_has_its_own_names() {
     let lab = elusive(Lab::new());
     assert!(lab.out("nperf record -o out.folded ./elusive reload 300").contains("same address"));
     let stacks = lab.folded("out.folded");
-    ["first_work", "other_work"].iter().for_each(|name| assert_near(stacks.share(&["main", "run", name]), 25.0, 6.0));
+    for name in ["first_work", "other_work"] {
+        assert_near(stacks.share(&["main", "run", name]), 25.0, 6.0);
+    }
 }

@@ -27,8 +27,12 @@ fn arguments_and_titles_are_stored_only_when_asked_for() {
 /// The address of each kernel frame that `script` prints.
 fn kernel_addresses(lab: &Lab, file: &str) -> Vec<u64> {
     let script = lab.out(&format!("nperf script -i {file}"));
-    let frames = script.lines().filter(|line| line.contains("[kernel.kallsyms]"));
-    frames.map(|line| u64::from_str_radix(line.split_whitespace().next().unwrap(), 16).unwrap()).collect()
+    let mut addresses = Vec::new();
+    for frame in script.lines().filter(|line| line.contains("[kernel.kallsyms]")) {
+        let address = frame.split_whitespace().next().unwrap();
+        addresses.push(u64::from_str_radix(address, 16).unwrap());
+    }
+    addresses
 }
 
 #[test]
@@ -36,7 +40,8 @@ fn kernel_addresses(lab: &Lab, file: &str) -> Vec<u64> {
 fn kernel_frames_have_their_offsets_from_the_start_of_the_kernel() {
     let lab = Lab::new();
     lab.record("dd if=/dev/urandom of=/dev/null bs=1M count=50");
-    assert!(kernel_addresses(&lab, "out.data").iter().all(|&address| address < 1 << 30));
+    let addresses = kernel_addresses(&lab, "out.data");
+    assert!(!addresses.is_empty() && addresses.iter().all(|&address| address < 1 << 30), "{addresses:x?}");
 
     let symbols = fs::read_to_string("/proc/kallsyms").unwrap();
     let address_of = |name: &str| {
@@ -44,9 +49,9 @@ fn kernel_frames_have_their_offsets_from_the_start_of_the_kernel() {
         u64::from_str_radix(&line[..16], 16).unwrap()
     };
     let script = lab.out("nperf script -i out.data -F ip,sym,symoff");
-    let (offset, name) =
-        script.lines().find(|line| line.contains(" vfs_read+")).unwrap().trim().split_once(' ').unwrap();
-    let into_function = u64::from_str_radix(name.split_once("+0x").unwrap().1, 16).unwrap();
+    let frame = script.lines().find(|line| line.contains(" vfs_read+")).unwrap();
+    let (offset, into_function) = frame.trim().split_once(" vfs_read+0x").unwrap();
+    let into_function = u64::from_str_radix(into_function, 16).unwrap();
     let expected = address_of("vfs_read") - address_of("_stext") + into_function;
     assert_eq!(u64::from_str_radix(offset, 16).unwrap(), expected);
 }

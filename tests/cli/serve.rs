@@ -37,7 +37,8 @@ fn answer(mut stream: TcpStream) -> String {
     let mut bytes = Vec::new();
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     stream.read_to_end(&mut bytes).unwrap();
-    let body = bytes.split_off(bytes.windows(4).position(|four| four == b"\r\n\r\n").unwrap() + 4);
+    let blank_line = bytes.windows(4).position(|four| four == b"\r\n\r\n").unwrap();
+    let body = bytes.split_off(blank_line + 4);
     if flate2::read::GzDecoder::new(&body[..]).read_to_end(&mut bytes).is_err() {
         bytes.extend(body);
     }
@@ -48,6 +49,12 @@ fn answer(mut stream: TcpStream) -> String {
 fn assert_answers(stream: TcpStream, parts: &[&str]) {
     let answer = answer(stream);
     assert!(parts.iter().all(|part| answer.contains(part)), "{answer}");
+}
+
+fn count_sockets(server: &Running) -> usize {
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().flatten();
+    let targets = descriptors.filter_map(|entry| entry.path().read_link().ok());
+    targets.filter(|target| target.to_string_lossy().starts_with("socket")).count()
 }
 
 const PROFILE: [&str; 4] = ["200 OK", "application/octet-stream", "filename=\"profile\"", "major_part"];
@@ -64,9 +71,8 @@ fn a_request_may_come_in_any_number_of_packets() {
     let (_server, address) = serve(&lab, "./shares 100000");
     let mut stream = TcpStream::connect(&address).unwrap();
     stream.set_nodelay(true).unwrap();
-    for packet in
-        format!("GET /debug/pprof/profile?seconds=1 HTTP/1.1\r\nHost: {address}\r\n\r\n").as_bytes().chunks(17)
-    {
+    let request = format!("GET /debug/pprof/profile?seconds=1 HTTP/1.1\r\nHost: {address}\r\n\r\n");
+    for packet in request.as_bytes().chunks(17) {
         stream.write_all(packet).unwrap();
         sleep_ms(30);
     }
@@ -82,9 +88,8 @@ fn requests_overlap_while_other_clients_stall() {
     for stream in [ask_for_profile(&address, 1), ask_for_profile(&address, 1)] {
         assert_answers(stream, &PROFILE);
     }
-    let count = |folder| std::fs::read_dir(format!("/proc/{}/{folder}", server.pid())).unwrap();
-    let sockets = count("fd").flatten().filter_map(|entry| entry.path().read_link().ok());
-    assert!(sockets.filter(|link| link.to_string_lossy().starts_with("socket")).count() < 300);
+    let sockets = count_sockets(&server);
+    assert!((1..300).contains(&sockets), "it has {sockets} sockets open");
     server.signal(libc::SIGTERM);
     assert_answers(long, &PROFILE);
     server.finish().succeeded();
@@ -96,7 +101,9 @@ fn stalled_clients_cannot_take_the_profilers_descriptors() {
     let limit = 100 + 8 * nperf_sampler::procfs::online_cpus().unwrap().len();
     let (_server, address) = serve_after(&lab, &format!("ulimit -n {limit}"), "./shares 100000");
     let _silent: Vec<_> = (0..300).map(|_| TcpStream::connect(&address).unwrap()).collect();
-    (0..2).for_each(|_| assert_answers(ask_for_profile(&address, 1), &PROFILE));
+    for _ in 0..2 {
+        assert_answers(ask_for_profile(&address, 1), &PROFILE);
+    }
 }
 
 #[test]
@@ -137,7 +144,8 @@ fn the_listener_answers_during_a_delay() {
 
 #[test]
 fn a_port_in_use_is_refused_before_the_command_runs() {
-    let (lab, taken) = (Lab::offline(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let lab = Lab::offline();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let outcome = lab.run(&format!("nperf serve --listen {} touch ran", taken.local_addr().unwrap()));
     assert!(outcome.code == Some(1) && outcome.err.contains("in use"), "{outcome:?}");
     assert!(!lab.path("ran").exists());

@@ -1,5 +1,7 @@
 //! Whole stacks: deeper than the kernel's copy, through odd frames, and never with an invented caller.
 
+use std::collections::BTreeSet;
+
 use crate::harness::{EACH_USER, Folded, Lab, assert_at_least, assert_near, fixture};
 
 fn depths(lab: Lab) -> Lab {
@@ -33,16 +35,24 @@ fn a_copy_that_ends_at_an_untouched_page_is_completed() {
     }
 }
 
+/// The different chains of callers that `leaf` has, when recorded with these flags.
+fn callers_of_leaf(lab: &Lab, flags: &str) -> BTreeSet<Vec<String>> {
+    let stacks = lab.record(&format!("{flags} ./depths middling 400")).under(&["leaf"]);
+    assert_at_least(stacks.whole().percent_of(&stacks), 90.0);
+    let mut chains = BTreeSet::new();
+    for (frames, _) in stacks.whole().0 {
+        chains.insert(frames.into_iter().take_while(|frame| frame != "leaf").collect());
+    }
+    chains
+}
+
 #[test]
 fn small_copies_give_the_stacks_that_full_ones_do() {
     let lab = depths(Lab::new());
-    let [full, small] = ["dwarf,65528 --no-stitch", "dwarf,4096"].map(|flags| {
-        let stacks = lab.record(&format!("--call-graph {flags} ./depths middling 400")).under(&["leaf"]);
-        assert_at_least(stacks.whole().percent_of(&stacks), 90.0);
-        let callers = |(frames, _): (Vec<String>, _)| frames.into_iter().take_while(|frame| frame != "leaf").collect();
-        stacks.whole().0.into_iter().map(callers).collect::<std::collections::BTreeSet<Vec<_>>>()
-    });
-    assert_eq!((full.len(), &small), (1, &full));
+    let full = callers_of_leaf(&lab, "--call-graph dwarf,65528 --no-stitch");
+    let small = callers_of_leaf(&lab, "--call-graph dwarf,4096");
+    assert_eq!(full.len(), 1);
+    assert_eq!(small, full);
     assert_at_least(lab.summary("out.data")["stitched_samples"].as_f64().unwrap(), 200.0);
 }
 
@@ -93,6 +103,7 @@ fn odd_frames_are_walked_through() {
         &["main", "via_assembly", "assembly", "worker"],
     ];
     let builds = ["", "-static", "-fno-asynchronous-unwind-tables"];
+    let mut weight_in_plt = 0;
     for (make, flags) in EACH_USER.into_iter().cycle().zip(builds) {
         let lab = make();
         lab.build("frames.c", flags);
@@ -100,8 +111,12 @@ fn odd_frames_are_walked_through() {
         for path in paths {
             assert!((stacks.share(path) - 16.7).abs() < 3.5, "{flags}: {path:?} has {}%", stacks.share(path));
         }
-        assert_eq!(stacks.mentioning("@plt").whole(), stacks.mentioning("@plt"));
+        let in_plt = stacks.mentioning("@plt");
+        assert_eq!(in_plt.whole(), in_plt);
+        weight_in_plt += in_plt.weight();
     }
+    // A static build has no such frames.
+    assert!(weight_in_plt > 0, "no sample fell in the PLT");
 }
 
 #[test]

@@ -81,7 +81,8 @@ impl Drop for Tmux<'_> {
 #[ignore = "needs tmux"]
 fn the_terminal_is_given_back_on_every_way_out() {
     let lab = lab();
-    let (target, tmux) = (lab.start("./shares 1000000").with_threads(1), Tmux::start(&lab));
+    let target = lab.start("./shares 1000000").with_threads(1);
+    let tmux = Tmux::start(&lab);
     for way_out in ["q", "C-c", "C-\\", "C-z"] {
         tmux.send(&format!("'ulimit -c 0; ./nperf top -p {}' Enter", target.pid()));
         tmux.expect("major_part");

@@ -10,7 +10,8 @@ fn books(guest: &mut Guest, user: &str, scene: &str) -> Books {
 }
 
 fn assert_sampled_or_named(books: &Books, what: &str) {
-    let (missing, named) = (books.most_missing(what), books.unsampled("timer_swapped") + books.unsampled("kernel"));
+    let missing = books.most_missing(what);
+    let named = books.unsampled("timer_swapped") + books.unsampled("kernel");
     println!("{what}: {:.1}% sampled, {}", books.least_sampled(what), books.summary["unsampled_by_cause"]);
     // Each of the thread's two timers may also leave a period of 5 ms unfinished.
     assert!(missing <= named + 10.0, "{missing} ms are missing, and {named} ms have a cause");

@@ -2,8 +2,8 @@
 
 use crate::folded::{Folded, assert_near};
 use crate::qemu::Guest;
+use crate::shares::{assert_share, heaviest};
 use crate::stacks::assert_known_shares;
-use crate::{assert_share, heaviest};
 
 const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 

@@ -12,11 +12,11 @@ mod folded;
 mod machine;
 mod permissions;
 mod qemu;
+mod shares;
 mod stacks;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use folded::Folded;
 use qemu::{AARCH64, Guest, X86_64};
 
 type Check = (&'static str, fn(&mut Guest));
@@ -57,32 +57,22 @@ const CHECKS: &[Check] = checks![
 /// Booting is slow, so one guest serves all the checks.
 fn run_checks(mut guest: Guest) {
     let wanted = std::env::var("NPERF_CHECK").unwrap_or_default();
+    let checks: Vec<&Check> = CHECKS.iter().filter(|(name, _)| name.contains(&wanted)).collect();
+    assert!(!checks.is_empty(), "no check has `{wanted}` in its name");
     let mut failed = Vec::new();
-    for &(name, check) in CHECKS.iter().filter(|(name, _)| name.contains(&wanted)) {
+    for &(name, check) in checks {
         guest.out(
             "cd /proc/sys/kernel; echo 2 >perf_event_paranoid; echo 0 >yama/ptrace_scope; echo 0 >kptr_restrict;
             echo 1 >/sys/devices/system/cpu/cpu1/online",
         );
-        let passed = catch_unwind(AssertUnwindSafe(|| check(&mut guest))).is_ok();
-        println!("{name}: {}", if passed { "ok" } else { "FAILED" });
-        failed.extend((!passed).then_some(name));
+        if catch_unwind(AssertUnwindSafe(|| check(&mut guest))).is_ok() {
+            println!("{name}: ok");
+        } else {
+            println!("{name}: FAILED");
+            failed.push(name);
+        }
     }
     assert!(failed.is_empty(), "failed: {failed:#?}");
-}
-
-/// At least that percentage of the sampled weight is in whole stacks under the path.
-#[track_caller]
-fn assert_share(stacks: &Folded, path: &[&str], least: f64) {
-    let (share, mut path) = (stacks.share(path), path.to_vec());
-    path.dedup();
-    assert!(share >= least, "{share:.1}% is whole and under {path:?}; the heaviest stacks:\n{}", heaviest(stacks));
-}
-
-fn heaviest(stacks: &Folded) -> String {
-    let mut rows = stacks.0.clone();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.1));
-    rows.iter_mut().for_each(|row| row.0.dedup());
-    rows.iter().take(6).map(|(frames, weight)| format!("{} {weight}\n", frames.join(";"))).collect()
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! What a plain user gets under each setting of the kernel, as `docs/permissions.md` states it.
 
 use crate::qemu::Guest;
+use crate::shares::{assert_share, heaviest};
 use crate::stacks::blocked_stacks;
-use crate::{assert_share, heaviest};
 
 /// CAP_PERFMON, CAP_SYS_PTRACE, CAP_IPC_LOCK, CAP_SYSLOG and CAP_DAC_READ_SEARCH, which nperf tells users to grant.
 const CAPABILITIES: &str = "+38 +19 +14 +34 +2";

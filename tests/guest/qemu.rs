@@ -88,9 +88,13 @@ impl Guest {
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut guest = Self { console: BufReader::new(qemu.stdout.take().unwrap()), qemu };
         // A kernel that fails to boot says why here.
-        std::iter::repeat_with(|| guest.read_line())
-            .take_while(|line| !line.contains("guest is ready"))
-            .for_each(|line| print!("{line}"));
+        loop {
+            let line = guest.read_line();
+            if line.contains("guest is ready") {
+                break;
+            }
+            print!("{line}");
+        }
         assert!(guest.out("uname -r").starts_with(version));
         guest
     }

@@ -2,7 +2,7 @@
 
 use crate::folded::{Folded, assert_near};
 use crate::qemu::{Guest, Outcome};
-use crate::{assert_share, heaviest};
+use crate::shares::{assert_share, heaviest};
 
 /// The margin is wide because there are only a few hundred samples.
 #[track_caller]
@@ -17,6 +17,7 @@ pub fn assert_known_shares(stacks: &Folded) {
 #[track_caller]
 pub fn blocked_stacks((stacks, outcome): &(Folded, Outcome)) -> Folded {
     let napped = outcome.out.parse::<f64>().unwrap() / 1e6;
+    assert!(napped > 0.0, "the scene took no nap");
     let blocked = stacks.under(&["take_turns", "[off-cpu]"]);
     assert_near(blocked.seconds(), napped, napped / 10.0);
     blocked
@@ -43,6 +44,7 @@ pub fn deep_stacks_are_stitched(guest: &mut Guest) {
     assert_share(&stacks, &path, 80.0);
     assert_eq!(stacks.under(&[&["main"][..], &["descend"; 101]].concat()).weight(), 0);
     let (cut, _) = guest.record("RECORD --no-stitch scenes descend 500");
+    assert!(cut.under(&["bottom"]).weight() > 0, "{}", heaviest(&cut));
     assert_eq!(cut.under(&["bottom"]), cut.under(&["[truncated]", "descend", "bottom"]));
 }
 

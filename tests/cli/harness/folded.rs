@@ -8,15 +8,17 @@ pub struct Folded(pub Vec<(Vec<String>, u64)>);
 
 impl Folded {
     pub fn parse(text: &str) -> Self {
-        let row = |line: &str| {
+        let mut rows = Vec::new();
+        for line in text.lines() {
             let (stack, weight) = line.rsplit_once(' ').unwrap();
-            (stack.split(';').map(String::from).collect(), weight.parse().unwrap())
-        };
-        Self(text.lines().map(row).collect())
+            let frames = stack.split(';').map(String::from).collect();
+            rows.push((frames, weight.parse().unwrap()));
+        }
+        Self(rows)
     }
 
     pub fn weight(&self) -> u64 {
-        self.0.iter().map(|row| row.1).sum()
+        self.0.iter().map(|(_, weight)| weight).sum()
     }
 
     pub fn seconds(&self) -> f64 {
@@ -24,7 +26,7 @@ impl Folded {
     }
 
     pub fn only(&self, keep: impl Fn(&[String]) -> bool) -> Self {
-        Self(self.0.iter().filter(|row| keep(&row.0)).cloned().collect())
+        Self(self.0.iter().filter(|(frames, _)| keep(frames)).cloned().collect())
     }
 
     /// The stacks that have these frames in this order, with any others between.
@@ -49,6 +51,7 @@ impl Folded {
         self.sampled().only(|frames| frames.iter().all(|frame| frame != "[truncated]"))
     }
 
+    /// It is 0 where `all` is empty, so a test that wants a low share must also check that there were stacks.
     pub fn percent_of(&self, all: &Self) -> f64 {
         100.0 * self.weight() as f64 / all.weight().max(1) as f64
     }
@@ -59,7 +62,8 @@ impl Folded {
     }
 
     pub fn threads(&self) -> Vec<&str> {
-        self.0.iter().map(|row| row.0[0].as_str()).collect::<BTreeSet<_>>().into_iter().collect()
+        let names: BTreeSet<&str> = self.0.iter().map(|(frames, _)| frames[0].as_str()).collect();
+        names.into_iter().collect()
     }
 }
 

@@ -19,9 +19,6 @@ pub use process::{Outcome, Running, wait_until};
 
 const NOBODY: u32 = 65534;
 
-/// The exit status of a fixture that may not make namespaces.
-pub const NOT_ALLOWED: i32 = 77;
-
 /// Makes a lab for whoever runs the tests, and then one for a plain user.
 pub const EACH_USER: [fn() -> Lab; 2] = [Lab::new, || Lab::new().unprivileged()];
 
@@ -64,6 +61,20 @@ impl Drop for Cgroup {
     }
 }
 
+/// Splits a line at spaces, except within single quotes.
+fn split_words(line: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    for (at, part) in line.split('\'').enumerate() {
+        let is_quoted = at % 2 == 1;
+        if is_quoted {
+            words.push(part);
+        } else {
+            words.extend(part.split_whitespace());
+        }
+    }
+    words
+}
+
 /// One test's folder. Commands are given as one line, split at spaces except within single quotes, and run there.
 pub struct Lab {
     folder: tempfile::TempDir,
@@ -83,7 +94,8 @@ impl Lab {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
         // The build folder may be closed to other users.
-        let (built, here) = (env!("CARGO_BIN_EXE_nperf"), folder.path().join("nperf"));
+        let built = env!("CARGO_BIN_EXE_nperf");
+        let here = folder.path().join("nperf");
         if fs::hard_link(built, &here).is_err() {
             assert!(Command::new("cp").arg(built).arg(&here).status().unwrap().success());
         }
@@ -97,6 +109,16 @@ impl Lab {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// The names of the files in the folder, in order.
+    pub fn file_names(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&self.folder).unwrap() {
+            names.push(entry.unwrap().file_name().into_string().unwrap());
+        }
+        names.sort();
+        names
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -123,12 +145,10 @@ impl Lab {
     }
 
     fn command_as_self(&self, line: &str) -> Command {
-        let parts = line.split('\'').enumerate();
-        let mut words =
-            parts.flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
-        let mut command =
-            Command::new(words.next().map(|word| if word == "nperf" { "./nperf" } else { word }).unwrap());
-        command.args(words).current_dir(&self.folder).env_remove("DEBUGINFOD_URLS");
+        let words = split_words(line);
+        let program = if words[0] == "nperf" { "./nperf" } else { words[0] };
+        let mut command = Command::new(program);
+        command.args(&words[1..]).current_dir(&self.folder).env_remove("DEBUGINFOD_URLS");
         command
     }
 

@@ -7,6 +7,9 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+/// The exit status of a fixture that may not make namespaces.
+const NOT_ALLOWED: i32 = 77;
+
 #[derive(Debug)]
 pub struct Outcome {
     pub code: Option<i32>,
@@ -18,6 +21,7 @@ pub struct Outcome {
 impl Outcome {
     #[track_caller]
     pub fn succeeded(self) -> Self {
+        assert_ne!(self.code, Some(NOT_ALLOWED), "this user may not make namespaces: {}", self.err);
         assert_eq!(self.code, Some(0), "{}", self.err);
         self
     }
@@ -53,7 +57,8 @@ impl Running {
     pub fn start(command: &mut Command) -> Self {
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
-        let (out, err) = (child.stdout.take().map(BufReader::new), child.stderr.take().map(read_in_background));
+        let out = child.stdout.take().map(BufReader::new);
+        let err = child.stderr.take().map(read_in_background);
         Self { child, out, err, tids: BTreeMap::new() }
     }
 
@@ -94,9 +99,11 @@ impl Running {
     /// For nperf: waits until it is sampling, which is when it has a thread for naming.
     pub fn until_sampling(mut self) -> Self {
         let tasks = format!("/proc/{}/task", self.pid());
-        let is_namer =
-            |task: std::fs::DirEntry| std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"nperf:name\n");
-        wait_until("nperf samples", || !self.is_alive() || std::fs::read_dir(&tasks).unwrap().flatten().any(is_namer));
+        let has_naming_thread = || {
+            let mut tasks = std::fs::read_dir(&tasks).unwrap().flatten();
+            tasks.any(|task| std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"nperf:name\n"))
+        };
+        wait_until("nperf samples", || !self.is_alive() || has_naming_thread());
         thread::sleep(Duration::from_millis(100));
         self
     }
@@ -112,9 +119,11 @@ impl Running {
     pub fn finish(mut self) -> Outcome {
         let out = read_in_background(self.out.take().unwrap());
         wait_until("the process exits", || !self.is_alive());
-        let (status, err) = (self.child.wait().unwrap(), self.err.take().unwrap());
+        let status = self.child.wait().unwrap();
+        let err = self.err.take().unwrap();
         drop(self);
-        let (out, err) = (out.join().unwrap(), err.join().unwrap());
+        let out = out.join().unwrap();
+        let err = err.join().unwrap();
         assert!(!err.contains("panicked at"), "{err}");
         Outcome { code: status.code(), signal: status.signal(), out, err }
     }
