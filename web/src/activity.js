@@ -1,6 +1,6 @@
 // Draws what threads were doing over time, one column of pixels for each stretch.
 import { freshCanvas } from "./dom.js";
-import { UNSAMPLED } from "./model.js";
+import { ACTIVITIES, BLOCKED, PREEMPTED, RUNNING, SAMPLED, UNSAMPLED } from "./model.js";
 import { gather, sortByKey } from "./tree.js";
 
 /**
@@ -11,9 +11,24 @@ import { gather, sortByKey } from "./tree.js";
  * @typedef {{measured: Measure, found: Found | null, palette: Palette, window: Pair, width: number}} Backdrop
  */
 
-/** The layers of a row: the three activities, then the part of each that a search found. */
-const LAYERS = 6;
-const LAYER_COLOURS = ["running", "blocked", "preempted-strong"];
+/** In place of a track's index: all the tracks that are picked, as one row. */
+export const ALL_TRACKS = -1;
+
+/** A row has a layer for each activity, and this many places later one for the part of it that a search found. */
+const FOUND = ACTIVITIES.length;
+/** The layers from the bottom up. */
+const LAYERS = [
+  { layer: FOUND + RUNNING, colour: "match-strong", isRunning: true },
+  { layer: RUNNING, colour: "running", isRunning: true },
+  { layer: FOUND + PREEMPTED, colour: "match", isRunning: false },
+  { layer: PREEMPTED, colour: "preempted-strong", isRunning: false },
+  { layer: FOUND + BLOCKED, colour: "match", isRunning: false },
+  { layer: BLOCKED, colour: "blocked", isRunning: false },
+];
+/** The pixels at the top of a thread's row that show its spans, with a gap below them. */
+const SPAN_BAND = 5;
+/** Less than this in a column is what rounding has left over. */
+const NEGLIGIBLE = 1e-6;
 
 export class Activity {
   /** @param {Model} model */
@@ -25,39 +40,46 @@ export class Activity {
 
   /**
    * Each layer's weight in each column, as a share of the column's time, and the span that was open there.
-   * @param {Backdrop} backdrop @param {number} track -1 for all that are picked.
+   * @param {Backdrop} backdrop @param {number} track
    */
   #columns({ measured, found, window: [start, end], width }, track) {
     const { entries, traces, activity, spanOfTrace, trackOfTrace } = this.model;
     const { order, starts } = this.byTrack;
     const scale = width / (end - start);
     // Changes from one column to the next, so that a long wait takes no longer to add than a short one.
-    const layers = Array.from({ length: LAYERS }, () => new Float64Array(width + 2));
+    const layers = Array.from({ length: LAYERS.length }, () => new Float64Array(width + 2));
     const spans = new Int32Array(width);
-    const stop = track < 0 ? order.length : starts[track + 1];
-    for (let at = track < 0 ? 0 : starts[track]; at < stop; at++) {
-      const entry = track < 0 ? at : order[at];
+    const isOverview = track === ALL_TRACKS;
+    const begin = isOverview ? 0 : starts[track];
+    const stop = isOverview ? order.length : starts[track + 1];
+    for (let at = begin; at < stop; at++) {
+      const entry = isOverview ? at : order[at];
       const trace = entries.trace[entry];
-      if (!measured.shown[trace] || (track < 0 && (activity[trace] || !measured.picked[trackOfTrace[trace]]))) continue;
-      // Unsampled time is logged when it is counted, often for all threads at once, and would add up to a false peak.
-      if (track < 0 && traces.state[trace] === UNSAMPLED) continue;
+      if (!measured.shown[trace]) continue;
+      if (isOverview) {
+        if (activity[trace] !== RUNNING || !measured.picked[trackOfTrace[trace]]) continue;
+        // Unsampled time is logged when it is counted, often for all threads at once, and would make a false peak.
+        if (traces.state[trace] === UNSAMPLED) continue;
+      }
       const length = this.isTime ? entries.weight[entry] * scale : 1;
       // A sample stands for the time that led up to it.
-      const left = (entries.time[entry] - start) * scale - (traces.state[trace] ? 0 : length);
+      const left = (entries.time[entry] - start) * scale - (traces.state[trace] === SAMPLED ? length : 0);
       const from = Math.max(0, left);
       const to = Math.min(width, left + length);
       if (from >= to) continue;
       const height = this.isTime ? 1 : entries.weight[entry];
-      const layer = layers[activity[trace] + (found?.traces[trace] ? 3 : 0)];
+      const layer = layers[activity[trace] + (found?.traces[trace] ? FOUND : 0)];
       const first = Math.floor(from);
       const last = Math.floor(to);
       layer[first] += height * (first + 1 - from);
       layer[first + 1] += height * (from - first);
       layer[last] -= height * (last + 1 - to);
       layer[last + 1] -= height * (to - last);
-      if (track >= 0 && spanOfTrace[trace]) spans.fill(spanOfTrace[trace], first, Math.ceil(to));
+      if (!isOverview && spanOfTrace[trace]) spans.fill(spanOfTrace[trace], first, Math.ceil(to));
     }
-    for (const layer of layers) for (let x = 1; x < width; x++) layer[x] += layer[x - 1];
+    for (const layer of layers) {
+      for (let x = 1; x < width; x++) layer[x] += layer[x - 1];
+    }
     return { layers, spans };
   }
 
@@ -70,24 +92,34 @@ export class Activity {
     const canvas = document.createElement("canvas");
     const pen = freshCanvas(canvas, width, height);
     const { layers, spans } = this.#columns(backdrop, track);
-    const sums = layers[0].map((_, x) => layers.reduce((sum, layer) => sum + layer[x], 0)).subarray(0, width);
-    const full = track >= 0 && this.isTime ? 1 : sums.reduce((peak, sum) => Math.max(peak, sum), 1);
-    const band = track >= 0 && this.model.spanNames.length > 1 ? 5 : 0;
-    const bottoms = new Float64Array(width).fill(height);
-    for (const layer of [3, 0, 5, 2, 4, 1]) {
-      pen.fillStyle = palette.get(layer < 3 ? LAYER_COLOURS[layer] : layer === 3 ? "match-strong" : "match");
+    const sums = new Float64Array(width);
+    let peak = 1;
+    for (let x = 0; x < width; x++) {
+      for (const layer of layers) sums[x] += layer[x];
+      peak = Math.max(peak, sums[x]);
+    }
+    const isThread = track !== ALL_TRACKS;
+    const full = isThread && this.isTime ? 1 : peak;
+    const band = isThread && this.model.spanNames.length > 1 ? SPAN_BAND : 0;
+
+    const tops = new Float64Array(width).fill(height);
+    for (const { layer, colour, isRunning } of LAYERS) {
+      pen.fillStyle = palette.get(colour);
       for (let x = 0; x < width; x++) {
-        if (layers[layer][x] < 1e-6) continue;
+        if (layers[layer][x] < NEGLIGIBLE) continue;
         const tall = (layers[layer][x] / Math.max(full, sums[x])) * (height - band);
         // A lone sample in a long stretch still shows.
-        const drawn = layer % 3 === 0 ? Math.max(1, tall) : tall;
-        pen.fillRect(x, (bottoms[x] -= drawn), 1, drawn);
+        const drawn = isRunning ? Math.max(1, tall) : tall;
+        tops[x] -= drawn;
+        pen.fillRect(x, tops[x], 1, drawn);
       }
     }
-    for (let x = 0; band && x < width; x++) {
-      if (!spans[x]) continue;
-      pen.fillStyle = palette.span(spans[x]);
-      pen.fillRect(x, 0, 1, band - 1);
+    if (band) {
+      for (let x = 0; x < width; x++) {
+        if (!spans[x]) continue;
+        pen.fillStyle = palette.span(spans[x]);
+        pen.fillRect(x, 0, 1, band - 1);
+      }
     }
     return canvas;
   }

@@ -9,6 +9,10 @@ import { showCount } from "./units.js";
  */
 
 export const BOX_HEIGHT = 18;
+/** The pixels on either side of a box's text. */
+const TEXT_MARGIN = 3;
+/** A box with room for fewer gets no text. */
+const FEWEST_LETTERS = 3;
 
 /** The kinds of frame that stand above the calls. @type {Kind[]} */
 export const GROUP_KINDS = ["thread", "span", "truncated"];
@@ -25,7 +29,8 @@ export class BoxPainter {
     this.pen = pen;
     this.model = model;
     this.scene = scene;
-    this.font = pen.font = `12px ${scene.palette.get("mono")}`;
+    this.font = `12px ${scene.palette.get("mono")}`;
+    pen.font = this.font;
     this.letter = pen.measureText("m").width;
     pen.textBaseline = "middle";
     pen.strokeStyle = scene.palette.get("accent");
@@ -39,7 +44,7 @@ export class BoxPainter {
     const x = Math.round(placed.x);
     const width = Math.max(1, Math.round(placed.x + placed.width) - x - 1);
     const height = BOX_HEIGHT - 1;
-    const room = Math.floor((width - 6) / this.letter);
+    const room = Math.floor((width - 2 * TEXT_MARGIN) / this.letter);
     if (!box) {
       this.#use(palette.get("thin"), 1).fillRect(x, y, width, height);
       const note = room > 20 ? `${showCount(placed.thin ?? 0, "more")}, too thin to draw` : "";
@@ -51,13 +56,16 @@ export class BoxPainter {
     const waited = box.blocked + box.preempted;
     const wait = box.blocked >= box.preempted ? "blocked" : "preempted";
     const mostlyWaits = waited > box.weight / 2 && !KINDS_WITH_OWN_COLOUR.includes(kind);
-    const alpha = box.depth < zoomed.depth || (found && !matches) ? 0.5 : 1;
-    const special = matches ? "match" : mostlyWaits ? wait : "";
-    const colour = special ? palette.get(special) : palette.frame(this.model, box.frame);
-    this.#use(colour, alpha).fillRect(x, y, width, height);
+    const isDimmed = box.depth < zoomed.depth || (found && !matches);
+    let colour;
+    if (matches) colour = palette.get("match");
+    else if (mostlyWaits) colour = palette.get(wait);
+    else colour = palette.frame(this.model, box.frame);
+    this.#use(colour, isDimmed ? 0.5 : 1).fillRect(x, y, width, height);
     if (waited) this.#underline(box, mostlyWaits ? wait : "running", x, y + height - 2, width);
-    if (room >= 3)
+    if (room >= FEWEST_LETTERS) {
       this.#write(fitName(this.model.names[name], room), x, y, palette.get("ink"), kind === "inlined", width);
+    }
     if (name === selected) this.pen.strokeRect(x + 0.75, y + 0.75, Math.max(0, width - 1.5), height - 1.5);
   }
 
@@ -76,8 +84,10 @@ export class BoxPainter {
 
   /** @param {string} colour @param {number} alpha */
   #use(colour, alpha) {
-    if (colour !== this.#colour) this.pen.fillStyle = this.#colour = colour;
-    if (alpha !== this.#alpha) this.pen.globalAlpha = this.#alpha = alpha;
+    if (colour !== this.#colour) this.pen.fillStyle = colour;
+    if (alpha !== this.#alpha) this.pen.globalAlpha = alpha;
+    this.#colour = colour;
+    this.#alpha = alpha;
     return this.pen;
   }
 
@@ -88,6 +98,6 @@ export class BoxPainter {
   #write(text, x, y, colour, isItalic, width) {
     if (isItalic !== this.#isItalic) this.pen.font = isItalic ? `italic ${this.font}` : this.font;
     this.#isItalic = isItalic;
-    this.#use(colour, 1).fillText(text, x + 3, y + BOX_HEIGHT / 2, width && width - 4);
+    this.#use(colour, 1).fillText(text, x + TEXT_MARGIN, y + BOX_HEIGHT / 2, width && width - 4);
   }
 }

@@ -1,5 +1,6 @@
 // Wires up the toolbar, the keys that work everywhere, and the bars that resize the panes.
 import { byId, followDrag } from "./dom.js";
+import { BLOCKED, PREEMPTED, RUNNING } from "./model.js";
 import { toggled } from "./view.js";
 
 /** @import { Page } from "./page.js" */
@@ -8,7 +9,9 @@ import { toggled } from "./view.js";
 function resizeBy(bar, pane, direction) {
   bar.addEventListener("pointerdown", (press) => {
     const height = pane.offsetHeight;
-    followDrag(press, ({ y }) => (pane.style.height = `${Math.max(0, height + direction * (y - press.y))}px`));
+    followDrag(press, ({ y }) => {
+      pane.style.height = `${Math.max(0, height + direction * (y - press.y))}px`;
+    });
   });
 }
 
@@ -17,7 +20,9 @@ function actionsOf(page) {
   const { update, flame, timeline } = page;
   const help = /** @type {HTMLDialogElement} */ (byId("help"));
   /** @param {number} activity */
-  const toggle = (activity) => () => page.header.hasWaits && update({ hidden: toggled(page.view.hidden, activity) });
+  const toggle = (activity) => () => {
+    if (page.header.hasWaits) update({ hidden: toggled(page.view.hidden, activity) });
+  };
   const isDark = () => getComputedStyle(document.documentElement).colorScheme === "dark";
   const undoOne = () => {
     const { zoom, search, range, window, threads } = page.view;
@@ -33,9 +38,9 @@ function actionsOf(page) {
     "[": () => timeline.stepRange(-1),
     "]": () => timeline.stepRange(1),
     0: () => page.reset(),
-    1: toggle(0),
-    2: toggle(1),
-    3: toggle(2),
+    1: toggle(RUNNING),
+    2: toggle(BLOCKED),
+    3: toggle(PREEMPTED),
     Backspace: () => flame.zoomOut(),
     Escape: undoOne,
     c: () => navigator.clipboard?.writeText(flame.stackText()).catch(console.warn),
@@ -60,7 +65,9 @@ export function wireControls(page) {
   }
   search.addEventListener("input", () => page.update({ search: search.value }, { replace: true }));
   group.addEventListener("change", () => page.update({ groupBy: group.value, zoom: null }));
-  help.addEventListener("click", (event) => event.target === help && help.close());
+  help.addEventListener("click", (event) => {
+    if (event.target === help) help.close();
+  });
   addEventListener("keydown", (event) => {
     // AltGr, which many keyboards need for brackets, also reports Ctrl and Alt.
     const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");

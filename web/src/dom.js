@@ -61,6 +61,9 @@ export function followDrag(press, move, end) {
   }
 }
 
+/** A list keeps this many rows beyond either edge, so that scrolling shows no gap. */
+const SPARE_ROWS = 4;
+
 /** A scrolling list of which only the rows in sight are in the DOM. */
 export class LongList {
   count = 0;
@@ -108,8 +111,8 @@ export class LongList {
 
   #fill() {
     const { scrollTop, clientHeight } = this.scroller;
-    const first = Math.max(0, Math.floor(scrollTop / this.rowHeight) - 4);
-    const end = Math.min(this.count, Math.ceil((scrollTop + clientHeight) / this.rowHeight) + 4);
+    const first = Math.max(0, Math.floor(scrollTop / this.rowHeight) - SPARE_ROWS);
+    const end = Math.min(this.count, Math.ceil((scrollTop + clientHeight) / this.rowHeight) + SPARE_ROWS);
     for (const [index, row] of this.#rows) {
       if (index >= first && index < end) continue;
       row.remove();

@@ -14,7 +14,9 @@ import { nounOf, showCount, showShare, showWeight } from "./units.js";
  * @typedef {{graph: Graph, zoomed: Box, found: Found | null, selected: number, palette: Palette}} Scene
  */
 
+/** In pixels. */
 const THINNEST = 1;
+const MOST_LETTERS_IN_A_TOOLTIP = 400;
 /** A level of the inverted graph costs as much as it has traces, so it is laid out only this far past the screen. */
 const LEVELS_AHEAD = 200;
 
@@ -30,6 +32,33 @@ const KIND_NOTES = {
   borrowed: "this wait's own stack was not read, so it is shown with that of a similar wait",
   uncertain: "records were lost, so the thread may have run for a part of this time",
 };
+
+/**
+ * The level below `above`. The children of a box that are too thin to draw become one box at its end.
+ * @param {Graph} graph @param {Placed[]} above @param {number} scale Pixels for a unit of weight.
+ */
+function placeChildren(graph, above, scale) {
+  /** @type {Placed[]} */
+  const level = [];
+  for (const { box, x: left } of above) {
+    if (!box) continue;
+    let x = left;
+    let thinWidth = 0;
+    let thin = 0;
+    for (const child of graph.childrenOf(box)) {
+      const width = child.weight * scale;
+      if (width < THINNEST) {
+        thinWidth += width;
+        thin++;
+      } else {
+        level.push({ box: child, x, width });
+        x += width;
+      }
+    }
+    if (thinWidth >= THINNEST) level.push({ box: null, x, width: thinWidth, thin });
+  }
+  return level;
+}
 
 export class Flame {
   #scroller = byId("flame");
@@ -101,27 +130,14 @@ export class Flame {
     const scale = clientWidth / zoomed.weight;
     const inSight = Math.max(zoomed.depth, (scrollTop + clientHeight) / BOX_HEIGHT);
     const limit = graph.inverted ? inSight + LEVELS_AHEAD : Infinity;
-    this.#levels = zoomed.weight ? zoomed.path().map((box) => [{ box, x: 0, width: clientWidth }]) : [];
-    for (let above = this.#levels.at(-1); above?.length && this.#levels.length < limit; above = this.#levels.at(-1)) {
-      /** @type {Placed[]} */
-      const level = [];
-      for (const { box, x: left } of above) {
-        let x = left;
-        let rest = 0;
-        let thin = 0;
-        for (const child of box ? graph.childrenOf(box) : []) {
-          const width = child.weight * scale;
-          if (width < THINNEST) {
-            rest += width;
-            thin++;
-          } else {
-            level.push({ box: child, x, width });
-            x += width;
-          }
-        }
-        if (rest >= THINNEST) level.push({ box: null, x, width: rest, thin });
+    this.#levels = [];
+    if (zoomed.weight) {
+      for (const box of zoomed.path()) this.#levels.push([{ box, x: 0, width: clientWidth }]);
+      let level = this.#levels[zoomed.depth];
+      while (level.length && this.#levels.length < limit) {
+        level = placeChildren(graph, level, scale);
+        this.#levels.push(level);
       }
-      this.#levels.push(level);
     }
     byId("flame-extent").style.height = `${this.#levels.length * BOX_HEIGHT}px`;
     this.#markCursor();
@@ -175,15 +191,17 @@ export class Flame {
     if (zoomed.depth && box.depth > zoomed.depth) amounts.push(`${showShare(box.weight, zoomed.weight)} of the zoom`);
     if (head.duration && box.samples && nounOf(head) !== "samples") amounts.push(showCount(box.samples, "samples"));
     const parts = [];
-    const self = graph.childrenOf(box).reduce((rest, child) => rest - child.weight, box.weight);
+    let self = box.weight;
+    for (const child of graph.childrenOf(box)) self -= child.weight;
     if (!graph.inverted && self >= 1) parts.push(`self ${show(self)}`);
     if (box.blocked || box.preempted) {
       const running = box.weight - box.blocked - box.preempted;
-      const states = Object.entries({ running, blocked: box.blocked, preempted: box.preempted });
-      parts.push(...states.filter((state) => state[1] >= 1).map(([name, weight]) => `${name} ${show(weight)}`));
+      for (const [activity, weight] of Object.entries({ running, blocked: box.blocked, preempted: box.preempted })) {
+        if (weight >= 1) parts.push(`${activity} ${show(weight)}`);
+      }
     }
     return [
-      element("div", "name", fitName(this.model.nameOf(box.frame), 400)),
+      element("div", "name", fitName(this.model.nameOf(box.frame), MOST_LETTERS_IN_A_TOOLTIP)),
       element("div", "", amounts.join(" · ")),
       element("div", "", parts.join(" · ")),
       element("div", "faint", [KIND_NOTES[kind], module].filter(Boolean).join(" · ")),

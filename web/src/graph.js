@@ -1,9 +1,11 @@
 // The boxes of the flame graph. Only those that get drawn are ever made, so a zoom costs little in any profile.
+import { BLOCKED, PREEMPTED } from "./model.js";
 import { lowerBound } from "./tree.js";
 
 /**
  * @import { Grouping, Model } from "./model.js"
  * @import { Measure } from "./measure.js"
+ * @import { Tree } from "./tree.js"
  * @typedef {{root: Box, inverted: boolean, childrenOf(box: Box): Box[], find(trace: number, depth: number): Box}} Graph
  */
 
@@ -42,25 +44,33 @@ export class Box {
  * @param {Model} model @param {Grouping} grouping @param {Measure} measured
  */
 function topDown(model, { tree: groups, order, sortedNodes, sortedLeaves }, measured) {
-  const [weight, samples, blocked, preempted] = [0, 1, 2, 3].map(() => new Float64Array(order.length + 1));
+  const weight = new Float64Array(order.length + 1);
+  const samples = new Float64Array(order.length + 1);
+  const blocked = new Float64Array(order.length + 1);
+  const preempted = new Float64Array(order.length + 1);
   for (let at = 0; at < order.length; at++) {
     const trace = order[at];
     const own = measured.weights[trace];
     weight[at + 1] = weight[at] + own;
     samples[at + 1] = samples[at] + measured.samples[trace];
-    blocked[at + 1] = blocked[at] + (model.activity[trace] === 1 ? own : 0);
-    preempted[at + 1] = preempted[at] + (model.activity[trace] === 2 ? own : 0);
+    blocked[at + 1] = blocked[at] + (model.activity[trace] === BLOCKED ? own : 0);
+    preempted[at + 1] = preempted[at] + (model.activity[trace] === PREEMPTED ? own : 0);
   }
 
+  /** A tree, and for each of the sorted traces its node in it. @typedef {{tree: Tree, keys: Int32Array}} Part */
+  const inGroups = { tree: groups, keys: sortedNodes };
+  const inCalls = { tree: model.calls, keys: sortedLeaves };
+
   /**
-   * @param {Box | null} parent @param {boolean} isCall @param {number} node @param {number} from @param {number} to
+   * @param {Box | null} parent @param {Part} part @param {number} node @param {number} from @param {number} to
    * @returns {Box}
    */
-  function make(parent, isCall, node, from, to) {
-    const box = new Box(parent, (isCall ? model.calls : groups).frame[node], order[from], (box) => {
-      if (isCall) return split(box, true, node, from, to);
+  function make(parent, part, node, from, to) {
+    const box = new Box(parent, part.tree.frame[node], order[from], (box) => {
+      if (part === inCalls) return split(box, inCalls, node, from, to);
+      // The traces of this very group come first and go on to their calls. The rest are in groups inside it.
       const own = lowerBound(sortedNodes, from, to, node + 1);
-      return split(box, true, 0, from, own).concat(split(box, false, node, own, to));
+      return split(box, inCalls, 0, from, own).concat(split(box, inGroups, node, own, to));
     });
     box.weight = weight[to] - weight[from];
     box.samples = samples[to] - samples[from];
@@ -69,21 +79,23 @@ function topDown(model, { tree: groups, order, sortedNodes, sortedLeaves }, meas
     return box;
   }
 
-  /** @param {Box} parent @param {boolean} isCall @param {number} node @param {number} from @param {number} to */
-  function split(parent, isCall, node, from, to) {
-    const { end } = isCall ? model.calls : groups;
-    const keys = isCall ? sortedLeaves : sortedNodes;
+  /** @param {Box} parent @param {Part} part @param {number} node @param {number} from @param {number} to */
+  function split(parent, part, node, from, to) {
+    const { keys } = part;
+    const { end } = part.tree;
     const boxes = [];
-    for (let child = node + 1, at = lowerBound(keys, from, to, child); at < to;) {
+    let child = node + 1;
+    let at = lowerBound(keys, from, to, child);
+    while (at < to) {
       while (end[child] <= keys[at]) child = end[child];
       const stop = lowerBound(keys, at, to, end[child]);
-      if (weight[stop] > weight[at]) boxes.push(make(parent, isCall, child, at, stop));
+      if (weight[stop] > weight[at]) boxes.push(make(parent, part, child, at, stop));
       at = stop;
     }
     return boxes;
   }
 
-  return make(null, false, 0, 0, order.length);
+  return make(null, inGroups, 0, 0, order.length);
 }
 
 /**
@@ -93,6 +105,7 @@ function topDown(model, { tree: groups, order, sortedNodes, sortedLeaves }, meas
 function bottomUp({ calls, leaves, activity, frames }, { tree: groups, nodes, order }, measured) {
   /** A node of the calls if positive, of the groups if negative, and 0 past the outermost frame. */
   const next = leaves.map((leaf, trace) => leaf || -nodes[trace]);
+  /** While a box is split: each frame's place among the parts, counted from 1. */
   const placeOfFrame = new Int32Array(frames.length);
 
   /** @param {Box | null} parent @param {number} frame @param {number[]} traces */
@@ -102,8 +115,8 @@ function bottomUp({ calls, leaves, activity, frames }, { tree: groups, nodes, or
       const own = measured.weights[trace];
       box.weight += own;
       box.samples += measured.samples[trace];
-      if (activity[trace] === 1) box.blocked += own;
-      if (activity[trace] === 2) box.preempted += own;
+      if (activity[trace] === BLOCKED) box.blocked += own;
+      if (activity[trace] === PREEMPTED) box.preempted += own;
     }
     return box;
   }
@@ -115,9 +128,19 @@ function bottomUp({ calls, leaves, activity, frames }, { tree: groups, nodes, or
     for (const trace of traces) {
       const node = next[trace];
       if (node === 0) continue;
-      const frame = node > 0 ? calls.frame[node] : groups.frame[-node];
-      next[trace] = node > 0 ? calls.parent[node] || -nodes[trace] : -groups.parent[-node];
-      placeOfFrame[frame] ||= parts.push({ frame, traces: [] });
+      let frame;
+      if (node > 0) {
+        frame = calls.frame[node];
+        // After its outermost call, a trace goes on to its groups.
+        next[trace] = calls.parent[node] || -nodes[trace];
+      } else {
+        frame = groups.frame[-node];
+        next[trace] = -groups.parent[-node];
+      }
+      if (placeOfFrame[frame] === 0) {
+        parts.push({ frame, traces: [] });
+        placeOfFrame[frame] = parts.length;
+      }
       parts[placeOfFrame[frame] - 1].traces.push(trace);
     }
     for (const { frame } of parts) placeOfFrame[frame] = 0;
@@ -134,9 +157,12 @@ function bottomUp({ calls, leaves, activity, frames }, { tree: groups, nodes, or
  * @returns {Graph}
  */
 export function buildGraph(model, grouping, measured, inverted) {
-  const root = (inverted ? bottomUp : topDown)(model, grouping, measured);
+  const root = inverted ? bottomUp(model, grouping, measured) : topDown(model, grouping, measured);
   /** @param {Box} box */
-  const childrenOf = (box) => (box.children ??= box.expand(box).sort((a, b) => b.weight - a.weight));
+  const childrenOf = (box) => {
+    box.children ??= box.expand(box).sort((a, b) => b.weight - a.weight);
+    return box.children;
+  };
   return {
     root,
     inverted,
@@ -147,8 +173,9 @@ export function buildGraph(model, grouping, measured, inverted) {
       for (let node = model.leaves[trace]; node; node = model.calls.parent[node]) frames.push(model.calls.frame[node]);
       const { tree } = grouping;
       for (let node = grouping.nodes[trace]; node; node = tree.parent[node]) frames.push(tree.frame[node]);
+      if (!inverted) frames.reverse();
       let box = root;
-      for (const frame of (inverted ? frames : frames.reverse()).slice(0, depth)) {
+      for (const frame of frames.slice(0, depth)) {
         const child = childrenOf(box).find((child) => child.frame === frame);
         if (!child) break;
         box = child;

@@ -1,6 +1,6 @@
 // What stands above the views: the recording's facts, the banner of what it lacks, and the switches.
 import { byId, element } from "./dom.js";
-import { ACTIVITIES } from "./model.js";
+import { ACTIVITIES, BLOCKED, PREEMPTED } from "./model.js";
 import { showCount, showDuration, showMoment, showShare, showWeight } from "./units.js";
 import { toggled } from "./view.js";
 
@@ -13,13 +13,18 @@ import { toggled } from "./view.js";
 
 const MOST_SPAN_SWITCHES = 200;
 
+/** @param {Model["head"]} head */
+function describeSampling({ event, frequency, period, unit }) {
+  if (frequency) return `${event} at ${showCount(frequency, "Hz")}`;
+  if (!period) return event;
+  return `${event} every ${unit === "nanoseconds" ? showDuration(period) : showCount(period, "")}`;
+}
+
 /** @param {Model} model @param {Measure} whole The measure of everything. */
 function showFacts({ head }, whole) {
-  const period = head.unit === "nanoseconds" ? showDuration(head.period) : showCount(head.period, "");
-  const rate = head.frequency ? ` at ${showCount(head.frequency, "Hz")}` : head.period ? ` every ${period}` : "";
   const facts = [
     head.duration && showDuration(head.duration),
-    head.duration && head.event + rate,
+    head.duration && describeSampling(head),
     head.duration && showCount(whole.sampleCount, "samples"),
     head.unsampled,
     head.host,
@@ -58,7 +63,7 @@ export class Header {
     this.activities = ACTIVITIES.map((name, at) =>
       makeSwitch(name, name, () => update({ hidden: toggled(view().hidden, at) })),
     );
-    this.hasWaits = whole.byActivity[1] + whole.byActivity[2] > 0;
+    this.hasWaits = whole.byActivity[BLOCKED] + whole.byActivity[PREEMPTED] > 0;
     if (this.hasWaits) byId("switches").append(...this.activities.map(({ label }) => label));
     const spans = [...whole.bySpan.keys()].filter((span) => span > 0 && whole.bySpan[span] > 0);
     spans.sort((a, b) => whole.bySpan[b] - whole.bySpan[a]);
@@ -76,31 +81,38 @@ export class Header {
   show(measured, found, palette, complaint) {
     const { head } = this.model;
     const view = this.view();
-    this.activities.forEach(({ box, amount }, at) => {
-      box.checked = !view.hidden.includes(at);
-      amount.textContent = showWeight(head, measured.byActivity[at]);
-    });
+    for (const [activity, { box, amount }] of this.activities.entries()) {
+      box.checked = !view.hidden.includes(activity);
+      amount.textContent = showWeight(head, measured.byActivity[activity]);
+    }
     for (const { span, box, swatch, amount } of this.spans) {
       box.checked = !view.hiddenSpans.includes(span);
       amount.textContent = showWeight(head, measured.bySpan[span]);
       if (span) swatch.style.background = palette.span(span);
     }
-    const { range } = view;
-    const stretch = range
-      ? ` from ${range.map((time) => showMoment(time, (range[1] - range[0]) / 10)).join(" to ")}`
-      : "";
-    byId("shown").textContent = showWeight(head, measured.total) + stretch;
+    let shown = showWeight(head, measured.total);
+    if (view.range) {
+      const [from, to] = view.range;
+      const precision = (to - from) / 10;
+      shown += ` from ${showMoment(from, precision)} to ${showMoment(to, precision)}`;
+    }
+    byId("shown").textContent = shown;
     byId("empty").hidden = measured.total > 0;
     byId("empty").textContent = this.model.tracks.length
       ? "No samples are left by this range, these threads and these switches. Reset shows everything."
       : "This profile has no samples.";
 
+    byId("matched").textContent = found ? this.#describeMatches(measured, found) : complaint;
+    byId("search").ariaInvalid = String(complaint !== "");
+  }
+
+  /** @param {Measure} measured @param {Found} found */
+  #describeMatches(measured, found) {
     let matched = 0;
-    for (let trace = 0; found && trace < found.traces.length; trace++) {
+    for (let trace = 0; trace < found.traces.length; trace++) {
       if (found.traces[trace]) matched += measured.weights[trace];
     }
-    const share = matched ? `${showShare(matched, measured.total)} matched (${showWeight(head, matched)})` : "no match";
-    byId("matched").textContent = complaint || (found ? share : "");
-    byId("search").ariaInvalid = String(complaint !== "");
+    if (!matched) return "no match";
+    return `${showShare(matched, measured.total)} matched (${showWeight(this.model.head, matched)})`;
   }
 }

@@ -1,4 +1,5 @@
 // Adds up the samples that the view keeps: by trace, by function, by line, and those that a search finds.
+import { ACTIVITIES, RUNNING, SAMPLED } from "./model.js";
 
 /**
  * @import { Grouping, Model } from "./model.js"
@@ -21,7 +22,7 @@ function weighTraces({ entries, traces, activity, head }, range) {
   for (let entry = 0; entry < entries.trace.length; entry++) {
     const trace = entries.trace[entry];
     const time = entries.time[entry];
-    if (range && traces.state[trace] !== 0 && head.unit === "nanoseconds") {
+    if (range && traces.state[trace] !== SAMPLED && head.unit === "nanoseconds") {
       weights[trace] += Math.max(0, Math.min(to, time + entries.weight[entry]) - Math.max(from, time));
     } else if (time >= from && time < to) {
       weights[trace] += entries.weight[entry];
@@ -29,7 +30,7 @@ function weighTraces({ entries, traces, activity, head }, range) {
     }
   }
   for (let trace = 0; trace < weights.length; trace++) {
-    const isSample = traces.state[trace] === 0;
+    const isSample = traces.state[trace] === SAMPLED;
     const byEntries = isSample || head.sampleWorth === 1;
     if (head.countSamples) weights[trace] = byEntries ? samples[trace] : weights[trace] / head.sampleWorth;
     if (!isSample) samples[trace] = 0;
@@ -44,11 +45,11 @@ export function measure(model, view) {
   for (const track of view.threads) picked[track] = 1;
   const spanIsOff = new Uint8Array(model.spanNames.length);
   for (const span of view.hiddenSpans) spanIsOff[span] = 1;
-  const activityIsOff = [0, 1, 2].map((activity) => view.hidden.includes(activity));
+  const activityIsOff = ACTIVITIES.map((_, activity) => view.hidden.includes(activity));
   /** Whether the switches let each trace through, whatever its thread and time. */
   const shown = new Uint8Array(weights.length);
   // These three ignore their own switch, so that a switch that is off still says what it would add.
-  const byActivity = [0, 0, 0];
+  const byActivity = ACTIVITIES.map(() => 0);
   const bySpan = new Float64Array(model.spanNames.length);
   const byTrack = new Float64Array(model.tracks.length);
   let total = 0;
@@ -60,8 +61,11 @@ export function measure(model, view) {
     shown[trace] = activityIsOff[activity] || spanIsOff[span] ? 0 : 1;
     if (picked[track] && !spanIsOff[span]) byActivity[activity] += weights[trace];
     if (picked[track] && !activityIsOff[activity]) bySpan[span] += weights[trace];
-    if (shown[trace] && activity === 0) byTrack[track] += weights[trace];
-    if (!shown[trace] || !picked[track]) weights[trace] = samples[trace] = 0;
+    if (shown[trace] && activity === RUNNING) byTrack[track] += weights[trace];
+    if (!shown[trace] || !picked[track]) {
+      weights[trace] = 0;
+      samples[trace] = 0;
+    }
     total += weights[trace];
     sampleCount += samples[trace];
   }
@@ -121,18 +125,19 @@ export function measureLines({ sites, firstSite, stacks, traces, head }, weights
     const site = siteOfStack[stack];
     if (site < 0) continue;
     total[site] += weights[trace];
-    if (traces.state[trace] === 0 && site + 1 === firstSite[stacks.location[stack] + 1]) self[site] += weights[trace];
+    const innermostSite = firstSite[stacks.location[stack] + 1] - 1;
+    if (traces.state[trace] === SAMPLED && site === innermostSite) self[site] += weights[trace];
   }
   /** @type {Map<string, {file: string, line: number, self: number, total: number}>} */
   const lines = new Map();
-  total.forEach((weight, site) => {
-    if (weight === 0) return;
+  for (let site = 0; site < total.length; site++) {
+    if (total[site] === 0) continue;
     const key = `${sites.file[site]} ${sites.line[site]}`;
     const row = lines.get(key) ?? { file: head.files[sites.file[site]], line: sites.line[site], self: 0, total: 0 };
     row.self += self[site];
-    row.total += weight;
+    row.total += total[site];
     lines.set(key, row);
-  });
+  }
   return [...lines.values()].sort((a, b) => b.total - a.total);
 }
 
@@ -141,7 +146,7 @@ export function measureLines({ sites, firstSite, stacks, traces, head }, weights
  * @param {Model} model @param {Float64Array} weights @param {number} name
  */
 export function measureNeighbours({ calls, leaves, frames }, weights, name) {
-  const isIt = Uint8Array.from(frames, (frame) => +(frame.name === name));
+  const isIt = Uint8Array.from(frames, (frame) => (frame.name === name ? 1 : 0));
   // By node: a frame, or 0 for none. A caller of -1 means that the function is not on the stack.
   const callerOf = new Int32Array(calls.end.length).fill(-1);
   const calleeOf = new Int32Array(calls.end.length);
@@ -149,17 +154,18 @@ export function measureNeighbours({ calls, leaves, frames }, weights, name) {
     const parent = calls.parent[node];
     const frame = calls.frame[node];
     callerOf[node] = isIt[frame] && callerOf[parent] < 0 ? calls.frame[parent] : callerOf[parent];
-    calleeOf[node] = isIt[frame] ? 0 : isIt[calls.frame[parent]] ? frame : calleeOf[parent];
+    if (!isIt[frame]) calleeOf[node] = isIt[calls.frame[parent]] ? frame : calleeOf[parent];
   }
-  const [callers, callees] = [callerOf, calleeOf].map((frameOf) => {
+  /** @param {Int32Array} frameOf */
+  const heaviestFirst = (frameOf) => {
     const sums = new Float64Array(frames.length);
     for (let trace = 0; trace < weights.length; trace++) {
       if (frameOf[leaves[trace]] > 0) sums[frameOf[leaves[trace]]] += weights[trace];
     }
     const found = [...sums.keys()].filter((frame) => sums[frame] > 0);
     return found.map((frame) => ({ frame, weight: sums[frame] })).sort((a, b) => b.weight - a.weight);
-  });
-  return { callers, callees };
+  };
+  return { callers: heaviestFirst(callerOf), callees: heaviestFirst(calleeOf) };
 }
 
 /**
@@ -168,7 +174,11 @@ export function measureNeighbours({ calls, leaves, frames }, weights, name) {
  */
 export function search(model, grouping, pattern) {
   if (!pattern) return null;
-  const frames = Uint8Array.from(model.frames, (frame, at) => +(at > 0 && pattern.test(model.names[frame.name])));
+  const frames = new Uint8Array(model.frames.length);
+  // The root matches nothing.
+  for (let frame = 1; frame < frames.length; frame++) {
+    if (pattern.test(model.nameOf(frame))) frames[frame] = 1;
+  }
   /** @param {Tree} tree */
   const inherit = ({ parent, frame }) => {
     const found = new Uint8Array(parent.length);

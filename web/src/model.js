@@ -12,17 +12,28 @@ import { TreeBuilder, gather, sortByKey } from "./tree.js";
 
 /** The kinds of time that have a switch. */
 export const ACTIVITIES = ["running", "blocked", "preempted"];
+export const RUNNING = 0;
+export const BLOCKED = 1;
+export const PREEMPTED = 2;
 
-/** By a trace's state: its index in ACTIVITIES, and the leaf frame that shows it. State 0 is a sample. */
-const STATES = /** @type {const} */ ([
-  [0, "", "code"],
-  [1, "[off-cpu]", "blocked"],
-  [2, "[preempted]", "preempted"],
-  [0, "[kernel]", "counted"],
-  [0, "[unsampled]", "counted"],
-]);
+/**
+ * By a trace's state: its index in ACTIVITIES, and the leaf frame that shows it.
+ * @type {{activity: number, marker: string, kind: Kind}[]}
+ */
+const STATES = [
+  { activity: RUNNING, marker: "", kind: "code" },
+  { activity: BLOCKED, marker: "[off-cpu]", kind: "blocked" },
+  { activity: PREEMPTED, marker: "[preempted]", kind: "preempted" },
+  { activity: RUNNING, marker: "[kernel]", kind: "counted" },
+  { activity: RUNNING, marker: "[unsampled]", kind: "counted" },
+];
 
-export const UNSAMPLED = STATES.findIndex((state) => state[1] === "[unsampled]");
+/** The state of a sample. Each of the others is that of a measured stretch of time. */
+export const SAMPLED = 0;
+export const UNSAMPLED = STATES.findIndex((state) => state.marker === "[unsampled]");
+
+/** The kinds of frame that are functions. @type {Kind[]} */
+const FUNCTION_KINDS = ["code", "inlined", "kernel", "unnamed"];
 
 export class Model {
   /** Frame 0 is the root of the graph. @type {Frame[]} */
@@ -41,11 +52,14 @@ export class Model {
     this.names = [...this.head.functions];
     this.#frame("thread", "all");
 
+    const { frameCount } = payload.locations;
     /** A location's sites run from its number here to the next. */
-    this.firstSite = new Int32Array(payload.locations.frameCount.length + 1);
-    payload.locations.frameCount.forEach((count, at) => (this.firstSite[at + 1] = this.firstSite[at] + count));
+    this.firstSite = new Int32Array(frameCount.length + 1);
+    for (let location = 0; location < frameCount.length; location++) {
+      this.firstSite[location + 1] = this.firstSite[location] + frameCount[location];
+    }
     this.activity = gather(
-      Int32Array.from(STATES, (state) => state[0]),
+      Int32Array.from(STATES, (state) => state.activity),
       this.traces.state,
     );
     const { tree, leaves } = this.#buildCalls(this.#frameSites(payload.locations));
@@ -74,8 +88,13 @@ export class Model {
    */
   #frame(kind, name) {
     const key = `${kind} ${name}`;
-    const frame = this.#madeUp.get(key) ?? this.frames.push({ name: this.names.push(name) - 1, kind, module: "" }) - 1;
-    this.#madeUp.set(key, frame);
+    let frame = this.#madeUp.get(key);
+    if (frame === undefined) {
+      frame = this.frames.length;
+      this.frames.push({ name: this.names.length, kind, module: "" });
+      this.names.push(name);
+      this.#madeUp.set(key, frame);
+    }
     return frame;
   }
 
@@ -84,18 +103,23 @@ export class Model {
    * @param {Payload["locations"]} locations
    */
   #frameSites(locations) {
-    /** @type {Kind[]} */
-    const kinds = ["code", "inlined", "kernel", "unnamed"];
-    const known = new Int32Array(kinds.length * this.names.length);
+    /** For each name and kind, its frame, or 0 if it has none yet. */
+    const known = new Int32Array(FUNCTION_KINDS.length * this.names.length);
     const frames = new Int32Array(this.sites.name.length);
     for (let location = 0; location < locations.module.length; location++) {
       const module = this.head.modules[locations.module[location]];
-      const physical = module.isKernel ? 2 : locations.named[location] ? 0 : 3;
+      /** @type {Kind} */
+      let outermostKind = locations.named[location] ? "code" : "unnamed";
+      if (module.isKernel) outermostKind = "kernel";
       for (let site = this.firstSite[location]; site < this.firstSite[location + 1]; site++) {
         const name = this.sites.name[site];
-        const kind = site > this.firstSite[location] ? 1 : physical;
-        const key = kinds.length * name + kind;
-        frames[site] = known[key] ||= this.frames.push({ name, kind: kinds[kind], module: module.name }) - 1;
+        const kind = site === this.firstSite[location] ? outermostKind : "inlined";
+        const key = FUNCTION_KINDS.length * name + FUNCTION_KINDS.indexOf(kind);
+        if (known[key] === 0) {
+          known[key] = this.frames.length;
+          this.frames.push({ name, kind, module: module.name });
+        }
+        frames[site] = known[key];
       }
     }
     return frames;
@@ -112,8 +136,9 @@ export class Model {
     for (let stack = 1; stack < caller.length; stack++) {
       let node = nodes[caller[stack]];
       const end = this.firstSite[location[stack] + 1];
-      for (let site = this.firstSite[location[stack]]; site < end; site++)
+      for (let site = this.firstSite[location[stack]]; site < end; site++) {
         node = builder.child(node, frameOfSite[site]);
+      }
       nodes[stack] = node;
     }
     const leaves = gather(nodes, this.traces.stack);
@@ -126,7 +151,7 @@ export class Model {
    * @param {TreeBuilder} builder @param {Int32Array} leaves Each trace's node, which is moved to its last marker.
    */
   #addLeafMarkers(builder, leaves) {
-    const stateMarkers = STATES.map(([, name, kind]) => (name ? this.#frame(kind, name) : 0));
+    const stateMarkers = STATES.map(({ marker, kind }) => (marker ? this.#frame(kind, marker) : 0));
     const borrowedMarker = this.#frame("borrowed", "[borrowed]");
     const uncertainMarker = this.#frame("uncertain", "[uncertain]");
     const { state, borrowed, uncertain } = this.traces;
@@ -154,15 +179,16 @@ export class Model {
     const { trace, weight } = this.entries;
     const weights = new Float64Array(this.activity.length);
     for (let entry = 0; entry < trace.length; entry++) weights[trace[entry]] += weight[entry];
-    const [total, onCpu] = [0, 1].map(() => new Float64Array(ofThread.length));
+    const total = new Float64Array(ofThread.length);
+    const onCpu = new Float64Array(ofThread.length);
     for (let at = 0; at < weights.length; at++) {
       total[this.traces.thread[at]] += weights[at];
-      if (this.activity[at] === 0) onCpu[this.traces.thread[at]] += weights[at];
+      if (this.activity[at] === RUNNING) onCpu[this.traces.thread[at]] += weights[at];
     }
-    ofThread.forEach((track, thread) => {
+    for (const [thread, track] of ofThread.entries()) {
       track.total += total[thread];
       track.onCpu += onCpu[thread];
-    });
+    }
     const tracks = [...byId.values()].filter((track) => track.total > 0).sort((a, b) => b.onCpu - a.onCpu);
     const places = new Map(tracks.map((track, at) => [track, at]));
     return { tracks, trackOfThread: Int32Array.from(ofThread, (track) => places.get(track) ?? 0) };
@@ -184,13 +210,18 @@ export class Model {
     /** @type {Map<number, number>} */
     const spanNodes = new Map();
     /** @param {number} root @param {number} span */
+    const keyOf = (root, span) => root * spans.length + span;
+    /** @param {number} root @param {number} span */
     const spanNode = (root, span) => {
       const missing = [];
-      for (; span && !spanNodes.has(root * spans.length + span); span = spans[span].parent) missing.push(span);
-      let node = spanNodes.get(root * spans.length + span) ?? root;
+      while (span && !spanNodes.has(keyOf(root, span))) {
+        missing.push(span);
+        span = spans[span].parent;
+      }
+      let node = spanNodes.get(keyOf(root, span)) ?? root;
       for (const inner of missing.reverse()) {
         node = builder.child(node, spanFrames[inner]);
-        spanNodes.set(root * spans.length + inner, node);
+        spanNodes.set(keyOf(root, inner), node);
       }
       return node;
     };

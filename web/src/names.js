@@ -3,6 +3,17 @@
 const OPERATOR = /operator\s*(?:\(\)|\[\]|<=>|->\*?|<<=?|>>=?|[<>]=?)/y;
 
 /**
+ * The operator that starts at that place, whose `<`, `>` or `(` is no bracket. It is empty if there is none.
+ * @param {string} name @param {number} at
+ */
+function operatorAt(name, at) {
+  if (name.startsWith("->", at)) return "->";
+  if (name[at] !== "o") return "";
+  OPERATOR.lastIndex = at;
+  return OPERATOR.exec(name)?.[0] ?? "";
+}
+
+/**
  * A name's path, without type arguments or parameters: `<a::B<T> as C>::d::<E>` gives `a`, `B` and `d`.
  * @param {string} name
  */
@@ -15,14 +26,15 @@ export function pathOf(name) {
   for (let at = 0; at < name.length; at++) {
     const last = path.length - 1;
     const letter = name[at];
-    OPERATOR.lastIndex = at;
-    const word = (letter === "o" && OPERATOR.exec(name)?.[0]) || (name.startsWith("->", at) ? "->" : "");
+    const word = operatorAt(name, at);
     if (word) {
       if (!dropping) path[last] += word;
       at += word.length - 1;
     } else if (letter === "<" || letter === "(") {
       // What opens a name is the type that the function belongs to, or in Go its receiver.
-      const drops = dropping > 0 || (letter === "<" ? last > 0 || path[0] !== "" : !/[.&]/.test(name[at - 1] ?? "."));
+      const opensOwnType = letter === "<" && last === 0 && path[0] === "";
+      const opensReceiver = letter === "(" && (at === 0 || ".&".includes(name[at - 1]));
+      const drops = dropping > 0 || !(opensOwnType || opensReceiver);
       open.push(drops);
       if (drops) dropping++;
       else if (letter === "(") path[last] += letter;

@@ -9,6 +9,20 @@ function hashOf(text) {
   return hash;
 }
 
+/** In degrees: functions go from red-orange to yellow. */
+const FIRST_HUE = 17;
+const HUES_OF_NAMESPACES = 32;
+const HUES_IN_A_NAMESPACE = 5;
+
+/**
+ * The functions of one crate or namespace have much the same hue.
+ * @param {string} name
+ */
+function hueOf(name) {
+  const namespace = /\w*/.exec(name.replace("<", ""))?.[0] ?? "";
+  return FIRST_HUE + (hashOf(namespace) % HUES_OF_NAMESPACES) + (hashOf(name) % HUES_IN_A_NAMESPACE);
+}
+
 export class Palette {
   #style = getComputedStyle(document.documentElement);
   /** @type {Map<string, string>} */
@@ -19,28 +33,31 @@ export class Palette {
   /** @param {string} name Of a custom property. */
   get(name) {
     let value = this.#known.get(name);
-    if (!value) this.#known.set(name, (value = this.#style.getPropertyValue(`--${name}`)));
+    if (!value) {
+      value = this.#style.getPropertyValue(`--${name}`);
+      this.#known.set(name, value);
+    }
     return value;
   }
 
-  /**
-   * The functions of one crate or namespace have much the same hue.
-   * @param {Model} model @param {number} frame
-   */
+  /** @param {Model} model @param {number} frame */
   frame(model, frame) {
     const { kind } = model.frames[frame];
     if (kind !== "code" && kind !== "inlined") return this.get(kind);
     let colour = this.#ofFrame.get(frame);
     if (!colour) {
-      const name = model.nameOf(frame);
-      const hue = 17 + (hashOf(/\w*/.exec(name.replace("<", ""))?.[0] ?? "") % 32) + (hashOf(name) % 5);
-      this.#ofFrame.set(frame, (colour = `hsl(${hue} ${this.get(`${kind}-tone`)})`));
+      const tone = this.get(`${kind}-tone`);
+      colour = `hsl(${hueOf(model.nameOf(frame))} ${tone})`;
+      this.#ofFrame.set(frame, colour);
     }
     return colour;
   }
 
   /** @param {number} index In the model's names of spans. */
   span(index) {
-    return `hsl(${85 + ((index * 37) % 100)} 55% ${32 + ((index * 13) % 24)}%)`;
+    // Greens, in steps that are large enough to tell neighbours apart.
+    const hue = 85 + ((index * 37) % 100);
+    const lightness = 32 + ((index * 13) % 24);
+    return `hsl(${hue} 55% ${lightness}%)`;
   }
 }

@@ -61,6 +61,14 @@ class Reader {
   }
 }
 
+/**
+ * 0, 1, 2, 3… stand for 0, -1, 1, -2…
+ * @param {number} number
+ */
+function fromZigzag(number) {
+  return number % 2 === 0 ? number / 2 : -(number + 1) / 2;
+}
+
 /** @param {Uint8Array} bytes */
 function readPayload(bytes) {
   const reader = new Reader(bytes);
@@ -83,11 +91,14 @@ function readPayload(bytes) {
     },
     entries: { time: reader.amounts(), trace: reader.ids(), weight: reader.amounts(), count: reader.ids() },
   };
+  // A caller is stored as its distance from the stack.
   const { caller } = payload.stacks;
   for (let stack = 0; stack < caller.length; stack++) caller[stack] = stack - caller[stack];
+  // A time is stored as the microseconds since the entry before.
   const { time } = payload.entries;
-  for (let entry = 0, microseconds = 0; entry < time.length; entry++) {
-    microseconds += time[entry] % 2 ? -(time[entry] + 1) / 2 : time[entry] / 2;
+  let microseconds = 0;
+  for (let entry = 0; entry < time.length; entry++) {
+    microseconds += fromZigzag(time[entry]);
     time[entry] = microseconds * 1000;
   }
   return payload;
@@ -113,7 +124,11 @@ export async function unpack(base64) {
   });
   const inflated = source.pipeThrough(new DecompressionStream("deflate-raw")).getReader();
   const parts = [];
-  for (let part = await inflated.read(); !part.done; part = await inflated.read()) parts.push(part.value);
+  while (true) {
+    const { done, value } = await inflated.read();
+    if (done) break;
+    parts.push(value);
+  }
   const bytes = new Uint8Array(parts.reduce((sum, part) => sum + part.length, 0));
   let at = 0;
   for (const part of parts) {

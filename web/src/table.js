@@ -12,7 +12,14 @@ import { nounOf, showCount } from "./units.js";
  */
 
 const TABLE_ROW_HEIGHT = 22;
+/** In milliseconds. */
 const DETAILS_DELAY = 60;
+
+/** @param {string} a @param {string} b */
+function alphabetic(a, b) {
+  if (a === b) return 0;
+  return a < b ? -1 : 1;
+}
 
 export class Table {
   #scroller = byId("functions");
@@ -50,8 +57,6 @@ export class Table {
     const { sort } = this.view();
     const column = sort.replace("-", "");
     const { names, frames } = this.model;
-    /** @param {string} a @param {string} b */
-    const alphabetic = (a, b) => +(a > b) - +(a < b);
     /** @type {Record<string, (a: FunctionRow, b: FunctionRow) => number>} */
     const orders = {
       self: (a, b) => b.self - a.self || b.total - a.total,
@@ -60,11 +65,14 @@ export class Table {
       module: (a, b) => alphabetic(frames[a.frame].module, frames[b.frame].module) || b.self - a.self,
     };
     this.#rows = this.#all.filter((row) => !found || found.frames[row.frame]).sort(orders[column]);
-    if (sort !== column) this.#rows.reverse();
+    const isReversed = sort !== column;
+    if (isReversed) this.#rows.reverse();
+    // Numbers start with the largest, and names with A.
+    const startsDescending = ["self", "total"].includes(column);
+    const direction = startsDescending === isReversed ? "ascending" : "descending";
     for (const heading of byId("headings").querySelectorAll("button")) {
-      const falls = ["self", "total"].includes(column) === (sort === column);
       const cell = /** @type {HTMLElement} */ (heading.parentElement);
-      cell.ariaSort = heading.value !== column ? null : falls ? "descending" : "ascending";
+      cell.ariaSort = heading.value === column ? direction : null;
     }
     byId("function-count").textContent = showCount(this.#rows.length, "");
     this.#scroller.scrollTop = 0;
@@ -103,7 +111,8 @@ export class Table {
     for (const cell of row.children) cell.role = "cell";
     row.classList.toggle("selected", name === this.view().selected);
     row.addEventListener("click", () => {
-      if (getSelection()?.isCollapsed !== false) this.update({ selected: name === this.view().selected ? -1 : name });
+      const isSelectingText = getSelection()?.isCollapsed === false;
+      if (!isSelectingText) this.update({ selected: name === this.view().selected ? -1 : name });
     });
     return row;
   }

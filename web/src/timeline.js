@@ -1,5 +1,5 @@
 // The timeline: one row a thread, where threads are picked and a range of time is dragged out.
-import { Activity } from "./activity.js";
+import { ALL_TRACKS, Activity } from "./activity.js";
 import { LongList, byId, element, followDrag } from "./dom.js";
 import { showCount, showDuration, showMoment, showWeight } from "./units.js";
 import { toggled } from "./view.js";
@@ -14,6 +14,8 @@ import { toggled } from "./view.js";
 
 const TRACK_HEIGHT = 20;
 const OVERVIEW_HEIGHT = 26;
+/** The fewest pixels between two ticks of the axis. */
+const TICK_SPACING = 100;
 
 export class Timeline {
   #scroller = byId("tracks");
@@ -37,7 +39,9 @@ export class Timeline {
     const hasThreads = model.head.threads.some((thread) => thread.roots.name !== null);
     panel.hidden = model.head.duration ? !model.tracks.length : !hasThreads || model.tracks.length < 2;
     panel.classList.toggle("timeless", !model.head.duration);
-    this.#scroller.style.height = `${Math.min(model.tracks.length, innerHeight < 800 ? 4.5 : 6.5) * TRACK_HEIGHT}px`;
+    // Half a row at the end shows that there is more to scroll to.
+    const mostRows = innerHeight < 800 ? 4.5 : 6.5;
+    this.#scroller.style.height = `${Math.min(model.tracks.length, mostRows) * TRACK_HEIGHT}px`;
     panel.addEventListener("pointerdown", (event) => this.#drag(event));
     this.#scroller.addEventListener("keydown", (event) => this.#press(event));
     byId("all-threads").addEventListener("click", () => update({ threads: [] }));
@@ -63,13 +67,16 @@ export class Timeline {
    */
   stepRange(direction) {
     const { duration } = this.model.head;
+    if (!duration) return;
     const [start, end] = this.#window();
     const tenth = Math.ceil((end - start) / 10);
     const [from, to] = this.view().range ?? (direction > 0 ? [start - tenth, start] : [end, end + tenth]);
-    const next = Math.max(0, Math.min(duration - (to - from), from + direction * (to - from)));
+    const length = to - from;
+    const next = Math.max(0, Math.min(duration - length, from + direction * length));
     /** @type {Pair} */
-    const range = [next, next + to - from];
-    if (duration) this.update(range[0] < start || range[1] > end ? { range, window: range } : { range });
+    const range = [next, next + length];
+    const leavesWindow = next < start || next + length > end;
+    this.update(leavesWindow ? { range, window: range } : { range });
   }
 
   /** @returns {Pair} */
@@ -79,7 +86,8 @@ export class Timeline {
 
   /** @param {Backdrop} backdrop */
   #draw(backdrop) {
-    this.#backdrop = backdrop = { ...backdrop, width: this.#axis.clientWidth };
+    backdrop = { ...backdrop, width: this.#axis.clientWidth };
+    this.#backdrop = backdrop;
     const { threads, range, hidden, hiddenSpans } = this.view();
     const all = showCount(this.model.tracks.length, "threads");
     byId("all-threads").textContent = threads.length ? `${threads.length} of ${all} · show all` : all;
@@ -89,7 +97,8 @@ export class Timeline {
     const { found, palette, window, width } = backdrop;
     const inputs = [found, palette, JSON.stringify([window, width, threads, hidden, hiddenSpans])];
     if (inputs.some((input, at) => input !== this.#overviewInputs[at])) {
-      this.#axis.replaceChildren(...this.#ticks(backdrop), this.activity.draw(backdrop, -1, OVERVIEW_HEIGHT));
+      const overview = this.activity.draw(backdrop, ALL_TRACKS, OVERVIEW_HEIGHT);
+      this.#axis.replaceChildren(...this.#ticks(backdrop), overview);
     }
     this.#overviewInputs = inputs;
     this.#markRange(range);
@@ -97,16 +106,19 @@ export class Timeline {
 
   /** @param {Backdrop} backdrop */
   #ticks({ window: [start, end], width }) {
-    const least = Math.max(1, ((end - start) * 100) / width);
+    const least = Math.max(1, ((end - start) * TICK_SPACING) / width);
     const power = 10 ** Math.floor(Math.log10(least));
     const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
-    const first = Math.ceil(start / step);
-    return Array.from({ length: Math.ceil(end / step - least / step / 2) - first }, (_, at) => {
-      const time = (first + at) * step;
+    // A tick that is nearer to the end would have no room for its text.
+    const limit = end - least / 2;
+    const ticks = [];
+    for (let number = Math.ceil(start / step); number * step < limit; number++) {
+      const time = number * step;
       const tick = element("span", "tick", showMoment(time, step));
       tick.style.left = `${((time - start) / (end - start)) * width}px`;
-      return tick;
-    });
+      ticks.push(tick);
+    }
+    return ticks;
   }
 
   /** @param {Pair | null} range */
@@ -160,7 +172,8 @@ export class Timeline {
     } else if (adds || event.ctrlKey || event.metaKey) {
       this.update({ threads: toggled(threads, index) });
     } else {
-      this.update({ threads: String(threads) === String(index) ? [] : [index] });
+      const isOnlyOne = threads.length === 1 && threads[0] === index;
+      this.update({ threads: isOnlyOne ? [] : [index] });
     }
   }
 
@@ -192,7 +205,8 @@ export class Timeline {
      * @param {PointerEvent} event @returns {Pair | null}
      */
     const rangeTo = ({ x }) => {
-      const [from, to] = [Math.min(x, press.x), Math.max(x, press.x)].map(timeAt);
+      const from = timeAt(Math.min(x, press.x));
+      const to = timeAt(Math.max(x, press.x));
       return Math.abs(x - press.x) > 2 && from < to ? [from, to] : null;
     };
     followDrag(

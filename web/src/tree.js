@@ -41,7 +41,8 @@ export class TreeBuilder {
     if (this.slots[slot] === 0) {
       this.parent[this.size] = parent;
       this.frame[this.size] = frame;
-      this.slots[slot] = this.size++;
+      this.slots[slot] = this.size;
+      this.size++;
     }
     return this.slots[slot];
   }
@@ -60,7 +61,8 @@ export class TreeBuilder {
     tree.end[0] = 1;
     for (let node = 1; node < size; node++) {
       const above = place[parent[node]];
-      const at = (place[node] = tree.end[above]);
+      const at = tree.end[above];
+      place[node] = at;
       tree.end[above] += extent[node];
       tree.parent[at] = above;
       tree.frame[at] = frame[node];
@@ -76,13 +78,16 @@ export class TreeBuilder {
  * @param {Int32Array} keys @param {number} limit Above every key. @param {Int32Array} [earlier] The order of ties.
  */
 export function sortByKey(keys, limit, earlier) {
+  // The counts are put two places late. Summing them and then placing the indices each move them one place forward.
   const starts = new Int32Array(limit + 2);
   for (let at = 0; at < keys.length; at++) starts[keys[at] + 2]++;
   for (let key = 2; key < starts.length; key++) starts[key] += starts[key - 1];
   const order = new Int32Array(keys.length);
   for (let at = 0; at < keys.length; at++) {
     const index = earlier ? earlier[at] : at;
-    order[starts[keys[index] + 1]++] = index;
+    const next = keys[index] + 1;
+    order[starts[next]] = index;
+    starts[next]++;
   }
   return { order, starts };
 }

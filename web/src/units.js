@@ -22,7 +22,8 @@ export function showDuration(nanoseconds) {
  * @param {number} time @param {number} step
  */
 export function showMoment(time, step) {
-  return `${(time / 1e9).toFixed(Math.min(9, Math.max(0, 9 - Math.floor(Math.log10(step)))))} s`;
+  const decimals = 9 - Math.floor(Math.log10(step));
+  return `${(time / 1e9).toFixed(Math.min(9, Math.max(0, decimals)))} s`;
 }
 
 /** @param {number} part @param {number} whole */

@@ -45,7 +45,7 @@ export function readView(fragment, model) {
     range: pair("range", isStretch),
     window: pair("window", isStretch),
     threads: indices("threads", model.tracks.length),
-    hidden: [0, 1, 2].filter((activity) => words("hide").includes(ACTIVITIES[activity])),
+    hidden: [...ACTIVITIES.keys()].filter((activity) => words("hide").includes(ACTIVITIES[activity])),
     hiddenSpans: indices("hide-spans", model.spanNames.length),
     zoom: pair("zoom", (trace) => trace < model.leaves.length),
     inverted: fields.get("inverted") === "1",
@@ -73,7 +73,11 @@ export function writeView(view, model) {
     sort: view.sort !== "self" && view.sort,
     theme: view.theme,
   };
-  return `#${new URLSearchParams(Object.entries(fields).flatMap(([key, value]) => (value ? [[key, value]] : [])))}`;
+  const fragment = new URLSearchParams();
+  for (const [key, value] of Object.entries(fields)) {
+    if (value) fragment.set(key, value);
+  }
+  return `#${fragment}`;
 }
 
 /** @param {number[]} list @param {number} item */
