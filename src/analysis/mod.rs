@@ -1,11 +1,17 @@
 //! Questions put to a [`Profile`](crate::profile::Profile), and profiles made from others: filters, merges, estimates.
 
+#[cfg(feature = "cli")]
+pub(crate) mod callers;
+#[cfg(feature = "cli")]
+pub(crate) mod diff;
 mod estimate;
 mod extract;
 pub(crate) mod filter;
 #[cfg(feature = "html")]
 pub(crate) mod lacks;
 mod lenders;
+#[cfg(feature = "cli")]
+pub(crate) mod lines;
 pub(crate) mod merge;
 mod overlap;
 pub(crate) mod pattern;
@@ -16,6 +22,8 @@ mod stretches;
 pub(crate) mod summary;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cli")]
+pub(crate) mod threads;
 pub(crate) mod weights;
 
 pub(crate) use extract::{Extract, RawProfile};

@@ -1,0 +1,14 @@
+//! The groups of flags that several commands share, and the parsers of their values.
+
+pub(super) mod debug_search;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
+pub(super) mod filters;
+pub(super) mod inputs;
+pub(super) mod outputs;
+mod perf_flags;
+pub(super) mod perf_line;
+pub(super) mod sampling;
+mod sampling_values;
+mod time_range;
+pub(super) mod values;

@@ -1,0 +1,127 @@
+//! The flags of `diff`, and the outputs that they ask for.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+
+use crate::analysis::diff::Basis;
+use crate::cli::args::filters::FilterArgs;
+use crate::cli::args::inputs;
+use crate::cli::ui::FLAGS;
+use crate::format::file::{Destination, Earlier};
+use crate::format::{GroupBy, Style, SvgStyle};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Args, Debug)]
+pub(crate) struct DiffArgs {
+    /// The profile from before
+    #[arg(value_name = "A")]
+    pub(super) before: PathBuf,
+    /// The profile from after
+    #[arg(value_name = "B")]
+    pub(super) after: PathBuf,
+    /// Exit with 1 if a function's share grows by more than this many points, beyond noise, and its time grows too
+    #[arg(long, value_name = "PERCENT", value_parser = threshold)]
+    pub(super) fail_above: Option<f64>,
+    /// Compare weights, not shares; a point is then 1% of all of A
+    #[arg(long)]
+    absolute: bool,
+    /// List at most this many functions
+    #[arg(long, value_name = "COUNT", default_value_t = 20)]
+    pub(super) limit: usize,
+    /// A file to write besides the table; repeatable. .svg is a differential flame graph, .md Markdown, .txt the table
+    #[arg(short, long, value_name = "FILE")]
+    output: Vec<PathBuf>,
+    /// The format for stdout, or for files whose ending names none
+    #[arg(long, value_enum)]
+    format: Option<Kind>,
+    /// The title of the graph and of the Markdown
+    #[arg(long, value_name = "TEXT")]
+    pub(super) title: Option<String>,
+    /// Draw the graph's root at the top
+    #[arg(long)]
+    inverted: bool,
+    /// The graph's root frames
+    #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
+    group_by: GroupBy,
+    /// Drop inlined frames
+    #[arg(long)]
+    pub(super) no_inline: bool,
+    #[command(flatten)]
+    pub(super) filters: FilterArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Kind {
+    #[value(alias = "text")]
+    Table,
+    #[value(alias = "md")]
+    Markdown,
+    Svg,
+}
+
+impl Kind {
+    fn of_ending(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_str()?.to_ascii_lowercase() {
+            "txt" => Some(Self::Table),
+            "md" | "markdown" => Some(Self::Markdown),
+            "svg" => Some(Self::Svg),
+            _ => None,
+        }
+    }
+}
+
+fn threshold(text: &str) -> Result<f64, String> {
+    match text.trim_end_matches('%').parse::<f64>() {
+        Ok(points) if points.is_finite() && points >= 0.0 => Ok(points),
+        _ => Err("give a percentage, as in 5%".into()),
+    }
+}
+
+pub(super) struct Output<'a> {
+    /// `None` stands for stdout.
+    pub path: Option<&'a Path>,
+    pub kind: Kind,
+}
+
+impl DiffArgs {
+    pub(super) fn basis(&self) -> Basis {
+        if self.absolute { Basis::Weight } else { Basis::Share }
+    }
+
+    pub(super) fn style(&self) -> Style {
+        let svg = SvgStyle { inverted: self.inverted, ..SvgStyle::default() };
+        Style { title: self.title.clone(), group_by: self.group_by, svg, vocabulary: FLAGS, ..Style::default() }
+    }
+
+    /// Stdout and then the files, which are checked.
+    pub(super) fn outputs(&self) -> Result<Vec<Output<'_>>> {
+        let mut outputs = vec![Output { path: None, kind: self.kind_for_stdout() }];
+        for path in self.files() {
+            let Some(kind) = Kind::of_ending(path).or(self.format) else {
+                let message = format!("the ending of {} names no format for a diff", path.display());
+                return Err(Error::new(ErrorKind::InvalidInput, message)
+                    .with_cure("end it in .svg, .md or .txt, or give --format"));
+            };
+            let checked = Destination::of(path).and_then(|to| to.check(Earlier::Discard));
+            checked.map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))?;
+            inputs::refuse_to_replace(&[self.before.clone(), self.after.clone()], path)?;
+            outputs.push(Output { path: Some(path), kind });
+        }
+        Ok(outputs)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.output.iter().filter(|&path| path != "-")
+    }
+
+    /// `--format` is for stdout, unless a file needs it and stdout was not asked for by name.
+    fn kind_for_stdout(&self) -> Kind {
+        let names_stdout = self.output.iter().any(|path| path == "-");
+        let file_needs_format = self.files().any(|path| Kind::of_ending(path).is_none());
+        match self.format {
+            Some(kind) if names_stdout || !file_needs_format => kind,
+            _ => Kind::Table,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Checks what the kernel and the limits let this user sample.
+
+use nperf_sampler::{Granted, Sampler, Scope, procfs, sys};
+use nperf_symbolize::KernelSymbols;
+
+use super::finding::Verdict;
+use crate::Profiler;
+use crate::base::Pid;
+use crate::base::privileges::gain;
+use crate::base::text::count;
+use crate::cli::ui::FLAGS;
+use crate::profiler::config;
+use crate::profiler::explain::sampler_error;
+
+/// With --off-cpu a thread takes this many events on each CPU, and one more on none.
+const EVENTS_A_CPU: u64 = 3;
+/// For the files that nperf opens besides events.
+const SPARE_DESCRIPTORS: u64 = 256;
+
+/// Opens real events and rings, and closes them unused.
+pub(super) fn open(event: &str, scope: &Scope) -> Result<Granted, String> {
+    let mut options = Profiler::builder().event(event).options;
+    options.vocabulary = FLAGS;
+    let config = config::config(&options).map_err(|error| error.to_string())?;
+    let sampler =
+        Sampler::open(&config, scope).map_err(|refusal| sampler_error(refusal, &config.event, FLAGS).to_string())?;
+    Ok(sampler.granted.clone())
+}
+
+pub(super) fn one_process(pid: Pid) -> Scope {
+    Scope::Tasks { processes: vec![pid], children: true, threads: Vec::new() }
+}
+
+pub(super) fn kernel_frames(granted: &Granted) -> Verdict {
+    if !granted.may_sample_kernel {
+        let cure = gain("PERFMON", Some("kernel.perf_event_paranoid=1"));
+        return Err(format!("time in the kernel shows as [kernel], without frames\n{cure}"));
+    }
+    let Err(cause) = KernelSymbols::load() else { return Ok("sampled and named".into()) };
+    let cure = match procfs::sysctl("kptr_restrict") {
+        Some(2..) => "not even root sees them until: sudo sysctl kernel.kptr_restrict=1".into(),
+        _ => gain("SYSLOG", Some("kernel.kptr_restrict=0 kernel.perf_event_paranoid=1")),
+    };
+    // What follows the semicolon is a cure too, but a less exact one.
+    let message = cause.to_string();
+    let why = message.split(';').next().unwrap_or_default();
+    Err(format!("sampled, but not named: {why}\n{cure}"))
+}
+
+pub(super) fn off_cpu_stacks(scope: &Scope) -> Verdict {
+    match open("context-switches", scope) {
+        Ok(_) => Ok("sampled at the switch itself".into()),
+        Err(_) => Err(format!(
+            "durations are exact, but stacks come only from a timer that reads sleeping threads\n{}",
+            gain("PERFMON", Some("kernel.perf_event_paranoid=1"))
+        )),
+    }
+}
+
+pub(super) fn whole_machine() -> Verdict {
+    let everything = Scope::Cpus { cpus: procfs::online_cpus().unwrap_or_default(), cgroup: None };
+    open("task-clock", &everything)?;
+    Ok("-a, -C and -G work".into())
+}
+
+fn cpu_count() -> usize {
+    procfs::online_cpus().map_or(1, |cpus| cpus.len())
+}
+
+pub(super) fn locked_memory(granted: &Granted) -> Verdict {
+    let size = format!(
+        "{} KiB for each CPU's ring, with {} KiB of stack a sample",
+        granted.ring_bytes / 1024,
+        granted.stack_bytes.div_ceil(1024)
+    );
+    let wanted = cpu_count() * (granted.wanted_ring_bytes + sys::page_size());
+    if granted.ring_bytes == granted.wanted_ring_bytes {
+        Ok(size)
+    } else {
+        Err(format!("only {size}\nsudo prlimit --pid $$ --memlock={wanted}, or with systemd: LimitMEMLOCK={wanted}"))
+    }
+}
+
+pub(super) fn descriptors(threads: usize) -> Verdict {
+    let cpus = cpu_count() as u64;
+    let needed = (EVENTS_A_CPU * cpus + 1) * threads as u64 + SPARE_DESCRIPTORS;
+    match sys::reserve_descriptors(needed) {
+        Ok(()) => Ok(format!("enough for {} threads on {cpus} CPUs", count(threads as u64))),
+        Err(limit) => Err(format!(
+            "{} threads on {cpus} CPUs may take {}, and the hard limit (`ulimit -n`) is {}\n\
+             sudo prlimit --pid $$ --nofile={needed}, or with systemd: LimitNOFILE={needed}",
+            count(threads as u64),
+            count(needed),
+            count(limit)
+        )),
+    }
+}

@@ -1,0 +1,18 @@
+//! The commands, one file or folder each.
+
+mod completions;
+mod diff;
+mod dispatch;
+mod doctor;
+#[cfg(test)]
+mod flag_snapshot;
+mod index;
+mod inject;
+mod list;
+mod record;
+mod report;
+mod script;
+mod serve;
+mod top;
+
+pub use dispatch::main;

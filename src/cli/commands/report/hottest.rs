@@ -1,0 +1,126 @@
+//! The tables that `report` prints by default: the hottest functions, and the busiest threads.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use clap::ValueEnum;
+
+use crate::Profile;
+use crate::analysis::ranking::{FunctionWeight, function_weights};
+use crate::analysis::threads::SplitWeight;
+use crate::base::text::percent;
+use crate::cli::ui::shorten::clip;
+use crate::cli::ui::stdout::TerminalSize;
+use crate::cli::ui::table::{self, Table};
+use crate::format::frames::Scale;
+use crate::format::{GroupBy, Style};
+
+/// The most threads or processes listed under the functions.
+const MAX_GROUPS: usize = 8;
+/// Lines of the screen for the heading, the line on what is left out, and the shell's prompt.
+const RESERVED_LINES: usize = 4;
+/// This many functions are listed however small the terminal is.
+const LEAST_FUNCTIONS: usize = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(super) enum Sort {
+    /// The function's own code
+    #[default]
+    #[value(name = "self", aliases = ["overhead", "sym", "symbol", "overhead,sym", "overhead,symbol"])]
+    Own,
+    /// The function and all that it calls
+    #[value(alias = "overhead_children")]
+    Total,
+}
+
+/// Which functions to list, and in what order.
+pub(super) struct Ranking {
+    pub sort: Sort,
+    /// Without one, as many are listed as fit the terminal.
+    pub limit: Option<usize>,
+    pub least_percent: f64,
+    /// How many lines of the screen are taken already.
+    pub lines_above: usize,
+}
+
+impl Ranking {
+    pub fn render(&self, profile: &Profile, style: &Style) -> String {
+        let scale = Scale::new(profile, style);
+        let weights = || profile.traces().map(|(_, trace, total)| (trace, scale.weigh(trace.state, total)));
+        let whole = weights().map(|(_, weight)| weight).fold(0, u64::saturating_add);
+        if whole == 0 {
+            return String::new();
+        }
+        let screen = TerminalSize::of(&std::io::stdout());
+        let width = screen.map(|screen| screen.columns);
+        let groups = groups(profile, style, width);
+
+        let mut rows = function_weights(&profile.tables, weights());
+        if self.sort == Sort::Total {
+            rows.sort_by_key(|row| Reverse(row.total));
+        }
+        rows.retain(|row| percent(self.ranked_weight(row), whole) >= self.least_percent);
+        let limit = self.most_rows(screen, groups.lines().count());
+        let left_out = rows.len().saturating_sub(limit);
+        rows.truncate(limit);
+        for row in &mut rows {
+            row.own = scale.round(row.own);
+            row.total = scale.round(row.total);
+            row.off_cpu = scale.round(row.off_cpu);
+        }
+
+        let mut text = table::functions(&rows, scale.round(whole), scale.unit, width);
+        if left_out > 0 && self.limit.is_none() {
+            text += &format!("and {left_out} more; use --limit or a pipe to see them\n");
+        }
+        text + &groups
+    }
+
+    fn ranked_weight(&self, row: &FunctionWeight) -> u64 {
+        match self.sort {
+            Sort::Own => row.own,
+            Sort::Total => row.total,
+        }
+    }
+
+    fn most_rows(&self, screen: Option<TerminalSize>, lines_below: usize) -> usize {
+        match (self.limit, screen) {
+            (Some(limit), _) => limit,
+            (None, Some(screen)) => {
+                let other_lines = self.lines_above + lines_below + RESERVED_LINES;
+                screen.rows.saturating_sub(other_lines).max(LEAST_FUNCTIONS)
+            }
+            (None, None) => usize::MAX,
+        }
+    }
+}
+
+/// The weight of the root frames that have the most CPU time, if there are several.
+fn groups(profile: &Profile, style: &Style, width: Option<usize>) -> String {
+    let scale = Scale::new(profile, style);
+    let roots = profile.tables.threads.map(|thread| style.group_by.root(thread));
+    let mut groups = BTreeMap::<&str, SplitWeight>::new();
+    for (_, trace, total) in profile.traces() {
+        if let Some(root) = &roots[trace.thread] {
+            groups.entry(root).or_default().add(trace.state, scale.weigh(trace.state, total));
+        }
+    }
+    if groups.len() < 2 {
+        return String::new();
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|&(_, weights)| Reverse(weights));
+
+    let has_waits = groups.iter().any(|(_, weight)| weight.off_cpu > 0);
+    let titles: &[&str] = if has_waits { &["on CPU", "", "off CPU"] } else { &["total", ""] };
+    let kind = if style.group_by == GroupBy::Process { "process" } else { "thread" };
+    let heading =
+        if groups.len() > MAX_GROUPS { format!("{kind}, the busiest of {}", groups.len()) } else { kind.into() };
+    let all_on_cpu = groups.iter().map(|(_, weight)| weight.on_cpu).fold(0, u64::saturating_add);
+    let amount = |weight| table::amount(scale.round(weight), scale.unit);
+    let mut table = Table::new(titles, &heading);
+    for &(name, weight) in groups.iter().take(MAX_GROUPS) {
+        table.push([table::share(weight.on_cpu, all_on_cpu), amount(weight.on_cpu), amount(weight.off_cpu)], name);
+    }
+    format!("\n{}", table.render(width, clip))
+}

@@ -1,0 +1,190 @@
+//! Fetches a fresh window at each interval and saves profiles, both off the main thread.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use nperf_sampler::sys::thread_cpu_time;
+
+use super::window::Window;
+use crate::Result;
+use crate::base::Pid;
+use crate::cli::outputs::{names, parallel};
+use crate::cli::recording::{Recording, Worker};
+use crate::cli::ui::Console;
+use crate::profiler::{Link, Snapshot};
+
+/// The first window comes this soon after sampling begins, whatever the interval.
+const FIRST_WAIT: Duration = Duration::from_millis(400);
+/// During a delay, how often to look whether sampling has begun.
+const START_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// The pause after cutting a window is at least this many times its CPU time, which keeps that to a tenth of a CPU.
+const PAUSE_FOR_COST: u32 = 10;
+
+pub(super) enum News {
+    Window(Box<Window>),
+    /// What was saved, or why nothing was.
+    Saved(Result<String>),
+}
+
+struct Cut {
+    snapshot: Arc<Snapshot>,
+    window: Box<Window>,
+    cpu_time: Duration,
+}
+
+enum Done {
+    Cut(Result<Cut>),
+    Saved(Result<String>),
+}
+
+pub(super) struct Feed {
+    worker: Worker<Done>,
+    interval: Duration,
+    /// When to fetch next. Unset during a delay.
+    due: Option<Instant>,
+    /// What the last window was cut from.
+    snapshot: Option<Arc<Snapshot>>,
+    files: Vec<PathBuf>,
+    pid: Pid,
+    pub wants_save: bool,
+    /// A window is to be cut at once.
+    pub wants_cut: bool,
+    /// Keeps to the samples that it has.
+    pub is_frozen: bool,
+    has_begun_save: bool,
+    has_ended: bool,
+    has_asked_for_last: bool,
+}
+
+impl Feed {
+    /// `files` are the patterns to save to, and `pid` is their `%p`.
+    pub fn start(recording: &Recording, interval: Duration, files: Vec<PathBuf>, pid: Pid) -> Result<Self> {
+        Ok(Self {
+            worker: Worker::start("top", recording)?,
+            interval,
+            due: None,
+            snapshot: None,
+            files,
+            pid,
+            wants_save: false,
+            wants_cut: false,
+            is_frozen: false,
+            has_begun_save: false,
+            has_ended: false,
+            has_asked_for_last: false,
+        })
+    }
+
+    /// Sampling has ended, so there is one more window to come.
+    pub fn end(&mut self) {
+        self.has_ended = true;
+    }
+
+    /// Whether the last window has been delivered, and all that was asked for is done.
+    pub fn is_finished(&self) -> bool {
+        self.has_asked_for_last && !self.wants_save && !self.worker.is_busy()
+    }
+
+    pub fn is_saving(&self) -> bool {
+        self.wants_save || self.has_begun_save
+    }
+
+    /// How long the caller may sleep on the recording's signals.
+    pub fn longest_sleep(&self) -> Duration {
+        if self.worker.is_busy() || self.is_frozen || self.has_ended {
+            return LONGEST_SLEEP;
+        }
+        match self.due {
+            Some(due) => due.saturating_duration_since(Instant::now()).min(LONGEST_SLEEP),
+            None => START_CHECK_INTERVAL,
+        }
+    }
+
+    /// Takes what is ready, and begins what is due. Windows reach `length` back.
+    pub fn poll(&mut self, recording: &Recording, length: Duration) -> Result<Option<News>> {
+        let news = match self.worker.take()? {
+            Some(Done::Cut(cut)) => self.accept(cut?),
+            Some(Done::Saved(outcome)) => {
+                self.has_begun_save = false;
+                Some(News::Saved(outcome))
+            }
+            None => None,
+        };
+        if self.due.is_none() && recording.link.shared.start().is_some() {
+            self.due = Some(Instant::now() + FIRST_WAIT.min(self.interval));
+        }
+        self.wants_save |= recording.signals.take_dump();
+        if !self.worker.is_busy() && (self.due.is_some() || self.has_ended) {
+            self.begin_next(length);
+        }
+        Ok(news)
+    }
+
+    fn accept(&mut self, cut: Cut) -> Option<News> {
+        self.due = self.due.max(Some(Instant::now() + cut.cpu_time * PAUSE_FOR_COST));
+        // One that was on its way when the user paused would replace what they paused to read.
+        let has_new_samples = self.snapshot.as_ref().is_some_and(|shown| !Arc::ptr_eq(shown, &cut.snapshot));
+        if self.is_frozen && has_new_samples {
+            self.has_asked_for_last = false;
+            return None;
+        }
+        self.snapshot = Some(cut.snapshot);
+        Some(News::Window(cut.window))
+    }
+
+    fn begin_next(&mut self, length: Duration) {
+        let kept = if self.is_frozen || self.has_asked_for_last { self.snapshot.clone() } else { None };
+        let is_due = kept.is_none() && (self.has_ended || self.due.is_some_and(|due| due <= Instant::now()));
+        if self.wants_save {
+            self.wants_save = false;
+            self.has_begun_save = true;
+            let files = self.files.clone();
+            let pid = self.pid;
+            self.worker.begin(move |link| Done::Saved(save(link, kept, &files, pid)));
+        } else if self.wants_cut || is_due {
+            self.wants_cut = false;
+            if self.has_ended && kept.is_none() {
+                self.has_asked_for_last = true;
+            }
+            self.due = Some(Instant::now() + self.interval);
+            self.worker.begin(move |link| Done::Cut(cut(link, kept, length)));
+        }
+    }
+}
+
+fn kept_or_fresh(link: &Link, kept: Option<Arc<Snapshot>>) -> Result<Arc<Snapshot>> {
+    match kept {
+        Some(snapshot) => Ok(snapshot),
+        None => link.snapshot(),
+    }
+}
+
+fn cut(link: &Link, kept: Option<Arc<Snapshot>>, length: Duration) -> Result<Cut> {
+    let snapshot = kept_or_fresh(link, kept)?;
+    // On a busy machine the wall clock would overstate the cost.
+    let began = thread_cpu_time();
+    let window = Box::new(Window::new(snapshot.since(snapshot.end - length)?));
+    Ok(Cut { snapshot, window, cpu_time: thread_cpu_time().saturating_sub(began) })
+}
+
+/// One file that fails or stalls does not cost the others.
+fn save(link: &Link, kept: Option<Arc<Snapshot>>, patterns: &[PathBuf], pid: Pid) -> Result<String> {
+    let profile = kept_or_fresh(link, kept)?.whole()?;
+    let now = SystemTime::now();
+    let paths: Vec<_> = patterns.iter().map(|pattern| names::expand(pattern, now, pid)).collect();
+    for outcome in parallel::write_all(&paths, |path| profile.save(path)) {
+        outcome?;
+    }
+    let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    Ok(format!("saved the last {:.1} s to {}", profile.meta.duration.as_secs_f64(), names.join(", ")))
+}
+
+/// Prints what a [`News::Saved`] holds.
+pub(super) fn report_save(outcome: Result<String>, console: Console) {
+    match outcome {
+        Ok(saved) => console.say(saved),
+        Err(error) => console.error(error),
+    }
+}

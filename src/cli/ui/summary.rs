@@ -1,0 +1,104 @@
+//! Sums a profile up in a few lines.
+
+use super::vocabulary::FLAGS;
+use crate::analysis::Summary;
+use crate::analysis::lacks::share;
+use crate::analysis::threads::ProcessShare;
+use crate::base::text::{count, counted, duration, percent, time_weight};
+use crate::profile::Tally;
+use crate::{Profile, Unit};
+
+/// Smaller shares of cut waits and of unnamed functions are not worth a line.
+const LEAST_PERCENT_CUT_WAITS: f64 = 0.1;
+const LEAST_PERCENT_UNNAMED: f64 = 5.0;
+
+/// A few lines on how much was sampled, and on what is wrong with the stacks. `whole` is the summary of the profile
+/// that a filter took this one from.
+pub(crate) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> String {
+    let mut lines = vec![headline(profile, summary, whole)];
+    if let Some(unsampled) = summary.unsampled_by_cause() {
+        lines.push(format!("of the time on CPU, {unsampled}"));
+    }
+    let process_time = profile.quality.total(Tally::ProcessTime);
+    if process_time > 0 && whole.is_none() {
+        lines.push(share_of_process(ProcessShare { chosen_time: summary.on_cpu_ns, process_time }));
+    }
+    lines.extend(flaws_of_stacks(profile, summary));
+    lines.join("\n") + "\n"
+}
+
+fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> String {
+    let meta = &profile.meta;
+    let mut text = match whole {
+        Some(whole) => part_of(summary, whole),
+        None => counted(summary.samples, "sample"),
+    };
+    if meta.has_times() {
+        text += &format!(" of {} in {}", meta.event, duration(meta.duration));
+        let lost = profile.lost_samples();
+        let skipped = profile.quality.total(Tally::Skipped);
+        if lost > 0 {
+            text += &format!(", {} lost", count(lost));
+        } else if skipped == 0 && !summary.lacks_much(meta.period) {
+            text += ", none lost";
+        }
+        if skipped > 0 {
+            text += &format!(", {} skipped by the kernel", count(skipped));
+        }
+    }
+    match meta.unit {
+        Unit::Nanoseconds => text += &format!("; {} on CPU", time_weight(summary.on_cpu_ns)),
+        Unit::Events => text += &format!("; {}", counted(summary.weight, "event")),
+        Unit::Samples => {}
+    }
+    if summary.off_cpu_ns > 0 {
+        text += &format!(", {} off", time_weight(summary.off_cpu_ns));
+    }
+    // Folded text from another tool marks no stack as cut, whether it is or not.
+    if summary.samples > 0 && (meta.has_times() || summary.truncated_samples > 0) {
+        text += &format!("; {}", whole_stacks(summary));
+    }
+    text
+}
+
+/// As in "99.9% of stacks whole". It is rounded down, so that 100% means every one.
+pub(crate) fn whole_stacks(summary: &Summary) -> String {
+    format!("{:.1}% of stacks whole", (summary.percent_whole() * 10.0).floor() / 10.0)
+}
+
+fn flaws_of_stacks(profile: &Profile, summary: &Summary) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(&(cut, samples)) = summary.cuts.first() {
+        let cure = cut.cure(&profile.meta, FLAGS);
+        lines.push(format!("{} cut because {}\n  {cure}", counted(samples, "stack"), cut.cause()));
+    }
+    if let Some(&(cut, time)) = summary.cut_waits.first()
+        && percent(time, summary.off_cpu_ns) >= LEAST_PERCENT_CUT_WAITS
+    {
+        let cure = cut.cure(&profile.meta, FLAGS);
+        lines.push(format!("{} off CPU has cut stacks because {}\n  {cure}", time_weight(time), cut.cause()));
+    }
+    for (time, what) in [
+        (summary.borrowed_ns, "has the stacks of similar waits, marked [borrowed]"),
+        (summary.uncertain_ns, "may have been interrupted while records were lost, marked [uncertain]"),
+    ] {
+        if time > 0 {
+            lines.push(format!("{} of the time off CPU {what}", share(time, summary.off_cpu_ns)));
+        }
+    }
+    let unnamed = summary.percent_unnamed();
+    if unnamed >= LEAST_PERCENT_UNNAMED {
+        lines.push(format!("{unnamed:.0}% of samples are in functions without a name\n  {}", summary.naming_cure()));
+    }
+    lines
+}
+
+/// As in "737 of 1,906 samples".
+pub(crate) fn part_of(part: &Summary, whole: &Summary) -> String {
+    format!("{} of {}", count(part.samples), counted(whole.samples, "sample"))
+}
+
+pub(crate) fn share_of_process(ProcessShare { chosen_time, process_time }: ProcessShare) -> String {
+    let share = percent(chosen_time, process_time).min(100.0);
+    format!("the chosen threads had {share:.1}% of their process's {} on CPU", time_weight(process_time))
+}
