@@ -130,7 +130,8 @@ fn warn_of_unmatched(comparison: &Comparison, console: Console) {
     let share = share_of_side(0).max(share_of_side(1));
     if share >= LEAST_PERCENT_UNMATCHED {
         console.warn(format_args!(
-            "{share:.0}% of a profile is in unnamed functions, which cannot be matched across builds and are not judged\n  \
+            "{share:.0}% of a profile is in unnamed functions, which cannot be matched across builds \
+             and are not judged\n  \
              name them first: nperf report -i FILE --debug-dir FOLDER -o named.data"
         ));
     }

@@ -64,9 +64,9 @@ impl Dumps {
                 let _ = sender.send(report);
                 wakeup.wake();
             };
-            link.place_thread();
             send(Report::Done(dump(&link, &filter, &outputs, send)));
         };
+        // It inherits this thread's CPUs, which are those of the profiler's own threads.
         spawn_thread("dump", work).map_err(|cause| Error::io("start a thread", &cause))?;
         self.running += 1;
         Ok(())

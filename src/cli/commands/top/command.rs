@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::capture::Capture;
 use super::ending::Limits;
-use super::feed::{Feed, News};
+use super::feed::Feed;
 use super::model::Model;
 use super::screen::Screen;
 use super::{plain, terminal};
@@ -88,7 +88,7 @@ pub(crate) fn run(args: TopArgs, console: Console) -> Result<ExitCode> {
         if !args.output.is_empty() {
             feed.wants_save = true;
         }
-        finish_saving(&recording, &mut feed, args.window, console)
+        finish_saving(&recording, &mut feed, console)
     });
     recording.end();
     console.warn_of_each(recording.new_warnings());
@@ -101,13 +101,13 @@ fn start_feed(args: &TopArgs, recording: &Recording) -> Result<Feed> {
     Feed::start(recording, args.interval, files, pid)
 }
 
-fn finish_saving(recording: &Recording, feed: &mut Feed, length: Duration, console: Console) -> Result<()> {
+fn finish_saving(recording: &Recording, feed: &mut Feed, console: Console) -> Result<()> {
     feed.end();
     feed.is_frozen = false;
     while feed.is_saving() {
-        match feed.poll(recording, length)? {
-            Some(News::Saved(outcome)) => console.say(outcome?),
-            _ => recording.signals.wait(feed.longest_sleep()),
+        match feed.poll_saves(recording)? {
+            Some(outcome) => console.say(outcome?),
+            None => recording.signals.wait(feed.longest_sleep()),
         }
     }
     Ok(())

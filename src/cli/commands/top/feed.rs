@@ -1,4 +1,4 @@
-//! Fetches a fresh window at each interval and saves profiles, both off the main thread.
+//! Fetches a fresh window at each interval and saves profiles, each on a thread of its own.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -34,13 +34,10 @@ struct Cut {
     cpu_time: Duration,
 }
 
-enum Done {
-    Cut(Result<Cut>),
-    Saved(Result<String>),
-}
-
 pub(super) struct Feed {
-    worker: Worker<Done>,
+    cutter: Worker<Result<Cut>>,
+    /// A save to a pipe can stall, and must not hold up the windows.
+    saver: Worker<Result<String>>,
     interval: Duration,
     /// When to fetch next. Unset during a delay.
     due: Option<Instant>,
@@ -53,7 +50,6 @@ pub(super) struct Feed {
     pub wants_cut: bool,
     /// Keeps to the samples that it has.
     pub is_frozen: bool,
-    has_begun_save: bool,
     has_ended: bool,
     has_asked_for_last: bool,
 }
@@ -62,7 +58,8 @@ impl Feed {
     /// `files` are the patterns to save to, and `pid` is their `%p`.
     pub fn start(recording: &Recording, interval: Duration, files: Vec<PathBuf>, pid: Pid) -> Result<Self> {
         Ok(Self {
-            worker: Worker::start("top", recording)?,
+            cutter: Worker::start("top", recording)?,
+            saver: Worker::start("save", recording)?,
             interval,
             due: None,
             snapshot: None,
@@ -71,7 +68,6 @@ impl Feed {
             wants_save: false,
             wants_cut: false,
             is_frozen: false,
-            has_begun_save: false,
             has_ended: false,
             has_asked_for_last: false,
         })
@@ -84,16 +80,16 @@ impl Feed {
 
     /// Whether the last window has been delivered, and all that was asked for is done.
     pub fn is_finished(&self) -> bool {
-        self.has_asked_for_last && !self.wants_save && !self.worker.is_busy()
+        self.has_asked_for_last && !self.cutter.is_busy() && !self.is_saving()
     }
 
     pub fn is_saving(&self) -> bool {
-        self.wants_save || self.has_begun_save
+        self.wants_save || self.saver.is_busy()
     }
 
     /// How long the caller may sleep on the recording's signals.
     pub fn longest_sleep(&self) -> Duration {
-        if self.worker.is_busy() || self.is_frozen || self.has_ended {
+        if self.cutter.is_busy() || self.is_frozen || self.has_ended {
             return LONGEST_SLEEP;
         }
         match self.due {
@@ -103,23 +99,37 @@ impl Feed {
     }
 
     /// Takes what is ready, and begins what is due. Windows reach `length` back.
-    pub fn poll(&mut self, recording: &Recording, length: Duration) -> Result<Option<News>> {
-        let news = match self.worker.take()? {
-            Some(Done::Cut(cut)) => self.accept(cut?),
-            Some(Done::Saved(outcome)) => {
-                self.has_begun_save = false;
-                Some(News::Saved(outcome))
-            }
-            None => None,
-        };
+    pub fn poll(&mut self, recording: &Recording, length: Duration) -> Result<Vec<News>> {
+        let mut news = Vec::new();
+        if let Some(cut) = self.cutter.take()? {
+            news.extend(self.accept(cut?));
+        }
         if self.due.is_none() && recording.link.shared.start().is_some() {
             self.due = Some(Instant::now() + FIRST_WAIT.min(self.interval));
         }
-        self.wants_save |= recording.signals.take_dump();
-        if !self.worker.is_busy() && (self.due.is_some() || self.has_ended) {
-            self.begin_next(length);
+        if self.is_past_delay() && !self.cutter.is_busy() {
+            self.begin_cut_if_due(length);
         }
+        news.extend(self.poll_saves(recording)?.map(News::Saved));
         Ok(news)
+    }
+
+    /// As [`Feed::poll`], but cuts no windows.
+    pub fn poll_saves(&mut self, recording: &Recording) -> Result<Option<Result<String>>> {
+        let saved = self.saver.take()?;
+        self.wants_save |= recording.signals.take_dump();
+        if self.wants_save && self.is_past_delay() && !self.saver.is_busy() {
+            self.wants_save = false;
+            let kept = if self.is_frozen { self.snapshot.clone() } else { None };
+            let files = self.files.clone();
+            let pid = self.pid;
+            self.saver.begin(move |link| save(link, kept, &files, pid));
+        }
+        Ok(saved)
+    }
+
+    fn is_past_delay(&self) -> bool {
+        self.due.is_some() || self.has_ended
     }
 
     fn accept(&mut self, cut: Cut) -> Option<News> {
@@ -134,22 +144,16 @@ impl Feed {
         Some(News::Window(cut.window))
     }
 
-    fn begin_next(&mut self, length: Duration) {
+    fn begin_cut_if_due(&mut self, length: Duration) {
         let kept = if self.is_frozen || self.has_asked_for_last { self.snapshot.clone() } else { None };
         let is_due = kept.is_none() && (self.has_ended || self.due.is_some_and(|due| due <= Instant::now()));
-        if self.wants_save {
-            self.wants_save = false;
-            self.has_begun_save = true;
-            let files = self.files.clone();
-            let pid = self.pid;
-            self.worker.begin(move |link| Done::Saved(save(link, kept, &files, pid)));
-        } else if self.wants_cut || is_due {
+        if self.wants_cut || is_due {
             self.wants_cut = false;
             if self.has_ended && kept.is_none() {
                 self.has_asked_for_last = true;
             }
             self.due = Some(Instant::now() + self.interval);
-            self.worker.begin(move |link| Done::Cut(cut(link, kept, length)));
+            self.cutter.begin(move |link| cut(link, kept, length));
         }
     }
 }

@@ -80,10 +80,11 @@ pub(super) fn run(
             feed.end();
         }
         console.warn_of_each(recording.new_warnings());
-        match feed.poll(recording, length)? {
-            Some(News::Window(window)) => unsent = Some(table(&window)),
-            Some(News::Saved(outcome)) => report_save(outcome, console),
-            None => {}
+        for news in feed.poll(recording, length)? {
+            match news {
+                News::Window(window) => unsent = Some(table(&window)),
+                News::Saved(outcome) => report_save(outcome, console),
+            }
         }
 
         // After a signal, the last table is printed only if the reader takes it at once.

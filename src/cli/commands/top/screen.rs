@@ -102,22 +102,25 @@ impl<'a> Screen<'a> {
 
     fn take_news(&mut self) -> Result<()> {
         self.feed.is_frozen = self.model.is_paused && self.model.window.is_some();
-        match self.feed.poll(self.recording, self.model.length)? {
-            Some(News::Window(window)) => self.model.show(*window),
-            Some(News::Saved(outcome)) => {
-                let text = match &outcome {
-                    Ok(saved) => saved.clone(),
-                    Err(error) => format!("error: {error}"),
-                };
-                self.model.notice = Some(text.replace("\n ", ";"));
-                if self.saves.len() == MAX_SAVES {
-                    self.saves.pop_front();
-                }
-                self.saves.push_back(outcome);
+        for news in self.feed.poll(self.recording, self.model.length)? {
+            match news {
+                News::Window(window) => self.model.show(*window),
+                News::Saved(outcome) => self.note_save(outcome),
             }
-            None => {}
         }
         Ok(())
+    }
+
+    fn note_save(&mut self, outcome: Result<String>) {
+        let text = match &outcome {
+            Ok(saved) => saved.clone(),
+            Err(error) => format!("error: {error}"),
+        };
+        self.model.notice = Some(text.replace("\n ", ";"));
+        if self.saves.len() == MAX_SAVES {
+            self.saves.pop_front();
+        }
+        self.saves.push_back(outcome);
     }
 
     fn take_messages(&mut self) {
