@@ -21,5 +21,6 @@ mod sandboxes;
 mod secrets;
 mod serve;
 mod stacks;
+mod stalled;
 mod top;
 mod wall;
