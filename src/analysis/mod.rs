@@ -28,4 +28,5 @@ pub(crate) mod weights;
 
 pub(crate) use extract::{Extract, RawProfile};
 pub use filter::Filter;
+#[cfg(feature = "html")]
 pub(crate) use summary::Summary;

@@ -12,6 +12,7 @@ mod space;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "perf-data")]
 pub(crate) use jit_files::is_jitdump;
 pub(crate) use locations::Locations;
 pub(crate) use namer::{Namer, NamingTicket};
@@ -20,4 +21,5 @@ pub(crate) use naming::KernelNames;
 pub(crate) use object::{Object, ObjectKey};
 pub(crate) use objects::{Objects, Owner};
 pub(crate) use process_code::{CodeAt, ProcessCode};
+#[cfg(feature = "perf-data")]
 pub(crate) use space::Backing;

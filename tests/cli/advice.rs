@@ -25,7 +25,7 @@ fn a_program_that_gains_privileges_is_not_called_idle_and_can_be_attached_to() {
     lab.out("chmod u+s shares");
     let lab = lab.unprivileged();
     let said = lab.run("nperf record -o out.data ./shares 300").succeeded().err;
-    assert!(said.contains("set-uid") && said.contains("-p PID") && !said.contains("idle"), "{said}");
+    assert!(said.contains("set-uid") && said.contains("as root with -p") && !said.contains("idle"), "{said}");
     assert_at_least(lab.summary("out.data")["unsampled_by_cause"]["gained_privileges"].as_f64().unwrap(), 2.5e8);
     let target = lab.start("./shares 60000");
     drop(lab);

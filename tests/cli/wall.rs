@@ -1,13 +1,18 @@
 //! All of a thread's time: off the CPU, in the kernel, in other events, and in a cgroup.
 
+use std::collections::BTreeSet;
 use std::fs;
 
-use crate::harness::{Cgroup, Folded, Lab, assert_near, is_root};
+use crate::harness::{Cgroup, Folded, Lab, assert_at_least, assert_near, is_root};
 
 const USERS: [fn() -> Lab; 2] = [Lab::new, || Lab::new().unprivileged()];
 
 fn of_thread(stacks: &Folded, name: &str) -> Folded {
     stacks.only(|frames| frames[0] == name)
+}
+
+fn without_marks(frames: &[String]) -> Vec<&String> {
+    frames.iter().filter(|frame| !["[borrowed]", "[uncertain]"].contains(&frame.as_str())).collect()
 }
 
 /// Under Yama a plain user may read only their own descendants, so nperf launches the fixture. The delay lets its
@@ -22,13 +27,19 @@ fn each_threads_time_adds_up_to_the_wall_clock_under_the_stack_that_waited() {
         lab.build("waits.c", "");
         let stacks = record_waits(&lab, "waits", 2.0);
         let [mixed, brief, parked] = ["mixed", "brief", "parked"].map(|name| of_thread(&stacks, name));
-        [&mixed, &brief, &parked].iter().for_each(|thread| assert_near(thread.seconds(), 2.0, 0.1));
+        for thread in [&mixed, &brief, &parked] {
+            assert_near(thread.seconds(), 2.0, 0.1);
+        }
         let unhindered = mixed.only(|frames| frames.last().unwrap() != "[preempted]");
         assert_near(unhindered.share(&["mixed", "compute"]), 25.0, 6.0);
         assert_near(unhindered.share(&["mixed", "in_sleep", "[off-cpu]"]), 45.0, 6.0);
         assert_near(unhindered.share(&["mixed", "in_poll", "[off-cpu]"]), 30.0, 6.0);
         assert!(brief.share(&["brief", "in_nap", "[off-cpu]"]) > 85.0, "{brief:?}");
         assert!(parked.share(&["main", "in_pause", "[off-cpu]"]) > 99.0);
+        // One place is one stack, however each of its waits came by that.
+        let asleep = mixed.under(&["in_sleep", "[off-cpu]"]);
+        let places: BTreeSet<_> = asleep.0.iter().map(|(frames, _)| without_marks(frames)).collect();
+        assert_eq!(places.len(), 1, "{asleep:?}");
     }
 }
 
@@ -52,7 +63,8 @@ fn a_thread_that_shares_its_cpu_is_preempted_for_the_rest_of_the_time() {
         let [target, _rival] = [(); 2].map(|()| lab.start(&format!("taskset -c {cpu} ./shares 60000")).with_threads(1));
         let cpu_seconds =
             || nperf_sampler::sys::process_cpu_time(nperf_sampler::Pid(target.pid())).unwrap().as_secs_f64();
-        let (start, before) = (std::time::Instant::now(), cpu_seconds());
+        let start = std::time::Instant::now();
+        let before = cpu_seconds();
         let stacks = lab.record(&format!("--off-cpu -d 1.5 -p {}", target.pid()));
         let truth = 100.0 - 100.0 * (cpu_seconds() - before) / start.elapsed().as_secs_f64();
         assert!(truth > 45.0);
@@ -66,9 +78,47 @@ fn a_storm_of_switches_is_sampled_at_a_bounded_rate_with_true_totals() {
     for lab in USERS.iter().map(|make| make()) {
         lab.build("ping_pong.c", "");
         let stacks = record_waits(&lab, "ping_pong", 1.0);
-        ["ping", "pong"].iter().for_each(|name| assert_near(of_thread(&stacks, name).seconds(), 1.0, 0.05));
+        for name in ["ping", "pong"] {
+            assert_near(of_thread(&stacks, name).seconds(), 1.0, 0.05);
+        }
         let entries = lab.out("nperf script -i out.data").matches("\n\n").count();
-        assert!(entries < 8000, "{entries}");
+        assert!((1000..8000).contains(&entries), "{entries}");
+    }
+}
+
+/// Records the pool to `out.data` and `out.folded`, and returns the true seconds of each thread's stall.
+fn record_pool(lab: &Lab) -> Vec<(String, f64)> {
+    lab.build("pool.c", "");
+    let printed = lab.out("nperf record -q --off-cpu -o out.data -o out.folded ./pool");
+    let stalls = printed.lines().map(|line| line.split_once(' ').unwrap());
+    stalls.map(|(thread, micros)| (thread.into(), micros.parse::<f64>().unwrap() / 1e6)).collect()
+}
+
+#[test]
+fn each_stall_in_a_pool_has_its_own_stack_and_length() {
+    for lab in USERS.iter().map(|make| make()) {
+        let stalls = record_pool(&lab);
+        let stacks = lab.folded("out.folded");
+        let stalled = stacks.under(&["serve", "stall", "[off-cpu]"]);
+        let own = stalled.only(|frames| !frames.iter().any(|frame| frame == "[borrowed]"));
+        let is_right = |(thread, truth): &&(String, f64)| (of_thread(&own, thread).seconds() / truth - 1.0).abs() < 0.1;
+        assert_eq!(stalls.len(), 40);
+        assert_at_least(stalls.iter().filter(is_right).count() as f64, 38.0);
+        // No nap has been lent the stack of a stall.
+        assert_at_least(own.percent_of(&stalled), 98.0);
+        // The naps are too many to read, and say so.
+        assert_at_least(stacks.under(&["serve", "nap"]).share(&["[borrowed]", "[off-cpu]"]), 50.0);
+    }
+}
+
+#[test]
+fn fifty_milliseconds_of_a_thread_in_a_pool_hold_fifty_milliseconds() {
+    let lab = Lab::new();
+    record_pool(&lab);
+    for (thread, from) in [(1, 800), (30, 1100), (59, 1500), (119, 2000)] {
+        let until = from + 50;
+        lab.out(&format!("nperf report -i out.data --thread pool-{thread} --time {from}ms..{until}ms -o part.folded"));
+        assert_near(lab.folded("part.folded").seconds(), 0.05, 0.005);
     }
 }
 
@@ -121,7 +171,8 @@ fn list_shows_what_opens_and_a_missing_counter_names_the_alternative() {
 #[test]
 #[ignore = "needs root and a writable cgroup hierarchy"]
 fn a_cgroup_gives_its_processes_as_they_come_and_go_in_flat_memory() {
-    let (lab, cgroup) = (Lab::new(), Cgroup::new());
+    let lab = Lab::new();
+    let cgroup = Cgroup::new();
     lab.build("shares.c", "");
     lab.build("workers.c", "");
     let _outsider = lab.start("./workers");
@@ -130,11 +181,14 @@ fn a_cgroup_gives_its_processes_as_they_come_and_go_in_flat_memory() {
     let churn = "for i in $(seq 400); do ./shares 0; done";
     run_inside(&format!("./shares 300 & ./shares 300; wait; {churn}"));
     crate::harness::sleep_ms(1000);
-    let (memory, descriptors) =
-        (recorder.resident_bytes(), fs::read_dir(format!("/proc/{}/fd", recorder.pid())).unwrap().count());
-    (0..5).for_each(|_| _ = run_inside(churn));
+    let open_descriptors = || fs::read_dir(format!("/proc/{}/fd", recorder.pid())).unwrap().count();
+    let memory = recorder.resident_bytes();
+    let descriptors = open_descriptors();
+    for _ in 0..5 {
+        run_inside(churn);
+    }
     assert!(recorder.resident_bytes() < memory + (12 << 20));
-    assert!(fs::read_dir(format!("/proc/{}/fd", recorder.pid())).unwrap().count() < descriptors + 10);
+    assert!(open_descriptors() < descriptors + 10);
     recorder.interrupt().succeeded();
     let stacks = lab.folded("out.folded");
     assert_near(stacks.whole().under(&["shares", "main", "round_trip"]).seconds(), 0.6, 0.1);
@@ -144,10 +198,22 @@ fn a_cgroup_gives_its_processes_as_they_come_and_go_in_flat_memory() {
 #[test]
 #[ignore = "needs root and a writable cgroup hierarchy"]
 fn a_thread_that_leaves_the_cgroup_asleep_waits_there_no_longer() {
-    let (lab, cgroup) = (Lab::new(), Cgroup::new());
+    let lab = Lab::new();
+    let cgroup = Cgroup::new();
     let sleeper = lab.start(&cgroup.inside("exec sleep 60"));
     let recorder = lab.start(&format!("nperf record --off-cpu -d 3 -G {} -o out.folded", cgroup.name)).until_sampling();
     fs::write(cgroup.folder.with_file_name("cgroup.procs"), sleeper.pid().to_string()).unwrap();
     recorder.finish().succeeded();
     assert_near(lab.folded("out.folded").under(&["[off-cpu]"]).seconds(), 0.6, 0.55);
+}
+
+#[test]
+fn top_and_diff_say_how_much_of_the_waiting_has_borrowed_stacks() {
+    let lab = Lab::new();
+    lab.build("waits.c", "");
+    record_waits(&lab, "waits", 1.0);
+    let compared = lab.run("nperf diff out.data out.data").succeeded().err;
+    assert!(compared.contains("% of waiting [borrowed]"), "{compared}");
+    let shown = lab.out("nperf top --off-cpu -d 1.5 ./waits");
+    assert!(shown.contains("% of waiting [borrowed]"), "{shown}");
 }

@@ -1,11 +1,13 @@
 //! Sums a profile up in a few lines.
 
+use nperf_unwind::StepCounts;
+
 use super::vocabulary::FLAGS;
 use crate::analysis::Summary;
 use crate::analysis::lacks::share;
 use crate::analysis::threads::ProcessShare;
 use crate::base::text::{count, counted, duration, percent, time_weight};
-use crate::profile::Tally;
+use crate::profile::{BORROWED, Tally, UNCERTAIN};
 use crate::{Profile, Unit};
 
 /// Smaller shares of cut waits and of unnamed functions are not worth a line.
@@ -101,4 +103,35 @@ pub(crate) fn part_of(part: &Summary, whole: &Summary) -> String {
 pub(crate) fn share_of_process(ProcessShare { chosen_time, process_time }: ProcessShare) -> String {
     let share = percent(chosen_time, process_time).min(100.0);
     format!("the chosen threads had {share:.1}% of their process's {} on CPU", time_weight(process_time))
+}
+
+/// How much of the time off the CPU is estimated, as in "95.0% of waiting [borrowed], 0.2% [uncertain]".
+pub(crate) fn estimated_waits(summary: &Summary) -> Option<String> {
+    let mut parts = Vec::new();
+    for (time, marker) in [(summary.borrowed_ns, BORROWED), (summary.uncertain_ns, UNCERTAIN)] {
+        if time > 0 {
+            let of_what = if parts.is_empty() { " of waiting" } else { "" };
+            parts.push(format!("{}{of_what} {marker}", share(time, summary.off_cpu_ns)));
+        }
+    }
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+/// Who made the unwinding steps that were not taken from an earlier walk.
+pub(crate) fn steps(counts: &StepCounts) -> Option<String> {
+    let percent = 100.0 * counts.framehop_share()?;
+    let mut text = format!("unwinding steps computed: {}, of which framehop made {percent:.1}%", count(counts.total()));
+    let others = [
+        ("with all registers", counts.all_registers),
+        ("by an unusual entry", counts.unusual_entry),
+        ("out of a signal handler", counts.signal),
+        ("by instructions", counts.instructions),
+        ("by the frame pointer", counts.frame_pointer),
+    ];
+    for (how, steps) in others {
+        if steps > 0 {
+            text += &format!("; {} {how}", count(steps));
+        }
+    }
+    Some(text)
 }

@@ -13,6 +13,7 @@ use crate::base::text::percent;
 use crate::cli::args::filters::Filters;
 use crate::cli::args::inputs;
 use crate::cli::outputs::parallel;
+use crate::cli::ui::summary::estimated_waits;
 use crate::cli::ui::{Console, stdout, warnings};
 use crate::format::file::{Destination, Earlier};
 use crate::{Error, ErrorKind, Profile, Result};
@@ -86,6 +87,9 @@ fn load(path: &Path, filter: &Filters, args: &DiffArgs, console: Console) -> Res
     let summary = profile.summary();
     for warning in warnings::of_stored(&profile, &summary) {
         console.warn(format_args!("{}: {warning}", path.display()));
+    }
+    if let Some(estimated) = estimated_waits(&summary) {
+        console.say(format_args!("{}: {estimated}", path.display()));
     }
     if summary.weight == 0 {
         let why = if filter.is_empty() { "it has no samples" } else { "the filter leaves no samples" };

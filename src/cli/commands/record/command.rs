@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::dumps::Dumps;
 use super::status_line::StatusLine;
+use crate::base::lock;
 use crate::cli::args::filters::{self, FrameFilterArgs};
 use crate::cli::args::outputs::OutputArgs;
 use crate::cli::args::sampling::SamplingArgs;
@@ -77,6 +78,9 @@ pub(crate) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
 
     let last = recording.stop();
     console.warn_of_each(recording.new_warnings());
+    if let Some(steps) = summary::steps(&lock(&recording.link.shared.steps)) {
+        console.detail(steps);
+    }
     let finished = last.and_then(|last| finish(&last, stream, &filter, &outputs, console));
     let outcome = finished.unwrap_or_else(|error| {
         console.error(error);

@@ -9,7 +9,7 @@ use crate::analysis::ranking::function_weights;
 use crate::analysis::threads::{CurrentThread, SplitWeight, current_threads};
 use crate::base::text::{count, counted, percent};
 use crate::base::{Tid, nanoseconds};
-use crate::cli::ui::summary::whole_stacks;
+use crate::cli::ui::summary::{estimated_waits, whole_stacks};
 use crate::profile::{Tally, Trace, Unit};
 
 pub(super) struct Window {
@@ -88,6 +88,9 @@ impl Window {
         }
         if summary.lacks_much(meta.period) {
             text += &format!("; {}", summary.unsampled_by_cause().unwrap_or_default());
+        }
+        if let Some(estimated) = estimated_waits(summary) {
+            text += &format!("; {estimated}");
         }
         let throttled = self.profile.quality.total(Tally::Throttled);
         if throttled > 0 {
