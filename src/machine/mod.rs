@@ -3,14 +3,14 @@
 mod live;
 #[cfg(test)]
 pub(crate) mod made_up;
-#[cfg(any(test, feature = "perf-data"))]
+#[cfg(feature = "perf-data")]
 mod recorded;
 mod roots;
 #[cfg(test)]
 mod scripted;
 mod traits;
 
-#[cfg(any(test, feature = "perf-data"))]
+#[cfg(feature = "perf-data")]
 pub(crate) use recorded::RecordedFiles;
 pub(crate) use roots::path_to;
 #[cfg(test)]
