@@ -92,4 +92,4 @@ pub use format::Format;
 pub use instrument::SpanLayer;
 pub use instrument::{Span, Spanned, span, spanned};
 pub use profile::{Frame, Profile, Sample, Stack, State, Unit};
-pub use profiler::{Builder, Profiler};
+pub use profiler::{Builder, Layout, Profiler};

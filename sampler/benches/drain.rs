@@ -26,6 +26,8 @@ fn measure(task: Task) -> f64 {
         stack_bytes: None,
         ring_bytes: None,
         switches: Switches::Off,
+        layout: None,
+        is_guest: false,
     };
     let sampler = Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
     let mut sampler = sampler.expect("this user may sample");

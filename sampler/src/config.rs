@@ -4,6 +4,7 @@ use std::io;
 
 use perf_event_open_sys::bindings::*;
 
+use crate::choice::EventLayout;
 use crate::error::{Error, Subject};
 use crate::event::{Event, EventKind};
 use crate::fd::{EventFd, Follow};
@@ -44,10 +45,14 @@ pub struct Config {
     pub register_mask: u64,
     /// Bytes of stack to copy; by default as many as the rate and the rings allow.
     pub stack_bytes: Option<usize>,
-    /// The size of each CPU's ring; by default it follows from the rate.
+    /// The size of each ring; by default it follows from the rate.
     pub ring_bytes: Option<usize>,
     /// Whether to report context switches.
     pub switches: Switches,
+    /// How to open the events; by default that follows from the targets and the limits.
+    pub layout: Option<EventLayout>,
+    /// The process is a host's, so its limit on descriptors is raised only if no layout fits within it.
+    pub is_guest: bool,
 }
 
 /// Whether to report context switches, and how many of them to sample with a stack if the kernel may be sampled.
@@ -70,11 +75,13 @@ pub struct Granted {
     pub rate: Rate,
     /// The kernel's maximum frequency, if the rate had to come down to it.
     pub clamped_to: Option<u64>,
+    /// Some CPU runs without a tick. An event that keeps up a frequency would restart it, so none is opened.
+    pub is_tickless: bool,
     /// Whether this user may sample the kernel.
     pub may_sample_kernel: bool,
     /// Bytes of stack in a sample, at most.
     pub stack_bytes: usize,
-    /// The size of each CPU's ring.
+    /// The size of each ring.
     pub ring_bytes: usize,
     /// The size that it would have had with enough lockable memory.
     pub wanted_ring_bytes: usize,
@@ -100,6 +107,8 @@ const USUAL_MAX_FREQUENCY: u64 = 100_000;
 const FEW_STACKS_PERIOD: u64 = 199;
 /// For [`Switches::WithManyStacks`], the threads share this many samples a second on each CPU.
 const MANY_STACKS_FREQUENCY: u64 = 4000;
+/// The same where no frequency may be kept up.
+const MANY_STACKS_PERIOD: u64 = 13;
 
 /// A disabled event that counts nothing. A ring takes one clock, so all events get theirs from here.
 pub(crate) fn dummy() -> perf_event_attr {
@@ -120,6 +129,17 @@ pub(crate) fn dummy() -> perf_event_attr {
 pub(crate) fn make_inherited_guard(attr: &mut perf_event_attr) {
     attr.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
     attr.set_inherit(1);
+}
+
+/// A guess at how often a busy thread causes an event, on the high side.
+fn usual_count_per_second(event: &Event) -> u64 {
+    match event.kind {
+        EventKind::Clock => NANOSECONDS_PER_SECOND,
+        EventKind::Hardware if event.name.contains("miss") => 30_000_000,
+        EventKind::Hardware => 3_000_000_000,
+        EventKind::Cache => 100_000_000,
+        EventKind::Software => 100_000,
+    }
 }
 
 /// Whether the kernel takes a dummy event with this change.
@@ -144,7 +164,14 @@ impl Config {
             Rate::Frequency(hertz) => hertz > limit,
             Rate::Period(period) => event.kind == EventKind::Clock && period < NANOSECONDS_PER_SECOND / limit,
         };
-        let rate = if too_fast { Rate::Frequency(limit) } else { self.rate };
+        let mut rate = if too_fast { Rate::Frequency(limit) } else { self.rate };
+        let is_tickless = !procfs::tickless_cpus().is_empty();
+        if is_tickless
+            && event.kind != EventKind::Clock
+            && let Rate::Frequency(hertz) = rate
+        {
+            rate = Rate::Period((usual_count_per_second(&event) / hertz).max(1));
+        }
         // Samples state their period only if it varies. Asked for it, a software event with a fixed one is sampled
         // every time that it happens.
         let mut layout = Layout::of_own_events(self.register_mask);
@@ -155,6 +182,7 @@ impl Config {
             event,
             rate,
             clamped_to: too_fast.then_some(limit),
+            is_tickless,
             may_sample_kernel,
             stack_bytes: 0,
             ring_bytes: 0,
@@ -193,6 +221,15 @@ impl Granted {
         }
     }
 
+    /// The events that a sampled thread or CPU needs, the main one first.
+    pub(crate) fn roles(&self) -> &'static [Role] {
+        match self.switches {
+            Switches::Off => &[Role::Main],
+            _ if self.may_sample_kernel => &[Role::Main, Role::Switches, Role::SwitchStacks],
+            _ => &[Role::Main, Role::Switches],
+        }
+    }
+
     /// The attributes of an event in that role on one of so many threads, as yet without inheritance.
     pub(crate) fn attr(&self, role: Role, threads: usize) -> perf_event_attr {
         let mut attr = dummy();
@@ -223,7 +260,9 @@ impl Granted {
             }
             Role::SwitchStacks => {
                 sample_switches(&mut attr, FEW_STACKS_PERIOD);
-                if self.switches == Switches::WithManyStacks {
+                if self.switches == Switches::WithManyStacks && self.is_tickless {
+                    sample_switches(&mut attr, MANY_STACKS_PERIOD);
+                } else if self.switches == Switches::WithManyStacks {
                     // The kernel thins out each thread's switches by itself, and samples all of a thread that has few.
                     let share = (MANY_STACKS_FREQUENCY / threads.max(1) as u64).clamp(20, 1000);
                     set_frequency(&mut attr, share.min(self.expected_frequency()));

@@ -5,7 +5,7 @@
 use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_SAMPLE_PERIOD};
 
 use crate::fields::RecordHeader;
-use crate::ids::ProcessAddress;
+use crate::ids::{ProcessAddress, Task};
 use crate::layout::{Layout, task_of};
 use crate::ring::Window;
 use crate::time::Time;
@@ -16,7 +16,8 @@ const WORD: usize = 8;
 const TASK_AT: usize = 3 * WORD;
 const TIME_AT: usize = 4 * WORD;
 const AFTER_CPU: usize = 6 * WORD;
-/// Every other record ends in its time, its CPU and its event's id.
+/// Every other record ends in its thread, its time, its CPU and its event's id.
+const TASK_FROM_END: usize = 4 * WORD;
 const TIME_FROM_END: usize = 3 * WORD;
 /// The offset of the length in a record's header.
 const LEN_AT: usize = 6;
@@ -34,6 +35,17 @@ pub(crate) fn peek(window: Window<'_>) -> Option<(usize, Time)> {
     let time_at = if header.kind == PERF_RECORD_SAMPLE { TIME_AT } else { len.saturating_sub(TIME_FROM_END) };
     let time = if (WORD..len).contains(&time_at) { window.word(time_at)? } else { 0 };
     Some((len, Time::from_nanos(time)))
+}
+
+/// The kind of the first record.
+pub(crate) fn kind_of(window: Window<'_>) -> Option<u32> {
+    Some(RecordHeader::from_word(window.word(0)?).kind)
+}
+
+/// The thread that was running when the first record was written, which is `len` bytes long.
+pub(crate) fn task_in(window: Window<'_>, len: usize) -> Option<Task> {
+    let task_at = if kind_of(window)? == PERF_RECORD_SAMPLE { TASK_AT } else { len.checked_sub(TASK_FROM_END)? };
+    window.word(task_at).map(task_of)
 }
 
 /// Appends the first record, which is `len` bytes long. Of a sample's stack it leaves out what the kernel reserved
@@ -60,7 +72,7 @@ struct StackField {
 
 /// Gives `None` unless the record is a well-formed sample with a stack.
 fn find_stack(layout: &Layout, window: Window<'_>, len: usize, tops: &StackTops) -> Option<StackField> {
-    if RecordHeader::from_word(window.word(0)?).kind != PERF_RECORD_SAMPLE {
+    if kind_of(window)? != PERF_RECORD_SAMPLE {
         return None;
     }
     // No count or size in a record can be as large as the record.

@@ -1,22 +1,23 @@
-//! The thread that empties the rings into pooled batches, with no lock and no allocation.
+//! The thread that empties the rings into pooled batches, with no lock. It allocates only to take in a new ring.
 //!
 //! When no batch is free it leaves the rings alone, so that the kernel drops records and counts them.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use crate::copy::{copy_record, peek};
 use crate::ids::Tid;
 use crate::layout::Layout;
+use crate::members::Members;
+use crate::poller::{Poller, Woken};
 use crate::record::Record;
 use crate::ring::Ring;
 use crate::sys;
@@ -57,7 +58,7 @@ pub struct Pace {
 }
 
 struct Shared {
-    alarm: File,
+    poller: Poller,
     /// The [`Pace`], in nanoseconds.
     poll: AtomicU64,
     tick: AtomicU64,
@@ -73,8 +74,7 @@ pub struct Waker(Arc<Shared>);
 impl Waker {
     /// The batch's horizon will be later than this call.
     pub fn wake(&self) {
-        // This fails only when the counter is full, and then the drain is about to wake.
-        let _ = (&self.0.alarm).write(&1u64.to_ne_bytes());
+        self.0.poller.ring_alarm();
     }
 }
 
@@ -84,19 +84,23 @@ pub(crate) struct Drain {
     pub tid: Tid,
     full: Receiver<Batch>,
     free: Sender<Batch>,
+    new_rings: Sender<Ring>,
+    /// Kept open for the poller.
+    watched: Vec<OwnedFd>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Drain {
-    /// The calling thread is the one that is to receive the batches.
-    pub fn start(rings: Vec<Ring>, layout: Layout) -> io::Result<Self> {
+    /// The calling thread is the one that is to receive the batches. With `members`, only their records are kept.
+    pub fn start(layout: Layout, members: Option<Arc<Members>>, cpus: usize) -> io::Result<Self> {
         // Enough to ride out a slow step of the consumer's, such as opening a large binary.
-        let pool = (24 + 2 * rings.len()).min(128);
+        let pool = (24 + 2 * cpus).min(128);
         let (send_full, full) = crossbeam_channel::bounded(pool);
         let (free, take_free) = crossbeam_channel::bounded(pool);
+        let (new_rings, take_rings) = crossbeam_channel::unbounded();
         let new_batch = || Batch { bytes: Vec::with_capacity(BATCH_BYTES), layout, horizon: Time::ZERO };
         let shared = Arc::new(Shared {
-            alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into(),
+            poller: Poller::new()?,
             poll: nanoseconds(FIRST_INTERVAL).into(),
             tick: nanoseconds(FIRST_INTERVAL).into(),
             stop: false.into(),
@@ -104,8 +108,10 @@ impl Drain {
             stack_tops: StackTops::default(),
         });
         let drainer = Drainer {
-            next: BinaryHeap::with_capacity(rings.len()),
-            rings,
+            next: BinaryHeap::new(),
+            rings: Vec::new(),
+            new_rings: take_rings,
+            members,
             layout,
             shared: shared.clone(),
             spare: std::iter::repeat_with(new_batch).take(pool).collect(),
@@ -115,7 +121,21 @@ impl Drain {
             consumer: thread::current(),
         };
         let (thread, tid) = spawn_thread("drain", move || drainer.run())?;
-        Ok(Self { waker: Waker(shared), tid, full, free, thread: Some(thread) })
+        Ok(Self { waker: Waker(shared), tid, full, free, new_rings, watched: Vec::new(), thread: Some(thread) })
+    }
+
+    /// The ring is drained from the next pass on, and dropped when its owner's thread has exited.
+    pub fn add_ring(&self, ring: Ring) -> io::Result<()> {
+        self.waker.0.poller.add_ring(&ring.owner)?;
+        let _ = self.new_rings.send(ring);
+        Ok(())
+    }
+
+    /// Has a batch sent when the descriptor first becomes readable.
+    pub fn wake_once_when_ready(&mut self, descriptor: OwnedFd) -> io::Result<()> {
+        self.waker.0.poller.add_once(&descriptor)?;
+        self.watched.push(descriptor);
+        Ok(())
     }
 
     pub fn stack_tops(&self) -> &StackTops {
@@ -139,7 +159,7 @@ impl Drain {
     /// The channels' own blocking calls would make the drain take a lock to wake this thread, so it parks instead.
     pub fn wait(&self, mut deadline: Time) -> Option<Batch> {
         /// A drain that dies does not unpark anyone.
-        const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+        const LONGEST_SLEEP: Duration = Duration::from_secs(10);
         loop {
             match self.full.try_recv() {
                 Ok(batch) => return Some(batch),
@@ -190,6 +210,8 @@ struct FirstRecord {
 
 struct Drainer {
     rings: Vec<Ring>,
+    new_rings: Receiver<Ring>,
+    members: Option<Arc<Members>>,
     layout: Layout,
     shared: Arc<Shared>,
     next: BinaryHeap<Reverse<FirstRecord>>,
@@ -205,30 +227,34 @@ struct Drainer {
 impl Drainer {
     fn run(mut self) {
         let shared = self.shared.clone();
-        let owners: Vec<_> = self.rings.iter().map(|ring| ring.owner.clone()).collect();
-        let mut sources = vec![PollFd::new(&shared.alarm, PollFlags::IN)];
-        sources.extend(owners.iter().map(|owner| PollFd::new(owner, PollFlags::IN)));
+        let mut woken = Woken::new();
         let mut last_sent = Time::ZERO;
         while !shared.stop.load(Ordering::Acquire) {
-            let timeout = Timespec::try_from(Duration::from_nanos(shared.poll.load(Ordering::Relaxed)));
-            // Whatever ends the wait, the rings are drained next.
-            let _ = poll(&mut sources, timeout.ok().as_ref());
-            let has_alarm = sources.first().is_some_and(|alarm| !alarm.revents().is_empty());
-            let was_woken = has_alarm && (&shared.alarm).read(&mut [0; 8]).is_ok();
-            // A ring that has hung up would end every poll at once. The timeout still drains it.
-            sources.retain(|source| PollFlags::IN.contains(source.revents()));
-
+            shared.poller.wait(Duration::from_nanos(shared.poll.load(Ordering::Relaxed)), &mut woken);
             let horizon = sys::now();
+            // A ring is sent before its events are enabled, so all that have records up to the horizon are here.
+            self.rings.extend(self.new_rings.try_iter());
             let Some(mut batch) = self.pass(horizon) else { break };
+            self.drop_ended_rings(&woken);
+
             let is_due = horizon.since(last_sent) >= Duration::from_nanos(shared.tick.load(Ordering::Relaxed));
             // A consumer that is behind could not look at it sooner, and the pool lasts longer in full batches.
             let is_wanted = (is_due || !batch.bytes.is_empty()) && self.full.len() < FEW_BATCHES;
-            if was_woken || is_wanted {
+            if woken.wants_batch || is_wanted {
                 batch.horizon = horizon;
                 last_sent = horizon;
                 self.send(batch);
             } else {
                 self.unsent = Some(batch);
+            }
+        }
+    }
+
+    /// Those threads had exited before the horizon was read, so their rings are empty.
+    fn drop_ended_rings(&mut self, woken: &Woken) {
+        for &number in &woken.ended_rings {
+            if let Some(index) = self.rings.iter().position(|ring| ring.owner.number() == number) {
+                self.shared.poller.remove_ring(&self.rings.swap_remove(index).owner);
             }
         }
     }
@@ -251,7 +277,10 @@ impl Drainer {
                 self.send(batch);
                 batch = self.free_batch()?;
             }
-            copy_record(&self.layout, self.rings[ring].unread(), len, &self.shared.stack_tops, &mut batch.bytes);
+            let unread = self.rings[ring].unread();
+            if self.members.as_ref().is_none_or(|members| members.admit(unread, len)) {
+                copy_record(&self.layout, unread, len, &self.shared.stack_tops, &mut batch.bytes);
+            }
             self.rings[ring].consume(len);
             self.queue_first_record(ring, horizon);
         }

@@ -20,10 +20,17 @@ pub(crate) enum Follow<'a> {
 }
 
 /// What an event and its inherited copies have counted.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Counts {
     pub value: u64,
     /// The records that it could not write.
     pub lost: u64,
+}
+
+impl Counts {
+    pub fn plus(self, other: Self) -> Self {
+        Self { value: self.value.saturating_add(other.value), lost: self.lost.saturating_add(other.lost) }
+    }
 }
 
 pub(crate) struct EventFd(File);
@@ -76,6 +83,11 @@ impl EventFd {
         let _length = (&self.0).read(words.as_flattened_mut())?;
         let [value, lost] = words.map(u64::from_ne_bytes);
         Ok(Counts { value, lost })
+    }
+
+    /// The kernel gives out the lowest free number, so this many other descriptors were open when it was opened.
+    pub fn number(&self) -> u64 {
+        self.raw().unsigned_abs().into()
     }
 
     fn raw(&self) -> RawFd {

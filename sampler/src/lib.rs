@@ -3,28 +3,33 @@
 //! A [`Sampler`] opens perf events on a [`Scope`], and its drain thread hands over what the kernel wrote as
 //! [`Batch`]es of [`Record`]s in time order. This crate is internal to nperf and has no stable API.
 
-mod attach;
+mod choice;
 mod config;
 mod copy;
+mod cover;
 mod drain;
 mod error;
 mod event;
+mod events;
 mod fd;
 mod fields;
-mod guards;
 mod ids;
 mod layout;
+mod members;
+mod poller;
 pub mod procfs;
 mod record;
 mod ring;
 mod sampler;
+mod scope;
 mod sizes;
+mod survey;
 pub mod sys;
 mod thread;
 mod time;
 mod tops;
 
-pub use attach::Scope;
+pub use choice::{Choice, EventLayout, Reason};
 pub use config::{Config, Granted, Rate, Role, Switches};
 pub use drain::{Batch, Pace, Waker};
 pub use error::{Error, Subject};
@@ -34,5 +39,6 @@ pub use ids::{EventId, KernelAddress, Pid, ProcessAddress, Task, Tid};
 pub use layout::Layout;
 pub use record::{Body, FileIdentity, Mmap, Record, Sample};
 pub use sampler::Sampler;
+pub use scope::Scope;
 pub use thread::{THREAD_PREFIX, is_profiler_thread, spawn_thread};
 pub use time::{Time, nanoseconds};

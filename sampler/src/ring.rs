@@ -1,4 +1,4 @@
-//! The memory that the kernel writes one CPU's records to.
+//! The memory that the kernel writes one CPU's or one thread's records to.
 
 use std::io;
 use std::mem::offset_of;

@@ -1,85 +1,191 @@
-//! Joins the events, their rings and the drain.
+//! Joins the events, their rings and the drain. Its methods are the same for every layout.
 
-use crate::attach::{Attached, Attacher, Scope};
+use rustix::process::{PidfdFlags, pidfd_open};
+
+use crate::choice::{Choice, EventLayout};
 use crate::config::{Config, Granted, Role};
 use crate::drain::{Batch, Drain, Pace, Waker};
 use crate::error::Error;
-use crate::fd::Counts;
-use crate::guards::{LateGuards, MAX_LATE_GUARDS};
-use crate::ids::{EventId, ProcessAddress, Task, Tid};
-use crate::sizes::map_rings;
+use crate::events::{EventSet, Inherited, Opener, PerCpu, PerThread, Reach};
+use crate::ids::{EventId, Pid, ProcessAddress, Task, Tid};
+use crate::members::Members;
+use crate::scope::Scope;
+use crate::sizes::Sizes;
+use crate::survey::{SPARE_DESCRIPTORS, choose_layout, online_cpus};
 use crate::time::Time;
 use crate::{procfs, sys};
 
-/// Open events and the thread that drains them. It stays on the thread that opened it, which owns the rings.
+/// Open events and the thread that drains them. It stays on the thread that opened it, which owns the CPUs' rings.
 pub struct Sampler {
-    /// What the configuration came to.
-    pub granted: Granted,
-    /// The CPUs that were online, and so have a ring.
+    /// How the events are opened, and why.
+    pub choice: Choice,
+    /// The CPUs that were online.
     pub cpus: Vec<u32>,
-    attached: Attached,
-    /// Only on a kernel that needs them.
-    late_guards: Option<LateGuards>,
+    tasks: Vec<Task>,
+    opener: Opener,
+    layout: OpenLayout,
     drain: Drain,
+}
+
+enum OpenLayout {
+    Inherited(Inherited),
+    PerThread(PerThread),
+    PerCpu(PerCpu),
 }
 
 impl Sampler {
     /// Opens the events, disabled.
     pub fn open(config: &Config, scope: &Scope) -> Result<Self, Error> {
         sys::set_clock_offset(procfs::monotonic_offset().unwrap_or(0));
-        let mut granted = config.negotiate()?;
-        let cpus = procfs::online_cpus().map_err(|cause| Error::Os("list the online CPUs", cause))?;
-        let _ = sys::reserve_descriptors(procfs::open_descriptors() + 2 * cpus.len() as u64);
-        let rings = map_rings(config, &mut granted, &cpus)?;
-        let mut attached = Attacher::new(&granted, &cpus, &rings).attach(scope)?;
-        attached.events.sort_by_key(|event| event.id);
-        let drain = Drain::start(rings, granted.layout).map_err(|cause| Error::Os("start a thread", cause))?;
-        let mut late_guards = None;
-        if !granted.inherits_guards && !attached.guards.is_empty() {
-            let _ = sys::reserve_descriptors(procfs::open_descriptors() + 2 * MAX_LATE_GUARDS as u64);
-            late_guards = Some(LateGuards::default());
+        let granted = config.negotiate()?;
+        let cpus = online_cpus()?;
+        let choice = choose_layout(config, &granted, scope, &cpus)?;
+        let _ = sys::reserve_descriptors(procfs::open_descriptors() + choice.descriptors + SPARE_DESCRIPTORS);
+
+        let sizes = Sizes::new(config, &granted, cpus.len());
+        let starts_at_exec = scope.starts_at_exec() && choice.layout != EventLayout::PerCpu;
+        let mut opener = Opener::new(granted, sizes, EventSet::new(starts_at_exec));
+        let mut members = None;
+        let (layout, tasks) = match choice.layout {
+            EventLayout::Inherited => {
+                let (layout, tasks) = Inherited::open(&mut opener, scope, &cpus)?;
+                (OpenLayout::Inherited(layout), tasks)
+            }
+            EventLayout::PerThread => {
+                let (layout, tasks) = PerThread::open(&mut opener, scope)?;
+                (OpenLayout::PerThread(layout), tasks)
+            }
+            EventLayout::PerCpu => {
+                let (layout, tasks) = PerCpu::open(&mut opener, scope, &cpus)?;
+                members = layout.members.clone();
+                (OpenLayout::PerCpu(layout), tasks)
+            }
+        };
+
+        let drain = Drain::start(opener.granted.layout, members, cpus.len());
+        let drain = drain.map_err(|cause| Error::Os("start a thread", cause))?;
+        let mut sampler = Self { choice, cpus, tasks, opener, layout, drain };
+        sampler.hand_over_rings()?;
+        sampler.wake_at_exit_of(scope.processes());
+        Ok(sampler)
+    }
+
+    fn hand_over_rings(&mut self) -> Result<(), Error> {
+        for ring in self.opener.new_rings.drain(..) {
+            self.drain.add_ring(ring).map_err(|cause| Error::Os("watch a ring", cause))?;
         }
-        Ok(Self { granted, cpus, attached, late_guards, drain })
+        Ok(())
+    }
+
+    /// The drain may sleep for long while the targets idle. Without this, it sees their exit when it next wakes.
+    fn wake_at_exit_of(&mut self, processes: &[Pid]) {
+        const MOST_WATCHED: usize = 8;
+        for pid in processes.iter().filter(|&&pid| pid != Pid::own()).take(MOST_WATCHED) {
+            let pid = rustix::process::Pid::from_raw(pid.0.cast_signed());
+            if let Some(Ok(descriptor)) = pid.map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
+                let _ = self.drain.wake_once_when_ready(descriptor);
+            }
+        }
+    }
+
+    /// What the configuration came to.
+    pub fn granted(&self) -> &Granted {
+        &self.opener.granted
+    }
+
+    /// Whether the events are running, or will start by themselves when the launched command calls `exec`.
+    pub fn is_enabled(&self) -> bool {
+        self.opener.events.is_enabled()
     }
 
     /// Starts or stops all events.
-    pub fn set_enabled(&self, enabled: bool) {
-        for event in &self.attached.events {
-            // This fails only for an event whose thread or PMU is gone.
-            let _ = event.fd.set_enabled(enabled);
-        }
+    pub fn set_enabled(&mut self, enabled: bool) {
+        self.opener.events.set_all_enabled(enabled);
     }
 
     /// The threads that were there to be sampled.
     pub fn tasks(&self) -> &[Task] {
-        &self.attached.tasks
+        &self.tasks
+    }
+
+    /// Whether a thread has events of its own, in the per-thread layout.
+    pub fn is_attached(&self, tid: Tid) -> bool {
+        matches!(&self.layout, OpenLayout::PerThread(layout) if layout.events_of(tid).is_some())
+    }
+
+    /// Takes in a thread that the events do not follow by themselves. With events on CPUs, that takes in its whole
+    /// process. Returns whether the thread was still there.
+    pub fn attach(&mut self, task: Task) -> Result<bool, Error> {
+        if let Some(members) = self.members() {
+            members.add_process(task.pid);
+        }
+        let OpenLayout::PerThread(layout) = &mut self.layout else { return Ok(true) };
+        if !layout.attach(&mut self.opener, task)? {
+            return Ok(false);
+        }
+        let events = layout.events_of(task.tid).unwrap_or_default().to_vec();
+        // The drain must have the ring before anything is written to it, or records would come out of order.
+        self.hand_over_rings()?;
+        self.opener.events.set_enabled(&events, self.opener.events.is_enabled());
+        Ok(true)
+    }
+
+    /// The process has ended, so events on CPUs must keep no more records with its id.
+    pub fn forget(&self, pid: Pid) {
+        if let Some(members) = self.members() {
+            members.remove(pid);
+        }
+    }
+
+    /// Moves events on CPUs to where these threads are now, if some have left their cgroup or CPUs. Returns whether
+    /// they had.
+    pub fn cover(&mut self, threads: &[Task]) -> Result<bool, Error> {
+        let OpenLayout::PerCpu(layout) = &mut self.layout else { return Ok(false) };
+        let has_moved = layout.cover(&mut self.opener, threads)?;
+        self.choice.interrupts_everything = layout.interrupts_everything();
+        Ok(has_moved)
+    }
+
+    /// How many samples of other processes the events on CPUs have taken, and the drain has dropped.
+    pub fn bystander_samples(&self) -> u64 {
+        self.members().map_or(0, Members::bystander_samples)
+    }
+
+    fn members(&self) -> Option<&Members> {
+        match &self.layout {
+            OpenLayout::PerCpu(layout) => layout.members.as_deref(),
+            _ => None,
+        }
     }
 
     /// Whether some thread may be reported by two events in one role on one CPU.
     pub fn may_repeat(&self) -> bool {
-        self.attached.may_repeat
+        matches!(&self.layout, OpenLayout::Inherited(layout) if layout.may_repeat)
     }
 
-    /// What the event with that id is for, and the CPU that it counts on.
-    pub fn role_and_cpu(&self, id: EventId) -> Option<(Role, u32)> {
-        let events = &self.attached.events;
-        let event = &events[events.binary_search_by_key(&id, |event| event.id).ok()?];
-        Some((event.role, event.cpu))
+    /// What the event with that id is for, and the CPU that it counts on, if it is only one.
+    pub fn role_and_cpu(&self, id: EventId) -> Option<(Role, Option<u32>)> {
+        Some(match self.opener.events.get(id)? {
+            (role, Reach::Cpu(cpu)) => (role, Some(cpu)),
+            (role, Reach::Thread(_)) => (role, None),
+        })
     }
 
-    /// The sum of the main events' counts, with those of their inherited copies, past and present.
+    /// Whether the machine has CPUs that are to be left alone.
+    pub fn has_isolated_cpus(&self) -> bool {
+        self.opener.events.has_isolated_cpus()
+    }
+
+    /// The sum of the main events' counts, with those of their inherited copies, past and present. This interrupts
+    /// the CPUs where they run.
     pub fn total_count(&self) -> u64 {
-        self.main_counts().map(|counts| counts.value).sum()
+        self.opener.events.counts().value
     }
 
-    fn main_counts(&self) -> impl Iterator<Item = Counts> {
-        let main = self.attached.events.iter().filter(|event| event.role == Role::Main);
-        main.filter_map(|event| event.fd.counts().ok())
-    }
-
-    /// How many records the main events have lost, which are nearly all samples, if the kernel counts that.
+    /// How many records the main events have lost, which are nearly all samples, if the kernel counts that. Those on
+    /// isolated CPUs are in the count only once the events have been stopped.
     pub fn lost_samples(&self) -> Option<u64> {
-        self.granted.counts_loss.then(|| self.main_counts().map(|counts| counts.lost).sum())
+        self.granted().counts_loss.then(|| self.opener.events.counts_without_disturbing().lost)
     }
 
     /// Whether some ring has been nearly full, or has had to wait for a free batch.
@@ -99,10 +205,18 @@ impl Sampler {
 
     /// Gives a batch back to the drain.
     pub fn recycle(&mut self, batch: Batch) {
-        if let Some(guards) = &mut self.late_guards {
-            for record in batch.records() {
-                guards.observe(&record);
+        match &mut self.layout {
+            OpenLayout::Inherited(layout) if layout.needs_records() => {
+                for record in batch.records() {
+                    layout.observe(&record);
+                }
             }
+            OpenLayout::PerThread(layout) => {
+                for record in batch.records() {
+                    layout.observe(&mut self.opener, &record);
+                }
+            }
+            _ => {}
         }
         self.drain.recycle(batch);
     }

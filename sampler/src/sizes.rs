@@ -1,12 +1,11 @@
-//! Picks the size of the rings and of the stack copy, and maps the rings.
+//! Picks the size of the rings and of the stack copy.
 
-use std::io;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::config::{Config, Granted, Switches, dummy};
-use crate::error::{Error, Subject};
-use crate::fd::{EventFd, Follow};
-use crate::ring::Ring;
-use crate::sys;
+use crate::config::{Config, Granted, Switches};
+use crate::scope::Scope;
+use crate::{procfs, sys};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -22,79 +21,108 @@ const COPY_RATE: usize = 240_000_000;
 const SMALLEST_RING: usize = 16 * KIB;
 const LARGEST_RING: usize = 32 * MIB;
 const ALL_RINGS: usize = 512 * MIB;
+/// However many threads there are, each gets this much if it may be locked.
+const USUAL_LEAST_THREAD_RING: usize = 64 * KIB;
+/// The rings of threads may take this much together, even on few CPUs.
+const LEAST_FOR_ALL_THREADS: usize = 64 * MIB;
 
-/// What a busy CPU writes to its ring.
+/// The sizes that follow from what a busy thread or CPU writes to its ring.
 #[derive(Clone, Copy)]
-struct Flow {
+pub(crate) struct Sizes {
     samples_per_second: usize,
     stack_bytes: usize,
+    asked_stack_bytes: Option<usize>,
+    asked_ring_bytes: Option<usize>,
+    has_switches: bool,
+    cpus: usize,
 }
 
-impl Flow {
-    fn of(config: &Config, granted: &Granted) -> Self {
+impl Sizes {
+    pub fn new(config: &Config, granted: &Granted, cpus: usize) -> Self {
+        let has_switches = config.switches != Switches::Off;
         // The records of a storm of switches take about as much room as the samples.
-        let factor = if config.switches == Switches::Off { 1 } else { 2 };
-        let samples_per_second = factor * granted.expected_frequency() as usize;
+        let samples_per_second = if has_switches { 2 } else { 1 } * granted.expected_frequency() as usize;
         let stack_bytes = match config.stack_bytes {
             Some(asked) => asked.next_multiple_of(8).clamp(8, MAX_STACK_BYTES),
             None => (COPY_RATE / samples_per_second / 8 * 8).clamp(LEAST_FAST_COPY, MAX_STACK_BYTES),
         };
-        Self { samples_per_second, stack_bytes }
+        Self {
+            samples_per_second,
+            stack_bytes,
+            asked_stack_bytes: config.stack_bytes,
+            asked_ring_bytes: config.ring_bytes,
+            has_switches,
+            cpus,
+        }
     }
 
     fn bytes_in(self, milliseconds: usize) -> usize {
         self.stack_bytes * self.samples_per_second * milliseconds / 1000
     }
-}
 
-/// Maps a ring for each CPU, as large as wanted or else as fits, and notes the sizes in `granted`.
-/// The calling thread must outlive the rings: once their owner exits, they poll as ready for ever.
-pub(crate) fn map_rings(config: &Config, granted: &mut Granted, cpus: &[u32]) -> Result<Vec<Ring>, Error> {
-    let flow = Flow::of(config, granted);
-    let smallest = SMALLEST_RING.max(sys::page_size());
-    let wanted = config.ring_bytes.unwrap_or_else(|| ring_size_for(flow, config, cpus.len()));
-    granted.wanted_ring_bytes = wanted.next_power_of_two().max(smallest);
-
-    let mut size = granted.wanted_ring_bytes;
-    let rings = loop {
-        let owners = open_owners(flow, size, cpus).map_err(|cause| Error::Open(Subject::Itself, cause))?;
-        match owners.into_iter().map(|owner| Ring::map(owner, size)).collect() {
-            Ok(rings) => break rings,
-            Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
-                return Err(Error::Os("map a ring", cause));
-            }
-            Err(_) if size <= smallest => return Err(Error::LockedMemory),
-            Err(_) => size /= 2,
-        }
-    };
-    granted.ring_bytes = size;
-    granted.stack_bytes = flow.stack_bytes.min(largest_copy(flow, config, size));
-    Ok(rings)
-}
-
-/// Each wake finds cold caches, so a ring holds 50 ms of samples, or 100 ms where that takes little memory.
-fn ring_size_for(flow: Flow, config: &Config, cpus: usize) -> usize {
-    let floor = if config.switches == Switches::Off { MIB } else { 4 * MIB };
-    let size = flow.bytes_in(50).max(flow.bytes_in(100).clamp(floor, 8 * MIB));
-    let ceiling = (ALL_RINGS / cpus.next_power_of_two()).clamp(512 * KIB, LARGEST_RING);
-    size.next_power_of_two().min(ceiling)
-}
-
-/// A small ring still has to hold 16 samples, and 8 ms of them. A size that was asked for may take a quarter of it.
-fn largest_copy(flow: Flow, config: &Config, ring_bytes: usize) -> usize {
-    if config.stack_bytes.is_some() {
-        return ring_bytes / 4;
+    /// Each wake finds cold caches, so a ring holds 50 ms of samples, or 100 ms where that takes little memory.
+    pub fn wanted_cpu_ring(self) -> usize {
+        let floor = if self.has_switches { 4 * MIB } else { MIB };
+        let size = self.bytes_in(50).max(self.bytes_in(100).clamp(floor, 8 * MIB));
+        let ceiling = (ALL_RINGS / self.cpus.next_power_of_two()).clamp(512 * KIB, LARGEST_RING);
+        self.asked_ring_bytes.unwrap_or(size.next_power_of_two().min(ceiling)).next_power_of_two().max(smallest_ring())
     }
-    let samples_held = (flow.samples_per_second * 8 / 1000).max(16).next_power_of_two();
-    (ring_bytes / samples_held).max(LEAST_COPY)
+
+    /// Threads cannot write more together than the CPUs can, so many of them share what the CPUs would have had.
+    pub fn wanted_thread_ring(self, scope: &Scope, threads: usize) -> usize {
+        let for_a_cpu = self.wanted_cpu_ring();
+        if self.asked_ring_bytes.is_some() {
+            return for_a_cpu;
+        }
+        let share = (for_a_cpu * self.cpus).max(LEAST_FOR_ALL_THREADS) / expected_threads(scope, threads);
+        power_of_two_within(share).max(USUAL_LEAST_THREAD_RING).min(for_a_cpu)
+    }
+
+    /// The same, as far as this user may lock it.
+    pub fn thread_ring(self, scope: &Scope, threads: usize) -> usize {
+        let share = lockable_bytes(self.cpus) / expected_threads(scope, threads);
+        // A ring also has a control page.
+        power_of_two_within(share.saturating_sub(sys::page_size())).min(self.wanted_thread_ring(scope, threads))
+    }
+
+    /// A small ring still has to hold 16 samples, and 8 ms of them. A size that was asked for may take a quarter of it.
+    pub fn stack_copy(self, ring_bytes: usize) -> usize {
+        let samples_held = (self.samples_per_second * 8 / 1000).max(16).next_power_of_two();
+        let largest = match self.asked_stack_bytes {
+            Some(_) => ring_bytes / 4,
+            None => (ring_bytes / samples_held).max(LEAST_COPY),
+        };
+        self.stack_bytes.min(largest)
+    }
+
+    /// How full a ring is when the drain is woken. If it can, that leaves room for the drain to be 30 ms late.
+    pub fn watermark(self, ring_bytes: usize) -> usize {
+        ring_bytes.saturating_sub(self.bytes_in(30)).clamp(ring_bytes / 4, ring_bytes / 2)
+    }
 }
 
-/// Opens the events that are to own the rings. They decide when the drain is woken.
-fn open_owners(flow: Flow, ring_bytes: usize, cpus: &[u32]) -> io::Result<Vec<EventFd>> {
-    // If it can, the wake leaves room for the drain to be kept off a CPU for 30 ms.
-    let watermark = ring_bytes.saturating_sub(flow.bytes_in(30)).clamp(ring_bytes / 4, ring_bytes / 2);
-    let mut attr = dummy();
-    attr.set_watermark(1);
-    attr.__bindgen_anon_2.wakeup_watermark = watermark as u32;
-    cpus.iter().map(|&cpu| EventFd::open(&attr, Follow::CallingThread, Some(cpu))).collect()
+pub(crate) fn smallest_ring() -> usize {
+    SMALLEST_RING.max(sys::page_size())
+}
+
+/// A process may start more threads, so room is left for some.
+fn expected_threads(scope: &Scope, threads: usize) -> usize {
+    const LEAST_ROOM: usize = 7;
+    let room = if scope.processes().is_empty() { 0 } else { (threads / 50).max(LEAST_ROOM) };
+    (threads + room).max(1)
+}
+
+fn power_of_two_within(bytes: usize) -> usize {
+    bytes.checked_ilog2().map_or(0, |exponent| 1 << exponent)
+}
+
+/// What this user may lock for rings, if no other profiler has taken any of it.
+fn lockable_bytes(cpus: usize) -> usize {
+    let has_capability = capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    if has_capability || procfs::sysctl("perf_event_paranoid") == Some(-1) {
+        return usize::MAX;
+    }
+    let for_each_cpu = procfs::sysctl("perf_event_mlock_kb").unwrap_or(0).max(0) as usize;
+    let limit = getrlimit(Resource::Memlock).current.map_or(usize::MAX, |limit| limit as usize);
+    for_each_cpu.saturating_mul(KIB * cpus).saturating_add(limit)
 }

@@ -85,6 +85,11 @@ pub fn restore_descriptor_limit() {
     }
 }
 
+/// The soft limit on descriptors.
+pub(crate) fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into())
+}
+
 /// Makes room for that many descriptors, as far as the hard limit allows. If it does not, returns that limit.
 pub fn reserve_descriptors(needed: u64) -> Result<(), u64> {
     let limit = getrlimit(Resource::Nofile);

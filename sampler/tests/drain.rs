@@ -56,6 +56,8 @@ fn with_sampler(test: impl FnOnce(&mut Sampler)) {
             stack_bytes: Some(1000),
             ring_bytes: Some(64 * 1024),
             switches: Switches::Off,
+            layout: None,
+            is_guest: false,
         };
         let mut sampler =
             Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads }).unwrap();

@@ -8,8 +8,20 @@ use std::ops::Range;
 use nperf_sampler::{Body, Record};
 use rustc_hash::FxHashMap;
 
-use crate::base::{Notice, Time};
+use crate::base::{Notice, Tid, Time};
 use crate::profile::{ProfileBuilder, Subject, Tally};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rings {
+    ForEachCpu,
+    ForEachThread,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum RingId {
+    Cpu(Option<u32>),
+    Thread(Tid),
+}
 
 /// Some number of things that the kernel has reported, and a stretch that holds them all.
 #[derive(Default)]
@@ -31,7 +43,8 @@ impl Reported {
 pub(crate) struct Losses {
     start: Time,
     /// When each CPU's ring last took a record.
-    last_written: FxHashMap<Option<u32>, Time>,
+    last_written: FxHashMap<RingId, Time>,
+    rings: Rings,
     /// The records of any kind that the kernel has reported lost.
     pub records: u64,
     /// The samples that have been counted as lost.
@@ -42,9 +55,10 @@ pub(crate) struct Losses {
 }
 
 impl Losses {
-    pub fn new(start: Time) -> Self {
+    pub fn new(start: Time, rings: Rings) -> Self {
         Self {
             start,
+            rings,
             last_written: FxHashMap::default(),
             records: 0,
             samples: 0,
@@ -55,13 +69,20 @@ impl Losses {
 
     pub fn observe(&mut self, record: &Record<'_>) {
         // A loss is reported when the ring has room again, so it began after the record before.
-        let previous = self.last_written.insert(record.cpu, record.time).unwrap_or(self.start);
+        let ring = match self.rings {
+            Rings::ForEachCpu => RingId::Cpu(record.cpu),
+            Rings::ForEachThread => RingId::Thread(record.task.tid),
+        };
+        let previous = self.last_written.insert(ring, record.time).unwrap_or(self.start);
         match record.body {
             Body::Lost(records) | Body::LostSamples(records) => {
                 self.records = self.records.saturating_add(records);
                 self.new_records.add(records, previous..record.time);
             }
             Body::Throttle => self.new_throttlings.add(1, record.time..record.time),
+            Body::Exit if self.rings == Rings::ForEachThread => {
+                self.last_written.remove(&ring);
+            }
             _ => {}
         }
     }
@@ -127,7 +148,7 @@ mod tests {
     #[test]
     fn a_loss_began_at_its_rings_previous_record_and_what_is_no_sample_may_be_a_switch() {
         let mut builder = ProfileBuilder::new(Meta { off_cpu: true, ..Meta::default() }, Quality::default());
-        let mut losses = Losses::new(Time::ZERO);
+        let mut losses = Losses::new(Time::ZERO, Rings::ForEachCpu);
         for record in [record(0, 100, Body::SwitchIn), record(1, 150, Body::SwitchIn), record(0, 200, Body::Lost(30))] {
             losses.observe(&record);
         }

@@ -4,12 +4,14 @@ mod cpu_time;
 mod draft;
 mod journal;
 mod losses;
+mod open_waits;
 mod spans;
 mod waits;
 
-pub(crate) use cpu_time::{Basis, CpuTime, Depth, STALENESS, Terms};
+pub(crate) use cpu_time::{Basis, CpuTime, Depth, Terms};
 pub(crate) use draft::Draft;
 pub(crate) use journal::{Journal, JournalTicket};
-pub(crate) use losses::Losses;
+pub(crate) use losses::{Losses, Rings};
+pub(crate) use open_waits::OpenWaits;
 pub(crate) use spans::Spans;
-pub(crate) use waits::{PROBE_AFTER, Waits};
+pub(crate) use waits::{PROBE_AFTER, ProbeRequest, Waits};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::estimate::Estimator;
@@ -21,7 +22,7 @@ pub(crate) struct RawProfile {
     pub earlier: Option<Profile>,
     pub current: Profile,
     /// The waits that are not in the log yet, as far as they have got. Their traces are those of `current`.
-    pub open_waits: Vec<Entry>,
+    pub open_waits: Arc<[Entry]>,
 }
 
 /// Which part of a [`RawProfile`] is wanted.

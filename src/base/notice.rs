@@ -27,6 +27,11 @@ pub(crate) enum Notice {
     },
     CpuCameOnline(u32),
     CpuWentOffline(u32),
+    CgroupRemoved,
+    TargetsMoved,
+    ThreadsNotAttached {
+        why: String,
+    },
 
     // Sampling.
     FrequencyLowered {
@@ -36,6 +41,20 @@ pub(crate) enum Notice {
         ring_bytes: usize,
         wanted_bytes: usize,
         stack_bytes: usize,
+    },
+    /// A better layout did not fit, so events are open on every CPU for all processes.
+    InterruptsEverything,
+    /// A better layout did not fit, so each thread has its own ring.
+    AttachesEachThread {
+        threads: usize,
+        stack_bytes: usize,
+    },
+    /// Rings for single threads did not fit, so each has a timer on every CPU.
+    TimersOnEachCpu,
+    /// A frequency was asked for, and would have restarted the tick.
+    FixedPeriod {
+        event: String,
+        period: u64,
     },
     KernelEventsHidden {
         event: String,
@@ -121,7 +140,33 @@ impl Notice {
                 format!("CPU {cpu} came online during the recording, and nothing was sampled on it")
             }
             Self::CpuWentOffline(cpu) => format!("CPU {cpu} went offline, and nothing was sampled on it from then on"),
+            Self::CgroupRemoved => "the cgroup was removed, which ended the recording".into(),
+            Self::TargetsMoved => {
+                "some threads moved to another cgroup or an isolated CPU, and were not sampled until the events had followed"
+                    .into()
+            }
+            Self::ThreadsNotAttached { why } => format!("some new threads are not sampled: {why}"),
 
+            Self::InterruptsEverything => "no cgroup of their own holds the targets, so every process on this machine is \
+                interrupted, though only the targets' samples are kept\n  \
+                run them in a cgroup, as a service manager does, or raise `ulimit -n`"
+                .into(),
+            Self::AttachesEachThread { threads, stack_bytes } => format!(
+                "an event on every CPU for each of {} threads would take too many descriptors, so each thread has one for \
+                 all CPUs. A sample holds {} KiB of stack, and a new thread is sampled only once it has been seen\n  \
+                 raise `ulimit -n`, or run the target in a cgroup and give nperf cap_perfmon",
+                count(*threads as u64),
+                stack_bytes.div_ceil(1024),
+            ),
+            Self::TimersOnEachCpu => "too little memory may be locked for each thread to have a ring, so each has a timer \
+                on every CPU, and one that moves around may have too few samples\n  raise `ulimit -l`"
+                .into(),
+            Self::FixedPeriod { event, period } => format!(
+                "keeping up a frequency would restart the tick on this machine's nohz_full CPUs, so a sample is taken \
+                 every {} {event}; {} sets that",
+                count(*period),
+                vocabulary.setting(Setting::Period),
+            ),
             Self::FrequencyLowered { limit } => format!(
                 "sampling at {} Hz, the kernel's maximum; to raise it: sudo sysctl kernel.perf_event_max_sample_rate=HZ",
                 count(*limit)

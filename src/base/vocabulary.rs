@@ -14,6 +14,8 @@ pub(crate) enum Setting {
     Cpus,
     Cgroup,
     OwnCpus,
+    PerThread,
+    PerCpu,
     /// The choice of the event `cycles`.
     Cycles,
 }
@@ -65,6 +67,8 @@ fn builder_method(setting: Setting) -> &'static str {
         Setting::Cpus => "`Builder::cpus`",
         Setting::Cgroup => "`Builder::cgroup`",
         Setting::OwnCpus => "`Builder::own_cpus`",
+        Setting::PerThread => "`Layout::PerThread`",
+        Setting::PerCpu => "`Layout::PerCpu`",
         Setting::Cycles => "`Builder::event(\"cycles\")`",
     }
 }

@@ -2,6 +2,7 @@
 
 mod jit;
 mod jit_files;
+mod libraries;
 mod locations;
 mod namer;
 mod naming;

@@ -9,16 +9,18 @@ use nperf_unwind::{AddressSpace, Code};
 
 use super::jit::Jit;
 use super::jit_files::is_jitdump;
+use super::libraries::Libraries;
 use super::locations::Locations;
 use super::objects::{Found, Objects, Owner};
 use super::space::{Backing, Mapping, Space, UnreadableFile};
-use crate::base::{Bias, ElfAddress, FileOffset, ProcessAddress, Task, Time, Timer};
+use crate::base::{Bias, ElfAddress, FileOffset, ProcessAddress, Task, Tid, Time};
 use crate::machine::{Machine, Memory, mapped_path};
 use crate::profile::ProfileBuilder;
 use crate::profile::tables::{Module, ModuleKind};
 
-/// How often an unknown address may cause /proc to be read again.
+/// After a fruitless look at /proc, the next waits this long, and this many times as long as that one took.
 const MAPS_INTERVAL: Duration = Duration::from_millis(200);
+const MAPS_BUDGET: u32 = 200;
 
 #[derive(Default)]
 pub(crate) struct ProcessCode {
@@ -28,7 +30,12 @@ pub(crate) struct ProcessCode {
     pub is_stale: bool,
     /// The process was found in /proc, so a record's mapping is not the first that it has.
     began_unseen: bool,
-    maps_timer: Timer,
+    next_look: Time,
+    /// Only if threads that no event follows may change its mappings.
+    libraries: Option<Libraries>,
+    /// A library was found gone at this time. Earlier samples may be of it or of its successor, so /proc is not asked
+    /// again until they have been handled.
+    changed_by: Option<Time>,
 }
 
 impl ProcessCode {
@@ -39,10 +46,37 @@ impl ProcessCode {
         child
     }
 
+    /// From now on, only some of the process's threads report their mappings.
+    pub fn watch_libraries(&mut self) {
+        if self.libraries.is_none() {
+            self.libraries = Some(Libraries::default());
+            self.is_stale = true;
+        }
+    }
+
+    /// Finds what those other threads have changed, before a stack from the time `sampled` is walked.
+    pub fn check_libraries(&mut self, tid: Tid, sampled: Time, machine: &Machine) {
+        if let Some(changed_by) = self.changed_by {
+            if sampled >= changed_by {
+                self.changed_by = None;
+                self.is_stale = true;
+            }
+            return;
+        }
+        let Some(libraries) = &mut self.libraries else { return };
+        if let Some(replaced) = libraries.check(tid, machine) {
+            for range in replaced {
+                self.space.remove(range);
+            }
+            self.changed_by = Some(machine.proc.now());
+        }
+    }
+
     /// The process has begun another program.
     pub fn exec(&mut self) {
         self.space.clear();
-        *self = Self { space: std::mem::take(&mut self.space), ..Self::default() };
+        let libraries = self.libraries.is_some().then(Libraries::default);
+        *self = Self { space: std::mem::take(&mut self.space), libraries, ..Self::default() };
     }
 
     /// `time` is that of the record, or `None` for a mapping from /proc.
@@ -54,18 +88,32 @@ impl ProcessCode {
         self.jit.may_exist |= mapping.is_generated();
         // `exec` maps the program before anything else.
         if self.space.is_empty() && !self.began_unseen && matches!(mapping.backing, Backing::Object { .. }) {
-            self.space.insert_program(mapping);
-        } else {
-            self.space.insert(mapping);
+            return self.space.insert_program(mapping);
         }
+        if let Some(libraries) = &mut self.libraries
+            && !mapping.is_generated()
+            && map.path.starts_with(b"/")
+            && !self.space.is_in_program(map.start)
+        {
+            libraries.add(map, owner.task.tid, &objects.machine);
+        }
+        self.space.insert(mapping);
     }
 
-    /// `mremap` moves code without a record, and so does a thread that no event follows. So look again, now and
-    /// then, when a sample is in no known code.
-    pub fn look_for(&mut self, address: ProcessAddress, owner: Owner, now: Time, objects: &mut Objects) {
-        if self.space.find(address).is_none() && self.maps_timer.is_due(MAPS_INTERVAL, now) {
-            let _ = self.read_maps(owner, objects);
+    /// `mremap` moves code without a record, and so does a thread that no event follows. So this is called when a
+    /// stack leads to no known code, and looks again now and then. Returns whether it found any new code.
+    pub fn look_again(&mut self, owner: Owner, now: Time, objects: &mut Objects) -> bool {
+        if self.changed_by.is_some() || now < self.next_look {
+            return false;
         }
+        let version = self.space.version;
+        let spent_before = sys::thread_cpu_time();
+        let _ = self.read_maps(owner, objects);
+        let has_found_code = self.space.version != version;
+        // A damaged stack leads to no code every time, and each thread's stack is two more lines to read.
+        let pause = MAPS_INTERVAL.max(MAPS_BUDGET * (sys::thread_cpu_time() - spent_before));
+        self.next_look = if has_found_code { now } else { now + pause };
+        has_found_code
     }
 
     /// Takes in what /proc says now, as if it were records. Unless the code is stale, that only fills gaps, since the
@@ -80,6 +128,9 @@ impl ProcessCode {
         let text = text?;
         if was_stale {
             self.space.clear();
+            if let Some(libraries) = &mut self.libraries {
+                libraries.clear();
+            }
         }
         if self.space.is_empty() {
             self.find_program(owner, objects);

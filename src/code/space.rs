@@ -1,7 +1,7 @@
 //! The executable mappings of one process.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use super::object::Object;
@@ -107,20 +107,27 @@ impl Space {
         }
     }
 
+    pub fn is_in_program(&self, address: ProcessAddress) -> bool {
+        self.program.iter().any(|code| (code.start..code.end).contains(&address))
+    }
+
     fn cover(&mut self, mapping: Mapping) {
-        if mapping.start >= mapping.end {
-            return;
+        if mapping.start < mapping.end {
+            self.remove(mapping.start..mapping.end);
+            self.mappings.insert(mapping.end, mapping);
         }
-        while let Some(old) = self.first_ending_after(mapping.start).filter(|old| old.start < mapping.end).cloned() {
+    }
+
+    pub fn remove(&mut self, Range { start, end }: Range<ProcessAddress>) {
+        while let Some(old) = self.first_ending_after(start).filter(|old| old.start < end).cloned() {
             self.mappings.remove(&old.end);
-            if old.start < mapping.start {
-                self.mappings.insert(mapping.start, Mapping { end: mapping.start, ..old.clone() });
+            if old.start < start {
+                self.mappings.insert(start, Mapping { end: start, ..old.clone() });
             }
-            if old.end > mapping.end {
-                self.mappings.insert(old.end, Mapping { start: mapping.end, ..old });
+            if old.end > end {
+                self.mappings.insert(old.end, Mapping { start: end, ..old });
             }
         }
-        self.mappings.insert(mapping.end, mapping);
         self.version += 1;
     }
 }

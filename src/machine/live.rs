@@ -1,7 +1,11 @@
 //! The machine that nperf runs on, as it is now.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -10,17 +14,17 @@ use nperf_sampler::procfs::{self, BlockedAt, Stat, Status};
 use nperf_sampler::{Mmap, sys};
 
 use super::roots::{Roots, open_folder};
-use super::traits::{Files, Machine, Memory, Proc, mapped_path};
+use super::traits::{Files, Machine, MappedFile, Memory, Proc, mapped_path};
 use crate::base::{Pid, ProcessAddress, Task, Tid, Time, lock};
 
-#[derive(Default)]
 struct Live {
+    is_tickless: bool,
     roots: Mutex<Roots>,
 }
 
 impl Machine {
     pub fn live() -> Self {
-        let live = Arc::new(Live::default());
+        let live = Arc::new(Live { is_tickless: !procfs::tickless_cpus().is_empty(), roots: Mutex::default() });
         Self { proc: live.clone(), memory: live.clone(), files: live }
     }
 }
@@ -66,6 +70,11 @@ impl Proc for Live {
         procfs::run_time(task)
     }
 
+    /// The figure is as old as the last tick. A CPU without one is brought up to date once a second.
+    fn staleness(&self) -> Duration {
+        Duration::from_millis(if self.is_tickless { 1000 } else { 4 })
+    }
+
     fn process_cpu_time(&self, pid: Pid) -> Option<Duration> {
         sys::process_cpu_time(pid)
     }
@@ -99,6 +108,16 @@ impl Files for Live {
         // The descriptors are listed only if none of those will do.
         let descriptors = std::iter::once_with(move || descriptors_of_deleted(path, folder)).flatten();
         Box::new(paths.into_iter().chain(descriptors))
+    }
+
+    fn mapped_at(&self, tid: Tid, range: &Range<ProcessAddress>) -> Option<MappedFile> {
+        // Any user who may read the mappings may read these links, though only root may follow them.
+        let link = fs::read_link(format!("/proc/{tid}/map_files/{:x}-{:x}", range.start.0, range.end.0)).ok()?;
+        if let Some(path) = link.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
+            return Some(MappedFile { path: OsStr::from_bytes(path).into(), inode: None });
+        }
+        let in_its_root = PathBuf::from(format!("/proc/{tid}/root")).join(link.strip_prefix("/").unwrap_or(&link));
+        Some(MappedFile { inode: fs::metadata(in_its_root).ok().map(|facts| facts.ino()), path: link })
     }
 
     /// /proc says little of a process whose main thread has exited, and a thread may end before its record is read.

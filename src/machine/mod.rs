@@ -15,4 +15,4 @@ pub(crate) use recorded::RecordedFiles;
 pub(crate) use roots::path_to;
 #[cfg(test)]
 pub(crate) use scripted::Script;
-pub(crate) use traits::{Machine, Memory, Proc, mapped_path};
+pub(crate) use traits::{Machine, MappedFile, Memory, Proc, mapped_path};

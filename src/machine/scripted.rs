@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use nperf_sampler::procfs::{BlockedAt, Stat};
+use nperf_sampler::FileIdentity;
+use nperf_sampler::procfs::{BlockedAt, Stat, parse_maps};
 
-use super::traits::{Files, Machine, Memory, Proc};
+use super::traits::{Files, Machine, MappedFile, Memory, Proc, mapped_path};
 use crate::base::{Pid, ProcessAddress, Task, Tid, Time, lock};
 
 /// A clone sets the same answers.
@@ -92,4 +94,11 @@ impl Memory for Script {
     }
 }
 
-impl Files for Script {}
+impl Files for Script {
+    fn mapped_at(&self, _: Tid, range: &Range<ProcessAddress>) -> Option<MappedFile> {
+        let answers = lock(&self.0);
+        let map = parse_maps(answers.maps.as_bytes()).find(|map| (map.start..map.end()) == *range)?;
+        let FileIdentity::Inode(inode) = map.identity else { return None };
+        Some(MappedFile { path: mapped_path(&map).into(), inode: Some(inode) })
+    }
+}

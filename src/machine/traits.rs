@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -65,6 +66,11 @@ pub(crate) trait Proc: Send + Sync {
         None
     }
 
+    /// By how much the kernel's figure for a thread that is running may be behind.
+    fn staleness(&self) -> Duration {
+        Duration::ZERO
+    }
+
     fn process_cpu_time(&self, _: Pid) -> Option<Duration> {
         None
     }
@@ -82,10 +88,22 @@ pub(crate) trait Memory: Send + Sync {
     }
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MappedFile {
+    pub path: PathBuf,
+    /// That of the file at this path. `None` if the mapped one was deleted, or the path cannot be reached.
+    pub inode: Option<u64>,
+}
+
 pub(crate) trait Files: Send + Sync {
     /// The paths that may lead to a file which `task` has mapped, best first. The caller checks what it finds there.
     fn paths_to(&self, map: &Mmap<'_>, _task: Task) -> Box<dyn Iterator<Item = PathBuf>> {
         Box::new([mapped_path(map).to_owned()].into_iter())
+    }
+
+    /// The file that is mapped at exactly these addresses now. This takes the same time however many mappings there are.
+    fn mapped_at(&self, _: Tid, _: &Range<ProcessAddress>) -> Option<MappedFile> {
+        None
     }
 
     /// A thread through which to look at the files of `task`'s process. That one may have ended.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nperf_sampler::{Body, Record, Role, Sample};
+use rustc_hash::FxHashSet;
 
 use super::stages::{Events, Pipeline};
 use crate::account::Draft;
@@ -18,7 +19,7 @@ pub(crate) struct Input<'a> {
 }
 
 impl Input<'_> {
-    /// Whether samples after this record must not be walked before it is handled.
+    /// Whether this record changes what its process's later samples mean.
     fn changes_tasks(&self) -> bool {
         matches!(self.record.body, Body::Mmap(_) | Body::Comm { .. } | Body::Fork { .. } | Body::Lost(_))
     }
@@ -32,6 +33,22 @@ impl Input<'_> {
             _ => None,
         }
     }
+}
+
+/// How many of the first records have samples that can all be walked before any of those records is handled.
+fn length_of_run(inputs: &[Input<'_>]) -> usize {
+    let mut changed = FxHashSet::default();
+    for (index, input) in inputs.iter().enumerate() {
+        let Record { task, body, .. } = &input.record;
+        if matches!(body, Body::Lost(_)) {
+            return index + 1;
+        } else if input.changes_tasks() {
+            changed.insert(task.pid);
+        } else if !changed.is_empty() && matches!(body, Body::Sample(_)) && changed.contains(&task.pid) {
+            return index;
+        }
+    }
+    inputs.len()
 }
 
 impl Pipeline {
@@ -60,9 +77,12 @@ impl Pipeline {
     /// Handles that many of the records. Stitching also looks at the others.
     fn handle_first(&mut self, count: usize, inputs: &[Input<'_>]) {
         let mut later = inputs;
-        for run in inputs[..count].split_inclusive(Input::changes_tasks) {
+        let mut unhandled = &inputs[..count];
+        while !unhandled.is_empty() {
+            let (run, rest) = unhandled.split_at(length_of_run(unhandled));
+            unhandled = rest;
             let mut walked = self.walk_samples(run).into_iter().enumerate().peekable();
-            for (index, Input { record, role }) in run.iter().enumerate() {
+            for (index, input @ Input { record, role }) in run.iter().enumerate() {
                 later = &later[1..];
                 self.losses.observe(record);
                 match &record.body {
@@ -74,10 +94,10 @@ impl Pipeline {
                     }
                     _ => self.apply(record),
                 }
+                if input.changes_tasks() {
+                    self.clock.last_change = Some(record.time);
+                }
                 self.log_ended_waits();
-            }
-            if let Some(last) = run.last().filter(|last| last.changes_tasks()) {
-                self.clock.last_change = Some(last.record.time);
             }
         }
     }
@@ -86,10 +106,20 @@ impl Pipeline {
     fn walk_samples(&mut self, run: &[Input<'_>]) -> Vec<usize> {
         let samples = || run.iter().enumerate().filter_map(|(index, input)| Some((index, input.sample_to_walk()?)));
         for (_, at) in samples().filter(|(_, at)| at.task.is_real()) {
-            self.tasks.prepare_walk(at.task, Some(at.sample), self.clock.horizon, &mut self.builder);
+            self.tasks.prepare_walk(at.task, at.time, self.clock.horizon, &mut self.builder);
         }
         let wanted: Vec<_> = samples().filter(|(_, at)| self.tasks.wants(at.task)).collect();
         self.stacks.walk(wanted.iter().map(|&(_, at)| at), &self.tasks);
+
+        let mut has_found_code = false;
+        for (job, (_, at)) in wanted.iter().enumerate() {
+            if self.stacks.met_unknown_code(job) {
+                has_found_code |= self.tasks.look_for_code(at.task, self.clock.horizon);
+            }
+        }
+        if has_found_code {
+            self.stacks.walk(wanted.iter().map(|&(_, at)| at), &self.tasks);
+        }
         wanted.into_iter().map(|(index, _)| index).collect()
     }
 
@@ -124,7 +154,9 @@ impl Pipeline {
         let &Record { task, time, .. } = record;
         let weight = sample.period.unwrap_or(self.builder.profile.meta.period);
         match role {
-            Role::Main if task.pid == Pid::NONE && self.events == (Events::OnCpus { see_outsiders: true }) => {
+            Role::Main
+                if task.pid == Pid::NONE && matches!(self.events, Events::OnCpus { see_outsiders: true, .. }) =>
+            {
                 self.cpu_time.sample_outsider(time, weight, &self.tasks.selection, &mut self.builder);
             }
             Role::Main if self.tasks.mark_sampled(task.tid) => {
@@ -201,7 +233,8 @@ impl Pipeline {
         }
     }
 
-    fn fork(&mut self, child: Task, parent: Task, time: Time) {
+    /// A thread has begun. This is also for one that was found in /proc.
+    pub fn fork(&mut self, child: Task, parent: Task, time: Time) {
         // Whatever had this id before is gone.
         self.retire(child.tid);
         if !parent.is_real() {
@@ -211,19 +244,22 @@ impl Pipeline {
         let is_sampled = self.tasks.fork(child, parent);
         if is_sampled && let Some(row) = self.tasks.row(child.tid) {
             self.cpu_time.books.fork(row, parent, time);
-            if let Some(waits) = &mut self.waits {
+            if self.events != Events::OnEachThread
+                && let Some(waits) = &mut self.waits
+            {
                 waits.fork(child.tid, time);
             }
         }
     }
 
-    fn exit(&mut self, task: Task, time: Time) {
+    /// A thread has ended. This is also for one that was found gone.
+    pub fn exit(&mut self, task: Task, time: Time) {
         self.clock.last_exit = Some(time);
         self.cpu_time.books.exit(task, time);
         let Some(thread) = self.tasks.thread(task.tid) else { return };
         // When `exec` raises a process's privileges, the kernel ends its events before it maps the program.
         if thread.is_sampled
-            && self.events == Events::OnThreads
+            && matches!(self.events, Events::Inherited | Events::OnEachThread)
             && let Some(process) = self.tasks.process(task.pid).filter(|process| process.is_between_programs)
         {
             self.cpu_time.books.gain_privileges(task);

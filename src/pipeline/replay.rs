@@ -45,6 +45,8 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
             stack_bytes: Some(16 << 10),
             ring_bytes: None,
             switches: Switches::Off,
+            layout: None,
+            is_guest: false,
         };
         let mut sampler =
             Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
@@ -69,7 +71,7 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
 fn replay(task: Task, batches: &[Batch], workers: usize, rounds: usize) -> (Profile, f64) {
     let settings = Settings {
         machine: Machine::live(),
-        events: Events::OnThreads,
+        events: Events::Inherited,
         selection: Selection::default(),
         unwinding: Unwinding { method: Method::Auto, stitches: false, reads_chains: false, workers },
         search: Default::default(),

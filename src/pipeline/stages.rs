@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nperf_symbolize::Search;
 
-use crate::account::{CpuTime, Draft, Journal, Losses, Spans, Terms, Waits};
+use crate::account::{CpuTime, Draft, Journal, Losses, OpenWaits, Rings, Spans, Terms, Waits};
 use crate::base::{Pid, Task, Tid, Time, Timer, Vocabulary};
 use crate::code::{KernelNames, Locations, Namer};
 use crate::instrument::SpanReader;
@@ -34,9 +34,13 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Events {
     /// They pass from thread to thread.
-    OnThreads,
+    Inherited,
+    /// Each thread has its own, and its own ring. See [`Pipeline::attach_late`].
+    OnEachThread,
+    /// They are on CPUs, and only the records of some processes are kept.
+    OnCpusForTasks,
     /// They see whatever runs there. In a PID namespace that includes threads which have no id in it.
-    OnCpus { see_outsiders: bool },
+    OnCpus { see_outsiders: bool, in_cgroup: bool },
     /// They were another program's, in the past.
     #[cfg_attr(not(any(test, feature = "perf-data")), allow(dead_code))]
     Recorded,
@@ -57,6 +61,7 @@ pub(crate) struct Pipeline {
     pub earlier: Option<ProfileBuilder>,
     pub clock: Clock,
     pub(super) events: Events,
+    pub(super) open_waits: OpenWaits,
 }
 
 /// How far the records have come, and when the periodic work was last done.
@@ -78,6 +83,8 @@ pub(crate) struct Clock {
     /// The number of lost records at the last recovery, and of samples when the mapped files were last checked.
     pub(super) recovered_losses: u64,
     pub(super) reviewed_samples: u64,
+    /// The number of lost records when exits were last looked for.
+    pub(super) swept_losses: u64,
 }
 
 impl Pipeline {
@@ -97,18 +104,21 @@ impl Pipeline {
             recovering: Timer::default(),
             recovered_losses: 0,
             reviewed_samples: 0,
+            swept_losses: 0,
         };
+        let rings = if settings.events == Events::OnEachThread { Rings::ForEachThread } else { Rings::ForEachCpu };
         let mut pipeline = Self {
             stacks: Stacks::new(settings.unwinding, settings.machine, locations),
             spans: Spans::new(settings.spans),
             waits: meta.off_cpu.then(|| Waits::new(meta.start)),
             cpu_time: CpuTime::new(settings.terms, &tasks),
-            losses: Losses::new(meta.start),
+            losses: Losses::new(meta.start, rings),
             journal: Journal::default(),
             builder: ProfileBuilder::new(meta, Quality::default()),
             earlier: None,
             clock,
             events: settings.events,
+            open_waits: OpenWaits::default(),
             tasks,
         };
         pipeline.builder.vocabulary = settings.vocabulary;
@@ -118,11 +128,18 @@ impl Pipeline {
     /// Takes in a process that is running when sampling begins. If it `is_followed`, all its threads are sampled, and
     /// else those that `is_target` picks.
     pub fn adopt_running(&mut self, pid: Pid, is_followed: bool, is_target: impl Fn(Task) -> bool) {
-        for task in self.tasks.machine.proc.threads(pid) {
+        let misses_siblings = !is_followed && self.tasks.selection.misses_siblings;
+        let mut tasks = self.tasks.machine.proc.threads(pid);
+        // No record would tell of their exits.
+        tasks.retain(|&task| !misses_siblings || is_target(task));
+        for task in tasks {
             let stat = self.tasks.meet(task);
             let is_sampled = is_followed || is_target(task);
             if is_sampled {
                 self.tasks.mark_sampled(task.tid);
+            }
+            if misses_siblings && let Some(process) = self.tasks.process_mut(pid) {
+                process.code.watch_libraries();
             }
             match stat {
                 Some(stat) if !stat.has_ended() => {
@@ -151,6 +168,20 @@ impl Pipeline {
         if let Some(row) = self.tasks.row(pid.main_thread()) {
             self.cpu_time.books.adopt_launched(row);
         }
+    }
+
+    /// Events were enabled at `attached` on a thread that began at `born`, with [`Events::OnEachThread`].
+    pub fn attach_late(&mut self, task: Task, born: Time, attached: Time) {
+        self.tasks.catch_up_with(task, &mut self.builder);
+        if let Some(row) = self.tasks.row(task.tid) {
+            self.cpu_time.books.rename(row);
+        }
+        let proc = &self.tasks.machine.proc;
+        if let Some(waits) = &mut self.waits {
+            let is_runnable = proc.stat(task).is_none_or(|stat| stat.is_runnable());
+            waits.adopt_late(task.tid, born, attached, proc.run_time(task).unwrap_or_default(), is_runnable);
+        }
+        self.log_ended_waits();
     }
 
     /// Passes a sample or a wait to the journal, if its thread belongs in the profile.
@@ -189,11 +220,16 @@ impl Pipeline {
         const INTERVAL: Duration = Duration::from_millis(500);
         if self.clock.recovered_losses != self.losses.records && self.clock.recovering.is_due(INTERVAL, now) {
             self.clock.recovered_losses = self.losses.records;
-            self.tasks.mark_all_stale();
-            if let Some(waits) = &mut self.waits {
-                waits.begin_anew_after_loss(now);
-            }
-            self.log_ended_waits();
+            self.recover_from_gap(now);
         }
+    }
+
+    /// Some records up to `now` are missing.
+    pub fn recover_from_gap(&mut self, now: Time) {
+        self.tasks.mark_all_stale();
+        if let Some(waits) = &mut self.waits {
+            waits.begin_anew_after_loss(now);
+        }
+        self.log_ended_waits();
     }
 }

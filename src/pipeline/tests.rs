@@ -167,7 +167,7 @@ impl Recording {
         events.sort_by_key(|event| event.time);
         let settings = Settings {
             machine: script.machine(),
-            events: Events::OnThreads,
+            events: Events::Inherited,
             selection: Selection::default(),
             unwinding: Unwinding { method: Method::FramePointers, stitches: true, reads_chains: false, workers: 1 },
             search: Default::default(),

@@ -1,15 +1,17 @@
 //! What the stages do as time passes, and how the profile is handed over.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::stages::{Events, Pipeline};
-use crate::account::{Draft, Journal, JournalTicket, PROBE_AFTER};
+use crate::account::{Draft, Journal, JournalTicket, OpenWaits, PROBE_AFTER, ProbeRequest};
 use crate::analysis::RawProfile;
 use crate::base::{Pid, Task, Time};
 use crate::code::NamingTicket;
-use crate::profile::Subject;
 use crate::profile::log::Entry;
-use crate::stacks::ProbeFailure;
+use crate::profile::{Cut, Subject};
+use crate::stacks::{Probe, ProbeFailure};
+use crate::tasks::Tasks;
 
 /// How often new locations are sent to be named. Larger batches share more of their debug info, and of the
 /// processor's caches.
@@ -33,6 +35,7 @@ impl Pipeline {
     pub fn tick(&mut self) {
         let now = self.clock.horizon;
         self.builder.profile.meta.set_end(now);
+        self.tasks.ended_processes.clear();
         self.recover_from_loss(now);
         if self.clock.probing.is_due(PROBE_AFTER / 2, now) {
             self.probe_waiting_threads();
@@ -46,10 +49,7 @@ impl Pipeline {
         if self.clock.settling.is_due(SETTLING_INTERVAL, now) {
             self.settle(now);
         }
-        let may_miss_exits = self.losses.records > 0 || matches!(self.events, Events::OnCpus { .. });
-        if may_miss_exits && self.clock.sweeping.is_due(SWEEPING_INTERVAL, now) {
-            self.tasks.find_unseen_exits(now);
-        }
+        self.look_for_unseen_exits(now);
         if let Some(reader) = &mut self.spans.reader {
             reader.catch_up(now);
         }
@@ -60,22 +60,42 @@ impl Pipeline {
         }
     }
 
+    /// An exit goes unseen if its record is lost, or if its thread has left the cgroup.
+    fn look_for_unseen_exits(&mut self, now: Time) {
+        let may_have_left = matches!(self.events, Events::OnCpus { in_cgroup: true, .. })
+            && self.clock.last_change.is_some_and(|change| now < change + SWEEPING_INTERVAL);
+        let has_new_losses = self.clock.swept_losses != self.losses.records;
+        if (may_have_left || has_new_losses) && self.clock.sweeping.is_due(SWEEPING_INTERVAL, now) {
+            self.clock.swept_losses = self.losses.records;
+            self.tasks.find_unseen_exits(now);
+        }
+    }
+
     fn probe_waiting_threads(&mut self) {
-        let Some(waits) = &mut self.waits else { return };
+        let Some(mut waits) = self.waits.take() else { return };
         let proc = self.tasks.machine.proc.clone();
         let began = proc.now();
         waits.begin_round_of_probes(began);
         while let Some(request) = waits.next_probe(self.clock.horizon, proc.now().since(began)) {
-            let mut outcome = Err(ProbeFailure::NotAsleep);
-            if let Some(thread) = self.tasks.thread(request.tid).filter(|thread| thread.is_wanted) {
-                let task = Task { pid: thread.pid, tid: request.tid };
-                self.tasks.prepare_walk(task, None, self.clock.horizon, &mut self.builder);
-                if let Some(process) = self.tasks.process_mut(task.pid) {
-                    outcome = self.stacks.probe(task.tid, request.registers, process, &mut self.builder);
-                }
-            }
-            waits.finish_probe(request, outcome);
+            waits.finish_probe(request, self.probe(request));
         }
+        self.waits = Some(waits);
+    }
+
+    fn probe(&mut self, ProbeRequest { tid, registers, .. }: ProbeRequest) -> Result<Probe, ProbeFailure> {
+        let thread = self.tasks.thread(tid).filter(|thread| thread.is_wanted).ok_or(ProbeFailure::NotAsleep)?;
+        let task = Task { pid: thread.pid, tid };
+        let now = self.clock.horizon;
+        self.tasks.prepare_walk(task, now, now, &mut self.builder);
+        let mut read = |tasks: &mut Tasks| {
+            let process = tasks.process_mut(task.pid).ok_or(ProbeFailure::NotAsleep)?;
+            self.stacks.probe(tid, registers, process, &mut self.builder)
+        };
+        let probe = read(&mut self.tasks)?;
+        if probe.stack.cut == Some(Cut::UnknownCode) && self.tasks.look_for_code(task, now) {
+            return read(&mut self.tasks);
+        }
+        Ok(probe)
     }
 
     fn settle(&mut self, now: Time) {
@@ -127,20 +147,37 @@ impl Pipeline {
     /// All that has been recorded so far. This copies next to nothing, and changes no entry of the profile.
     pub fn snapshot(&mut self) -> RawProfile {
         let open_waits = self.unlogged_waits();
-        self.raw_profile(open_waits)
+        self.raw_profile(open_waits.into())
     }
 
-    /// As [`Pipeline::snapshot`], but of the waits that are not logged it has only those that have lasted `min_length`.
-    pub fn progress(&mut self, min_length: Duration) -> RawProfile {
+    /// Brings the list of the waits that have lasted `min_length` up to date, for [`Pipeline::progress`].
+    pub fn list_open_waits(&mut self, min_length: Duration) {
         let now = self.clock.horizon;
-        let open = self.waits.iter_mut().flat_map(|waits| waits.open(now));
-        let long: Vec<_> = open.filter(|wait| wait.time + min_length <= now).collect();
-        let mut open_waits = self.entries_of(long);
-        open_waits.sort_unstable_by_key(|wait| (wait.time, wait.trace));
+        let Some(waits) = &mut self.waits else { return };
+        let mut tids = waits.take_changed();
+        tids.append(&mut self.open_waits.young);
+        tids.sort_unstable();
+        tids.dedup();
+        let drafts: Vec<_> = tids.into_iter().map(|tid| (tid, waits.open_wait_of(tid, now))).collect();
+        for (tid, draft) in drafts {
+            let mut entry = None;
+            match draft {
+                Some(wait) if wait.time + min_length <= now => entry = self.entries_of(vec![wait]).pop(),
+                Some(_) => self.open_waits.young.push(tid),
+                None => {}
+            }
+            self.open_waits.set(tid, entry);
+        }
+    }
+
+    /// As [`Pipeline::snapshot`], but of the waits that are not logged it has only those that were last listed. Their
+    /// lengths are out of date.
+    pub fn progress(&mut self) -> RawProfile {
+        let open_waits = self.open_waits.list();
         self.raw_profile(open_waits)
     }
 
-    fn raw_profile(&mut self, open_waits: Vec<Entry>) -> RawProfile {
+    fn raw_profile(&mut self, open_waits: Arc<[Entry]>) -> RawProfile {
         self.builder.seal();
         let earlier = self.earlier.as_ref().map(|earlier| earlier.profile.clone());
         RawProfile { earlier, current: self.builder.profile.clone(), open_waits }
@@ -182,6 +219,7 @@ impl Pipeline {
         self.stacks.start_afresh();
         self.tasks.start_afresh(now);
         self.spans.start_afresh();
+        self.open_waits = OpenWaits::default();
         if let Some(waits) = &mut self.waits {
             waits.set_spans(|tid| self.spans.at(tid, now, &mut self.builder));
         }
@@ -211,6 +249,6 @@ impl Pipeline {
     pub fn finish(&mut self) -> RawProfile {
         self.stacks.locations().wait_for_names(&mut self.builder, self.earlier.as_mut());
         self.builder.add_stand_ins();
-        self.raw_profile(Vec::new())
+        self.raw_profile(Arc::default())
     }
 }

@@ -15,10 +15,12 @@ pub(crate) enum Gap {
     OtherNamespace = 7,
     GainedPrivileges = 8,
     NewCpu = 9,
+    AttachedLate = 10,
+    Moved = 11,
 }
 
 impl Gap {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Unstated,
         Self::HiddenKernel,
         Self::Lost,
@@ -29,6 +31,8 @@ impl Gap {
         Self::OtherNamespace,
         Self::GainedPrivileges,
         Self::NewCpu,
+        Self::AttachedLate,
+        Self::Moved,
     ];
 
     /// A number from a later release reads as [`Gap::Unstated`].
@@ -49,6 +53,8 @@ impl Gap {
             Self::OtherNamespace => "other_namespace",
             Self::GainedPrivileges => "gained_privileges",
             Self::NewCpu => "new_cpu",
+            Self::AttachedLate => "attached_late",
+            Self::Moved => "moved",
         }
     }
 
@@ -72,6 +78,8 @@ impl Gap {
             Self::OtherNamespace => "it went to processes outside the recorder's PID namespace",
             Self::GainedPrivileges => privileges::GAINED,
             Self::NewCpu => "it went to a CPU that came online during the recording",
+            Self::AttachedLate => "new threads ran before events were opened on them",
+            Self::Moved => "threads had moved to a cgroup or CPU that the events did not cover yet",
         }
     }
 
@@ -99,6 +107,8 @@ impl Gap {
             Self::OtherNamespace => "record from the host, or from a container that shares its PID namespace".into(),
             Self::GainedPrivileges => privileges::attach_as_root(vocabulary),
             Self::NewCpu => "start a new recording, which takes in every CPU that is online then".into(),
+            Self::AttachedLate => format!("use {}, with cap_perfmon", vocabulary.setting(Setting::PerCpu)),
+            Self::Moved => "start the recording once the threads are in their places".into(),
         }
     }
 }

@@ -10,6 +10,7 @@ use nperf_sampler::Rate;
 use super::callbacks::Rule;
 use super::handle::{Hooks, Profiler, Starting};
 use super::launch::launch;
+use super::layout::Layout;
 use super::options::Options;
 use crate::base::{Pid, Result, Tid};
 use crate::profile::Profile;
@@ -134,6 +135,12 @@ impl Builder {
     /// pinned to.
     pub fn own_cpus(mut self, cpus: impl IntoIterator<Item = u32>) -> Self {
         self.options.own_cpus = Some(cpus.into_iter().collect());
+        self
+    }
+
+    /// Forces how events are opened. By default that follows from the targets, the machine and this user's limits.
+    pub fn layout(mut self, layout: Layout) -> Self {
+        self.options.layout = layout;
         self
     }
 

@@ -3,6 +3,7 @@
 use nperf_sampler::{Config, Event, EventKind, Granted, Rate, Switches};
 use nperf_unwind::Registers;
 
+use super::layout::Layout;
 use super::options::Options;
 use crate::base::{Error, ErrorKind, Notice, Result, Setting, Vocabulary};
 
@@ -72,9 +73,23 @@ pub(crate) fn config(options: &Options) -> Result<Config> {
     if options.history.is_some_and(|history| history.is_zero()) {
         return Err(invalid("the history is 0 long".into(), "give the time to keep, such as 60s"));
     }
+    if options.layout == Layout::PerThread && options.targets.has_cpus() {
+        let message =
+            format!("whole CPUs and cgroups cannot be sampled thread by thread ({})", name_of(Setting::PerThread));
+        return Err(invalid(message, "leave the layout to nperf, or name processes or threads"));
+    }
     let Options { rate, stack_bytes, ring_bytes, .. } = *options;
     let switches = if options.off_cpu { Switches::WithFewStacks } else { Switches::Off };
-    Ok(Config { event, rate, register_mask: Registers::PERF_MASK, stack_bytes, ring_bytes, switches })
+    Ok(Config {
+        event,
+        rate,
+        register_mask: Registers::PERF_MASK,
+        stack_bytes,
+        ring_bytes,
+        switches,
+        layout: options.layout.forced(),
+        is_guest: !options.owns_process,
+    })
 }
 
 /// Where what was granted falls short of what was asked.
@@ -82,6 +97,9 @@ pub(super) fn shortfalls(config: &Config, granted: &Granted) -> Vec<Notice> {
     let mut notices = Vec::new();
     if let Some(limit) = granted.clamped_to {
         notices.push(Notice::FrequencyLowered { limit });
+    }
+    if let (Rate::Frequency(_), Rate::Period(period)) = (config.rate, granted.rate) {
+        notices.push(Notice::FixedPeriod { event: config.event.name.clone(), period });
     }
     let &Granted { ring_bytes, wanted_ring_bytes: wanted_bytes, stack_bytes, .. } = granted;
     // The kernel may round a stack copy down by a word.

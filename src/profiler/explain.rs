@@ -39,19 +39,17 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event, vocabulary: Vocabul
         ),
         Refusal::Descriptors { needed, limit } => (
             ErrorKind::Other,
+            format!("sampling these threads takes at least {needed} descriptors, and the hard limit is {limit}"),
             format!(
-                "sampling these threads takes at least {needed} descriptors, one for each thread and CPU, and the hard limit is {limit}"
-            ),
-            format!(
-                "raise it with `ulimit -n {}`, which takes CAP_SYS_RESOURCE, or sample whole CPUs ({}, {})",
+                "raise it with `ulimit -n {}`, which takes CAP_SYS_RESOURCE; or pick some threads with {}; or give nperf \
+                 cap_perfmon, with which it needs only a few for each CPU",
                 (needed + 1024).next_power_of_two(),
-                vocabulary.setting(Setting::AllCpus),
-                vocabulary.setting(Setting::Cgroup),
+                vocabulary.setting(Setting::Thread),
             ),
         ),
         Refusal::LockedMemory => (
             ErrorKind::Other,
-            "cannot map the rings: this user has no lockable memory left".into(),
+            "cannot map the rings: this user has too little lockable memory left".into(),
             "end other profilers, or raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb".into(),
         ),
         Refusal::Os(action, cause) => return Error::io(action, &cause),

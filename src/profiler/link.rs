@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use nperf_sampler::{Waker, sys};
 use nperf_unwind::StepCounts;
@@ -29,6 +29,8 @@ pub(crate) struct Shared {
     pub samples: AtomicU64,
     pub lost_samples: AtomicU64,
     pub warnings: Mutex<Vec<String>>,
+    /// How the events are opened, and why.
+    pub layout: OnceLock<String>,
     /// Who made the unwinding steps. It is filled in when the recording ends.
     pub steps: Mutex<StepCounts>,
     pub(super) start: Mutex<Option<Time>>,

@@ -4,11 +4,14 @@ mod builder;
 mod callbacks;
 mod children;
 pub(crate) mod config;
+mod cpu_choice;
 pub(crate) mod explain;
+mod follow;
 mod gate;
 mod handle;
 mod history;
 mod launch;
+pub(crate) mod layout;
 mod link;
 #[cfg(feature = "cli")]
 mod native_file;
@@ -30,6 +33,7 @@ mod watch;
 
 pub use builder::Builder;
 pub use handle::Profiler;
+pub use layout::Layout;
 #[cfg(feature = "cli")]
 pub(crate) use {
     link::{Link, Shared},

@@ -118,7 +118,7 @@ impl Sink for NativeFile {
             Update { raw: last.raw.clone(), renamed: Vec::new(), edition: self.edition, since: Time::ZERO };
         // Until now the file has held up to twice the history.
         if last.history.is_some() {
-            update.raw = RawProfile { earlier: None, current: last.whole()?, open_waits: Vec::new() };
+            update.raw = RawProfile { earlier: None, current: last.whole()?, open_waits: Default::default() };
             update.edition += 1;
         }
         let written = self.write(&update).and_then(|writer| writer.finish(&update.raw.current));

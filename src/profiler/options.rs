@@ -6,6 +6,7 @@ use nperf_sampler::Rate;
 use nperf_symbolize::Search;
 
 use super::history::Turnover;
+use super::layout::Layout;
 use super::targets::Targets;
 use crate::base::Vocabulary;
 
@@ -20,6 +21,7 @@ pub(crate) struct Options {
     pub ring_bytes: Option<usize>,
     pub stitch: bool,
     pub off_cpu: bool,
+    pub layout: Layout,
     pub delay: Duration,
     pub duration: Option<Duration>,
     pub history: Option<Duration>,
@@ -44,6 +46,7 @@ impl Default for Options {
             ring_bytes: None,
             stitch: true,
             off_cpu: false,
+            layout: Layout::Automatic,
             delay: Duration::ZERO,
             duration: None,
             history: None,

@@ -13,6 +13,12 @@ use crate::pipeline::Pipeline;
 const IDLE_TICK: Duration = Duration::from_millis(200);
 const BUSY_TICK: Duration = Duration::from_millis(70);
 const CHANGING_TICK: Duration = Duration::from_millis(30);
+/// While a target writes no record at all, only the drain wakes, to look. A burst that fills half a ring wakes it sooner.
+const DORMANT: Pace = Pace { poll: Duration::from_secs(1), tick: Duration::from_secs(5) };
+const DORMANT_AFTER: Duration = Duration::from_secs(2);
+/// How often the rings are looked at for new threads that have to be attached, after others came and otherwise.
+const ATTACHING_POLL: Duration = Duration::from_millis(5);
+const WATCHING_POLL: Duration = Duration::from_millis(30);
 /// How long a target counts as busy or changing after it last was.
 const RECENT: Duration = Duration::from_secs(1);
 
@@ -30,13 +36,15 @@ pub(super) struct Pacer {
     start: Time,
     last_busy: Time,
     samples_seen: u64,
+    pub last_record: Time,
+    attaches_threads: bool,
 }
 
 impl Pacer {
     /// `frequency` is the number of samples a second on a busy CPU.
-    pub fn new(frequency: u64, start: Time) -> Self {
+    pub fn new(frequency: u64, attaches_threads: bool, start: Time) -> Self {
         let eager_poll = Duration::from_secs_f64(0.5 / frequency.max(1) as f64).clamp(SHORTEST_POLL, PROMPT_POLL);
-        Self { eager_poll, start, last_busy: start, samples_seen: 0 }
+        Self { eager_poll, start, last_busy: start, samples_seen: 0, last_record: start, attaches_threads }
     }
 
     /// `is_awaited` is whether someone is waiting for a snapshot.
@@ -49,6 +57,12 @@ impl Pacer {
         let spans = pipeline.spans.reader.as_ref();
         if spans.is_some_and(|spans| spans.is_hurried(now)) {
             return Pace { poll: self.eager_poll, tick: self.eager_poll };
+        }
+
+        // A wait has to be noticed while it lasts, and a new thread soon after it begins.
+        let may_sleep = !is_awaited && pipeline.waits.is_none() && !self.attaches_threads;
+        if may_sleep && now >= self.last_record + DORMANT_AFTER {
+            return DORMANT;
         }
 
         let is_busy = now < self.last_busy + RECENT;
@@ -68,6 +82,8 @@ impl Pacer {
             self.eager_poll
         } else if now < self.start + OPENING {
             OPENING_POLL
+        } else if self.attaches_threads {
+            if tasks_are_changing(pipeline) { ATTACHING_POLL } else { WATCHING_POLL }
         } else {
             tick
         };

@@ -1,128 +1,149 @@
-//! Keeps the profiler's threads off the CPUs that sampled threads are pinned to.
+//! Keeps the profiler's threads off isolated CPUs, and off the cores that sampled threads are pinned to.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
 use std::time::Duration;
 
-use nperf_sampler::{Scope, is_profiler_thread, procfs, sys};
+use nperf_sampler::{Body, Scope, is_profiler_thread, procfs, sys};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cpu_choice::least_disturbing;
 use super::explain::has_seccomp_filter;
 use super::options::Options;
 use super::targets::Resolved;
-use crate::base::{Error, ErrorKind, Pid, Result, Setting, Task, Tid, Timer};
-use crate::pipeline::Pipeline;
+use crate::base::{Error, ErrorKind, Pid, Result, Setting, Task, Tid, Time};
+use crate::pipeline::{Input, Pipeline};
 
-/// Threads pin themselves as they start, so their affinities are read again this often.
+/// Threads pin themselves as they start, so the affinities of those that run are read again this often.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// The profiler wants enough CPUs to leave this much of each idle, since its work comes in bursts.
+const HEADROOM: f64 = 0.4;
 
 pub(super) struct Placement {
     allowed: Vec<u32>,
     chosen: Vec<u32>,
-    /// The user named the CPUs, or the ones to keep off.
+    /// The user named the CPUs.
     is_fixed: bool,
     owns_process: bool,
     /// The lasting threads of this profiler. Another in the same process has its own.
     tids: Vec<Tid>,
-    reviewing: Timer,
-    samples_at_review: u64,
+    /// The affinities of the sampled threads that may not use all of `allowed`, and the CPUs that are targets.
+    pins: FxHashMap<Tid, Vec<u32>>,
+    target_cpus: Vec<u32>,
+    /// The CPUs that share a core with each, as far as that has been read.
+    siblings: RefCell<FxHashMap<u32, Vec<u32>>>,
+    sampled_since_review: FxHashSet<Tid>,
+    /// The most CPUs that its own threads have needed so far.
+    needed: usize,
+    reviewed_at: Time,
+    used_by_review: Duration,
 }
 
 impl Placement {
     /// Places the calling thread, and so those that it starts.
     pub fn new(options: &Options, targets: &Resolved) -> Result<Self> {
-        let own_tid = sys::thread_id();
-        let online = procfs::online_cpus().unwrap_or_default();
-        if let Some(cpus) = &options.own_cpus {
-            if cpus.iter().any(|cpu| !online.contains(cpu)) || sys::set_affinity(own_tid, cpus).is_err() {
-                let setting = options.vocabulary.setting(Setting::OwnCpus);
-                let message = format!("nperf's own threads cannot run on the CPUs {cpus:?} ({setting})");
-                return Err(Error::new(ErrorKind::InvalidInput, message)
-                    .with_cure("name CPUs that are online and in this process's cpuset"));
-            }
-        } else if !options.owns_process {
-            // The affinity that we inherited is that of whichever thread of the host started us.
-            let isolated = std::fs::read_to_string("/sys/devices/system/cpu/isolated").unwrap_or_default();
-            let isolated = procfs::parse_cpu_list(&isolated).unwrap_or_default();
-            let shared: Vec<_> = online.iter().copied().filter(|cpu| !isolated.contains(cpu)).collect();
-            if sys::set_affinity(own_tid, &shared).is_err() {
-                let _ = sys::set_affinity(own_tid, &online);
-            }
-        }
-        let allowed = sys::affinity(own_tid).unwrap_or(online);
+        let allowed = allow_cpus(options)?;
         let mut placement = Self {
-            chosen: allowed.clone(),
+            chosen: Vec::new(),
             allowed,
             is_fixed: options.own_cpus.is_some(),
             owns_process: options.owns_process,
-            tids: vec![own_tid],
-            reviewing: Timer::default(),
-            samples_at_review: 0,
+            tids: vec![sys::thread_id()],
+            pins: FxHashMap::default(),
+            target_cpus: options.targets.cpus.clone().unwrap_or_default(),
+            siblings: RefCell::default(),
+            sampled_since_review: FxHashSet::default(),
+            needed: 1,
+            reviewed_at: sys::now(),
+            used_by_review: Duration::ZERO,
         };
-        match &targets.scope {
-            _ if placement.is_fixed => placement.apply(),
-            Scope::Cpus { cpus, .. } if options.targets.cpus.is_some() => {
-                placement.keep_off(std::slice::from_ref(cpus));
-                placement.is_fixed = true;
-            }
-            Scope::Tasks { .. } => {
-                let mut sampled = Vec::new();
-                for (pid, is_whole) in targets.processes() {
-                    sampled.extend(
-                        procfs::threads(pid).into_iter().filter(|&task| is_whole || targets.names_thread(task)),
-                    );
+        if !placement.is_fixed && matches!(targets.scope, Scope::Tasks { .. }) {
+            for (pid, is_whole) in targets.processes() {
+                for task in procfs::threads(pid) {
+                    if (is_whole || targets.names_thread(task)) && !is_profiler_thread(task) {
+                        placement.read_affinity(task.tid);
+                    }
                 }
-                placement.avoid(sampled.into_iter().filter(|&task| !is_profiler_thread(task)));
             }
-            _ => {}
         }
+        placement.choose();
         Ok(placement)
     }
 
+    /// How many CPUs the profiler's threads may come to have.
     pub fn cpu_count(&self) -> usize {
-        self.chosen.len()
+        self.allowed.len()
     }
 
-    /// Looks at the sampled threads again now and then, as long as they run.
-    pub fn review(&mut self, pipeline: &Pipeline) {
-        let samples = pipeline.journal.samples;
-        if self.is_fixed
-            || samples == self.samples_at_review
-            || !self.reviewing.is_due(REVIEW_INTERVAL, pipeline.clock.horizon)
-        {
+    pub fn observe(&mut self, inputs: &[Input<'_>]) {
+        if self.is_fixed {
             return;
         }
-        self.samples_at_review = samples;
-        let sampled = pipeline
-            .tasks
-            .threads()
-            .filter(|(_, thread)| thread.is_sampled && thread.is_wanted && thread.exited.is_none());
-        self.avoid(sampled.map(|(task, _)| task));
-    }
-
-    fn avoid(&mut self, tasks: impl Iterator<Item = Task>) {
-        let affinities: BTreeSet<_> = tasks.filter_map(|task| sys::affinity(task.tid).ok()).collect();
-        self.keep_off(&Vec::from_iter(affinities));
-    }
-
-    fn keep_off(&mut self, affinities: &[Vec<u32>]) {
-        let is_pinned = |cpus: &&Vec<u32>| self.allowed.iter().any(|cpu| !cpus.contains(cpu));
-        let pins = affinities.iter().filter(is_pinned);
-        let mut chosen = self.allowed_outside(pins.clone());
-        // If the pinned threads cover every CPU, those that have just one have the better claim.
-        if chosen.is_empty() {
-            chosen = self.allowed_outside(pins.filter(|cpus| cpus.len() == 1));
+        for Input { record, .. } in inputs {
+            match record.body {
+                Body::Sample(_) => {
+                    self.sampled_since_review.insert(record.task.tid);
+                }
+                Body::Exit => {
+                    self.pins.remove(&record.task.tid);
+                }
+                _ => {}
+            }
         }
-        if chosen.is_empty() {
-            chosen.clone_from(&self.allowed);
+    }
+
+    /// Now and then, looks again at the threads that have run, and at how much the profiler itself has.
+    pub fn review(&mut self, pipeline: &Pipeline) {
+        let now = sys::now();
+        if self.sampled_since_review.is_empty() || now < self.reviewed_at + REVIEW_INTERVAL {
+            return;
+        }
+        for tid in std::mem::take(&mut self.sampled_since_review) {
+            let is_target =
+                pipeline.tasks.thread(tid).is_some_and(|thread| thread.is_wanted && thread.exited.is_none());
+            if is_target && self.target_cpus.is_empty() {
+                self.read_affinity(tid);
+            }
+        }
+        if self.chosen.len() < self.allowed.len() {
+            self.measure_need(now);
+        }
+        self.reviewed_at = now;
+        self.choose();
+    }
+
+    fn read_affinity(&mut self, tid: Tid) {
+        match sys::affinity(tid) {
+            Ok(cpus) if self.allowed.iter().any(|cpu| !cpus.contains(cpu)) => self.pins.insert(tid, cpus),
+            _ => self.pins.remove(&tid),
+        };
+    }
+
+    fn measure_need(&mut self, now: Time) {
+        let pid = Pid::own();
+        let used: Duration = self.tids.iter().filter_map(|&tid| procfs::run_time(Task { pid, tid })).sum();
+        let earlier = std::mem::replace(&mut self.used_by_review, used);
+        // The first reading holds all the work of starting.
+        if !earlier.is_zero() {
+            let busy_cpus = used.saturating_sub(earlier).div_duration_f64(now.since(self.reviewed_at));
+            self.needed = self.needed.max((busy_cpus / (1.0 - HEADROOM)).ceil() as usize);
+        }
+    }
+
+    fn siblings(&self, cpu: u32) -> Vec<u32> {
+        self.siblings.borrow_mut().entry(cpu).or_insert_with(|| procfs::sibling_cpus(cpu)).clone()
+    }
+
+    fn choose(&mut self) {
+        let mut chosen = self.allowed.clone();
+        if !self.is_fixed {
+            let pins = self.pins.values().chain([&self.target_cpus]).map(Vec::as_slice).collect();
+            chosen = least_disturbing(&self.allowed, &pins, |cpu| self.siblings(cpu), self.needed);
         }
         if chosen != self.chosen {
             self.chosen = chosen;
+            self.used_by_review = Duration::ZERO;
             self.apply();
         }
-    }
-
-    fn allowed_outside<'a>(&self, pins: impl Iterator<Item = &'a Vec<u32>>) -> Vec<u32> {
-        let taken: BTreeSet<_> = pins.flatten().collect();
-        self.allowed.iter().copied().filter(|cpu| !taken.contains(cpu)).collect()
     }
 
     /// The rings hold a tenth of a second, and a thread of ordinary standing may wait longer than that for a CPU.
@@ -157,4 +178,28 @@ impl Placement {
             let _ = sys::set_affinity(task.tid, &self.chosen);
         }
     }
+}
+
+/// Gives the calling thread all the CPUs that the profiler may ever use, and returns them.
+fn allow_cpus(options: &Options) -> Result<Vec<u32>> {
+    let own_tid = sys::thread_id();
+    let online = procfs::online_cpus().unwrap_or_default();
+    if let Some(cpus) = &options.own_cpus {
+        if cpus.iter().any(|cpu| !online.contains(cpu)) || sys::set_affinity(own_tid, cpus).is_err() {
+            let setting = options.vocabulary.setting(Setting::OwnCpus);
+            let message = format!("nperf's own threads cannot run on the CPUs {cpus:?} ({setting})");
+            return Err(Error::new(ErrorKind::InvalidInput, message)
+                .with_cure("name CPUs that are online and in this process's cpuset"));
+        }
+    } else {
+        // In a host, the affinity that was inherited is that of whichever thread started the profiler.
+        let inherited = if options.owns_process { sys::affinity(own_tid).ok() } else { None };
+        let given = inherited.unwrap_or_else(|| online.clone());
+        let isolated = procfs::isolated_cpus();
+        let shared: Vec<_> = given.iter().copied().filter(|cpu| !isolated.contains(cpu)).collect();
+        if sys::set_affinity(own_tid, &shared).is_err() {
+            let _ = sys::set_affinity(own_tid, &given);
+        }
+    }
+    Ok(sys::affinity(own_tid).unwrap_or(online))
 }

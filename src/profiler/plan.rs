@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use nperf_sampler::{Event, EventKind, Rate, Sampler, Switches, procfs, sys};
+use nperf_sampler::{Event, EventKind, EventLayout, Rate, Sampler, Switches, procfs, sys};
 use nperf_unwind::Method;
 
 use super::config::{config, shortfalls};
 use super::explain::sampler_error;
 use super::gate::Gate;
+use super::layout::price;
 use super::options::Options;
 use super::placement::Placement;
 use super::resolve::resolve;
@@ -68,13 +69,15 @@ impl Plan {
             placement.wake_promptly(sys::thread_id());
         }
         notices.extend(targets.check_attached(sampler.tasks())?);
-        notices.extend(shortfalls(&config, &sampler.granted));
+        notices.extend(price(&sampler.choice, sampler.granted()));
+        notices.extend(shortfalls(&config, sampler.granted()));
 
         let selection = Selection {
             names,
             only_pid: targets.is_own_process.then(Pid::own),
             own_pid: (!targets.is_system_wide()).then(Pid::own),
             has_single_threads: !options.targets.tids.is_empty(),
+            misses_siblings: !options.targets.tids.is_empty() && sampler.choice.layout != EventLayout::PerCpu,
             reads_titles: options.targets.stores_args,
         };
         // With a delay, the command starts at once and is sampled later.
@@ -98,8 +101,12 @@ impl Plan {
         self.placement.add(pipeline.stacks.locations().namer.tid);
         match self.gate.take() {
             Some(gate) => {
-                for task in self.sampler.tasks() {
+                for task in self.sampler.tasks().to_vec() {
                     pipeline.adopt_launched(task.pid);
+                }
+                // Events on CPUs cannot wait for the `exec`.
+                if !self.sampler.is_enabled() {
+                    self.sampler.set_enabled(true);
                 }
                 gate.open();
             }
@@ -119,7 +126,8 @@ impl Plan {
 
     fn meta(&self, start: Time) -> Meta {
         let started_at = Some(SystemTime::now());
-        let Self { options, sampler: Sampler { granted, .. }, .. } = self;
+        let options = &self.options;
+        let granted = self.sampler.granted();
         let modifier = match (granted.event.user, granted.event.kernel) {
             (true, true) => "",
             (true, false) => ":u",
@@ -147,12 +155,18 @@ impl Plan {
     }
 
     fn settings(&self, start: Time) -> Settings {
-        let Self { options, sampler: Sampler { granted, cpus, .. }, .. } = self;
+        let options = &self.options;
+        let granted = self.sampler.granted();
+        let layout = self.sampler.choice.layout;
         let is_all_cpu_time = self.event.kind == EventKind::Clock && self.event.user && self.event.kernel;
-        let (events, basis) = if self.targets.is_system_wide() {
-            (Events::OnCpus { see_outsiders: procfs::is_in_pid_namespace() }, Basis::Sum)
-        } else {
-            (Events::OnThreads, Basis::Threads)
+        let (events, basis) = match layout {
+            EventLayout::Inherited => (Events::Inherited, Basis::Threads),
+            EventLayout::PerThread => (Events::OnEachThread, Basis::Threads),
+            EventLayout::PerCpu if self.targets.is_system_wide() => {
+                let see_outsiders = procfs::is_in_pid_namespace();
+                (Events::OnCpus { see_outsiders, in_cgroup: self.targets.cgroup.is_some() }, Basis::Sum)
+            }
+            EventLayout::PerCpu => (Events::OnCpusForTasks, Basis::Processes),
         };
         let has_spans = !options.owns_process && self.targets.includes(Pid::own());
         Settings {
@@ -171,9 +185,10 @@ impl Plan {
             terms: Terms {
                 basis: if is_all_cpu_time { basis } else { Basis::Nothing },
                 period: Duration::from_nanos(granted.fixed_period().unwrap_or(0)),
-                cpus: cpus.len() as u32,
+                cpus: if layout == EventLayout::PerThread { 1 } else { self.sampler.cpus.len() as u32 },
                 kernel_is_hidden: !granted.event.kernel,
-                swaps_timers: !granted.inherits_guards,
+                swaps_timers: layout == EventLayout::Inherited && !granted.inherits_guards,
+                attaches_late: layout == EventLayout::PerThread,
                 start,
             },
             vocabulary: options.vocabulary,

@@ -10,11 +10,11 @@ const MAX_THREADS: usize = 20_000;
 
 /// For each thread, the first event that spoke for it in each role on each CPU.
 #[derive(Default)]
-pub(super) struct Repeats(FxHashMap<Tid, FxHashMap<(u32, Role), EventId>>);
+pub(super) struct Repeats(FxHashMap<Tid, FxHashMap<(Option<u32>, Role), EventId>>);
 
 impl Repeats {
     /// `cpu` is the one that the record's event counts on.
-    pub fn is_repeat(&mut self, record: &Record<'_>, cpu: u32, role: Role) -> bool {
+    pub fn is_repeat(&mut self, record: &Record<'_>, cpu: Option<u32>, role: Role) -> bool {
         match record.body {
             Body::Sample(_) | Body::SwitchIn | Body::SwitchOut { .. } => {
                 let first_events = self.0.entry(record.task.tid).or_default();

@@ -7,7 +7,7 @@ use nperf_sampler::procfs::{self, CpuTimes};
 use nperf_sampler::{Sampler, Scope, sys};
 
 use super::targets::Resolved;
-use crate::account::STALENESS;
+use crate::account::Depth;
 use crate::base::Time;
 
 pub(super) enum ScopeClock {
@@ -25,8 +25,8 @@ pub(super) enum ScopeClock {
 }
 
 impl ScopeClock {
-    /// The events have just been enabled.
-    pub fn start(targets: &Resolved, sampler: &Sampler) -> Self {
+    /// The events have just been enabled. The kernel's count for each CPU may be behind by `staleness`.
+    pub fn start(targets: &Resolved, sampler: &Sampler, staleness: Duration) -> Self {
         let Scope::Cpus { cpus, .. } = &targets.scope else { return Self::Events };
         let mut cpus = cpus.clone();
         cpus.sort_unstable();
@@ -35,7 +35,7 @@ impl ScopeClock {
             None => Self::Cpus { baseline: procfs::cpu_times(&cpus).unwrap_or_default(), cpus, start: sys::now() },
             Some(folder) => match procfs::cgroup_cpu_time(folder) {
                 Some(used) if cpus == sampler.cpus => {
-                    Self::Cgroup { folder: folder.clone(), baseline: used + STALENESS * cpus.len() as u32 }
+                    Self::Cgroup { folder: folder.clone(), baseline: used + staleness * cpus.len() as u32 }
                 }
                 _ => Self::Events,
             },
@@ -43,8 +43,9 @@ impl ScopeClock {
     }
 
     /// Since the start. Where the count is coarse, this is the least that it can mean.
-    pub fn read(&self, sampler: &Sampler) -> Option<Duration> {
+    pub fn read(&self, sampler: &Sampler, depth: Depth) -> Option<Duration> {
         match self {
+            Self::Events if depth != Depth::Last && sampler.has_isolated_cpus() => None,
             Self::Events => Some(Duration::from_nanos(sampler.total_count())),
             Self::Cgroup { folder, baseline } => Some(procfs::cgroup_cpu_time(folder)?.saturating_sub(*baseline)),
             Self::Cpus { cpus, baseline, start } => {

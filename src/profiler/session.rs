@@ -7,11 +7,13 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use nperf_sampler::{Batch, Pace, Role, Waker, sys};
+use nperf_sampler::{Batch, EventLayout, Pace, Role, Waker, sys};
 
 use super::children::Children;
+use super::follow::Follower;
 use super::gate::Gate;
 use super::history::History;
+use super::layout::describe;
 use super::link::{Reply, Request, Shared};
 use super::options::Options;
 use super::pace::{Pacer, tasks_are_changing};
@@ -22,7 +24,7 @@ use super::sink::{Mailbox, Update};
 use super::snapshot::Snapshot;
 use super::spool::{Spool, Storage};
 use super::watch::{Watch, check_cpus};
-use crate::account::{CpuTime, Depth, PROBE_AFTER};
+use crate::account::{Depth, PROBE_AFTER};
 use crate::base::{Notice, Result, Time, Timer, lock};
 use crate::pipeline::{FlushTicket, Input, Pipeline};
 use crate::profile::{Packing, Subject};
@@ -48,6 +50,7 @@ pub(super) fn run(options: Options, gate: Option<Gate>, Ties { inbox, report, sh
         Ok(plan) => plan,
         Err(error) => return drop(report.send(Err(error))),
     };
+    let _ = shared.layout.set(describe(&plan.sampler.choice));
     let waker = plan.sampler.waker();
     let mut early_requests = Vec::new();
     if !plan.options.delay.is_zero() {
@@ -113,6 +116,7 @@ struct Session {
     shared: Arc<Shared>,
 
     repeats: Option<Repeats>,
+    follower: Follower,
     pacer: Pacer,
     watch: Watch,
     children: Children,
@@ -135,12 +139,16 @@ impl Session {
         let start = pipeline.builder.profile.meta.start;
         *lock(&shared.start) = Some(start);
         let history = plan.options.history.map(|length| History::new(length, plan.options.turnover, start));
+        let attaches_threads = plan.sampler.choice.layout == EventLayout::PerThread
+            && pipeline.tasks.processes().any(|process| process.is_followed);
+        let staleness = pipeline.tasks.machine.proc.staleness();
         let session = Self {
             repeats: plan.sampler.may_repeat().then(Repeats::default),
-            pacer: Pacer::new(plan.sampler.granted.expected_frequency(), start),
+            follower: Follower::default(),
+            pacer: Pacer::new(plan.sampler.granted().expected_frequency(), attaches_threads, start),
             watch: Watch::new(start),
             children: Children::new(&plan.targets.children_left_out),
-            scope_clock: ScopeClock::start(&plan.targets, &plan.sampler),
+            scope_clock: ScopeClock::start(&plan.targets, &plan.sampler, staleness),
             reading: Timer::starting_at(start),
             spool: Spool::new(if history.is_some() { Storage::Memory } else { Storage::TemporaryFile }),
             history,
@@ -186,10 +194,11 @@ impl Session {
                 return Ending::Wanted;
             }
             self.pipeline.tick();
+            self.follower.follow(&mut self.plan.sampler, &mut self.pipeline);
             self.shared.samples.store(self.pipeline.journal.samples, Ordering::Relaxed);
 
             let now = self.pipeline.clock.horizon;
-            if self.reading.is_due(CpuTime::reading_interval(tasks_are_changing(&self.pipeline)), now) {
+            if self.reading.is_due(self.pipeline.cpu_time.reading_interval(tasks_are_changing(&self.pipeline)), now) {
                 self.read_cpu_time(Depth::Routine);
             }
             self.answer_snapshots();
@@ -211,13 +220,20 @@ impl Session {
 
         let mut inputs = Vec::with_capacity(128);
         for record in batches.iter().flat_map(Batch::records) {
-            let (role, cpu) = sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, 0));
+            let (role, cpu) = sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, None));
             if !self.repeats.as_mut().is_some_and(|repeats| repeats.is_repeat(&record, cpu, role)) {
                 inputs.push(Input { record, role });
             }
         }
         let horizon = batches.iter().map(|batch| batch.horizon).max().unwrap_or_default();
         self.pipeline.handle(&inputs, horizon);
+        if let Some(last) = inputs.last() {
+            self.pacer.last_record = last.record.time;
+        }
+        if sampler.choice.layout == EventLayout::PerThread {
+            self.follower.observe(&inputs);
+        }
+        self.plan.placement.observe(&inputs);
         for (tid, top) in self.pipeline.stacks.new_tops.drain(..) {
             sampler.set_stack_top(tid, top);
         }
@@ -228,7 +244,7 @@ impl Session {
     }
 
     fn read_cpu_time(&mut self, depth: Depth) {
-        self.pipeline.cpu_time.read(depth, || self.scope_clock.read(&self.plan.sampler));
+        self.pipeline.cpu_time.read(depth, || self.scope_clock.read(&self.plan.sampler, depth));
         self.children.count(&mut self.pipeline.builder.profile.quality);
     }
 
@@ -263,7 +279,7 @@ impl Session {
     }
 
     fn do_periodic_work(&mut self) {
-        check_cpus(&self.plan.sampler.cpus, &self.plan.targets, &mut self.pipeline);
+        check_cpus(&self.plan.sampler, &mut self.pipeline);
         self.count_losses();
         if self.pipeline.waits.is_some() && self.plan.targets.cgroup.is_some() {
             self.watch.end_waits_outside_cgroup(&self.plan.targets, &mut self.pipeline);
@@ -278,16 +294,20 @@ impl Session {
         }
         self.update_sinks();
         self.publish_warnings();
+        for tid in self.pipeline.stacks.take_new_threads() {
+            self.plan.placement.add(tid);
+        }
         self.plan.placement.review(&self.pipeline);
     }
 
     fn update_sinks(&mut self) {
         let renamed = self.pipeline.stacks.locations().take_renamed();
+        // Shorter waits would change the list of open ones at every update.
+        self.pipeline.list_open_waits(UPDATE_INTERVAL);
         if self.sinks.is_empty() {
             return;
         }
-        // Shorter waits would change the list of open ones at every update.
-        let raw = self.pipeline.progress(UPDATE_INTERVAL);
+        let raw = self.pipeline.progress();
         let mut update = Update { raw, renamed, edition: 0, since: Time::ZERO };
         if let Some(history) = &self.history {
             update.edition = history.edition(&self.pipeline);
@@ -317,7 +337,10 @@ impl Session {
         let unreported =
             losses.conclude(sampler.lost_samples().unwrap_or(0), sampler.may_have_overflowed(), end, builder);
         cpu_time.books.causes.lose(unreported);
-        check_cpus(&sampler.cpus, &self.plan.targets, &mut self.pipeline);
+        check_cpus(sampler, &mut self.pipeline);
+        if self.plan.targets.cgroup.as_ref().is_some_and(|folder| !folder.exists()) {
+            self.pipeline.builder.notify(Subject::Recording, Notice::CgroupRemoved);
+        }
         self.pipeline.conclude(end);
         *lock(&self.shared.steps) = self.pipeline.stacks.step_counts();
 

@@ -33,7 +33,7 @@ impl Targets {
         !(self.pids.is_empty() && self.tids.is_empty() && self.names.is_empty())
     }
 
-    pub(super) fn has_cpus(&self) -> bool {
+    pub fn has_cpus(&self) -> bool {
         self.everything || self.cpus.is_some() || self.cgroup.is_some()
     }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use nperf_sampler::procfs;
+use nperf_sampler::{EventLayout, Sampler, procfs};
 
 use super::targets::Resolved;
 use crate::base::{Notice, Pid, Time, Timer};
@@ -37,23 +37,29 @@ impl Watch {
     /// ahead of the records, so a process has to be missing from it twice.
     pub fn end_waits_outside_cgroup(&mut self, targets: &Resolved, pipeline: &mut Pipeline) {
         let members = targets.processes();
-        let known = pipeline.tasks.threads().map(|(task, _)| task.pid);
+        let known = pipeline.tasks.processes().map(|process| process.pid);
         let absent: BTreeSet<_> = known.filter(|pid| !members.contains_key(pid)).collect();
-        pipeline.retire_processes(|pid| absent.contains(&pid) && self.absent.contains(&pid));
+        if !absent.is_disjoint(&self.absent) {
+            pipeline.retire_processes(|pid| absent.contains(&pid) && self.absent.contains(&pid));
+        }
         self.absent = absent;
     }
 }
 
 /// A new CPU has no events, and the kernel ends those on a whole CPU for good when that goes offline.
-/// `sampled` are the CPUs that were online at the start.
-pub(super) fn check_cpus(sampled: &[u32], targets: &Resolved, pipeline: &mut Pipeline) {
+pub(super) fn check_cpus(sampler: &Sampler, pipeline: &mut Pipeline) {
+    let layout = sampler.choice.layout;
+    if layout == EventLayout::PerThread {
+        return;
+    }
+    let sampled = &sampler.cpus;
     let Ok(online) = procfs::online_cpus() else { return };
     let first_missing = |all: &[u32], from: &[u32]| all.iter().copied().find(|cpu| from.binary_search(cpu).is_err());
     if let Some(cpu) = first_missing(&online, sampled) {
         pipeline.cpu_time.books.causes.lack_a_cpu();
         pipeline.builder.notify(Subject::Recording, Notice::CpuCameOnline(cpu));
     }
-    if targets.is_system_wide()
+    if layout == EventLayout::PerCpu
         && let Some(cpu) = first_missing(sampled, &online)
     {
         pipeline.builder.notify(Subject::Recording, Notice::CpuWentOffline(cpu));

@@ -5,6 +5,7 @@ mod chain;
 mod interner;
 mod joins;
 mod live_stack;
+mod pool;
 mod stack_top;
 mod stage;
 mod stitch;

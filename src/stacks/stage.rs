@@ -149,6 +149,16 @@ impl Stacks {
         self.walkers.walk(&jobs);
     }
 
+    /// Whether the walk of that job began in no known code, or came to some.
+    pub fn met_unknown_code(&self, job: usize) -> bool {
+        matches!(self.walkers.result(job).1, Some(End::Cut(Reason::UnknownCode)))
+    }
+
+    /// The threads that have been started to help since the last call.
+    pub fn take_new_threads(&mut self) -> Vec<Tid> {
+        std::mem::take(&mut self.walkers.pool.new_threads)
+    }
+
     /// The user frames of a sample that has been walked as that `job`. `later` are the records after it.
     pub fn user_stack<'a>(
         &mut self,

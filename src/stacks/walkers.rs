@@ -2,16 +2,16 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
-use std::thread;
 
-use nperf_sampler::{Sample, THREAD_PREFIX};
+use nperf_sampler::Sample;
 use nperf_unwind::{End, Frame, Method, Registers, StackCopy, StepCounts, Walker};
 use rustc_hash::FxBuildHasher;
 
+use super::pool::{Pool, Work};
 use crate::base::ProcessAddress;
 use crate::code::CodeAt;
 
-/// Starting a thread costs about as much as walking 30 samples.
+/// Waking a thread and warming its caches costs about as much as walking 30 samples.
 const SAMPLES_WORTH_A_THREAD: usize = 256;
 
 pub(super) struct Job<'a> {
@@ -69,11 +69,12 @@ pub(super) struct Walkers {
     workers: Vec<Worker>,
     most_workers: usize,
     jobs_per_worker: usize,
+    pub pool: Pool,
 }
 
 impl Walkers {
     pub fn new(method: Method, most_workers: usize) -> Self {
-        Self { method, workers: Vec::new(), most_workers, jobs_per_worker: 1 }
+        Self { method, workers: Vec::new(), most_workers, jobs_per_worker: 1, pool: Pool::default() }
     }
 
     /// For walks outside a run.
@@ -94,7 +95,8 @@ impl Walkers {
 
     /// A run is long only when unwinding has fallen behind, so that is when more threads are used.
     pub fn walk(&mut self, jobs: &[Job<'_>]) {
-        let count = (jobs.len() / SAMPLES_WORTH_A_THREAD).min(self.most_workers).max(1);
+        let wanted = (jobs.len() / SAMPLES_WORTH_A_THREAD).min(self.most_workers).max(1);
+        let count = 1 + self.pool.grow_to(wanted - 1);
         self.add_workers(count);
         self.jobs_per_worker = jobs.len().div_ceil(count).max(1);
         let (own, others) = self.workers.split_at_mut(1);
@@ -102,20 +104,11 @@ impl Walkers {
         if other_jobs.is_empty() {
             return own[0].walk(own_jobs);
         }
-        thread::scope(|scope| {
-            for (worker, jobs) in others.iter_mut().zip(other_jobs.chunks(self.jobs_per_worker)) {
-                worker.walks.clear();
-                let thread = thread::Builder::new().name(format!("{THREAD_PREFIX}walk"));
-                let _ = thread.spawn_scoped(scope, || worker.walk(jobs));
-            }
-            own[0].walk(own_jobs);
-        });
-        // A thread may have failed to start.
+        let mut shares: Vec<Work<'_>> = Vec::new();
         for (worker, jobs) in others.iter_mut().zip(other_jobs.chunks(self.jobs_per_worker)) {
-            if worker.walks.is_empty() {
-                worker.walk(jobs);
-            }
+            shares.push(Box::new(|| worker.walk(jobs)));
         }
+        self.pool.run(shares, || own[0].walk(own_jobs));
     }
 
     /// The walk of the latest run's job with that number.

@@ -23,7 +23,10 @@ pub(crate) struct Process {
     /// It has called `exec`, and nothing has been mapped since.
     pub is_between_programs: bool,
     pub code: ProcessCode,
+    /// How many of its threads are known.
     pub(super) thread_count: usize,
+    /// How many of those have not exited.
+    pub live_thread_count: usize,
     /// Its command line, if that is asked for.
     title: Option<Arc<str>>,
     title_timer: Timer,
@@ -40,6 +43,7 @@ impl Process {
             is_between_programs: false,
             code,
             thread_count: 0,
+            live_thread_count: 0,
             title: None,
             title_timer: Timer::default(),
         }

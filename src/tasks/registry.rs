@@ -5,14 +5,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nperf_sampler::Mmap;
 use nperf_sampler::procfs::{Stat, Status};
-use nperf_sampler::{Mmap, Sample};
 use nperf_symbolize::Search;
 use rustc_hash::FxHashMap;
 
 use super::process::Process;
 use super::selection::Selection;
-use crate::base::{Notice, Pid, Task, Tid, Time};
+use crate::base::{Notice, Pid, Task, Tid, Time, Timer};
 use crate::code::{Locations, Objects, ProcessCode};
 use crate::machine::Machine;
 use crate::profile::tables::{Thread, ThreadId};
@@ -28,6 +28,8 @@ pub(crate) struct ThreadState {
     pub exited: Option<Time>,
     /// Records were lost, so its name must be read again.
     is_stale: bool,
+    /// Paces reading its name, if no record would tell that another thread has changed it.
+    naming: Timer,
     /// Its row under its present name, once it has one.
     row: Option<ThreadId>,
 }
@@ -47,6 +49,8 @@ pub(crate) struct Tasks {
     processes: FxHashMap<Pid, Process>,
     /// The threads that have exited and are still known, the earliest first.
     exits: BTreeSet<(Time, Tid)>,
+    /// The processes that have been forgotten since the pipeline began its last tick.
+    pub ended_processes: Vec<Pid>,
 }
 
 impl Tasks {
@@ -59,6 +63,7 @@ impl Tasks {
             threads: FxHashMap::default(),
             processes: FxHashMap::default(),
             exits: BTreeSet::new(),
+            ended_processes: Vec::new(),
         }
     }
 
@@ -86,6 +91,10 @@ impl Tasks {
 
     pub fn process_mut(&mut self, pid: Pid) -> Option<&mut Process> {
         self.processes.get_mut(&pid)
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
     }
 
     pub fn processes_mut(&mut self) -> impl Iterator<Item = &mut Process> {
@@ -148,10 +157,20 @@ impl Tasks {
         // Counting it first keeps its process, should it replace that process's only thread.
         if let Some(process) = self.processes.get_mut(&pid) {
             process.thread_count += 1;
+            process.live_thread_count += 1;
         }
         self.remove(tid);
         let is_wanted = self.selection.wants(pid, &name);
-        let thread = ThreadState { pid, name, is_sampled: false, is_wanted, exited: None, is_stale: false, row: None };
+        let thread = ThreadState {
+            pid,
+            name,
+            is_sampled: false,
+            is_wanted,
+            exited: None,
+            is_stale: false,
+            naming: Timer::default(),
+            row: None,
+        };
         self.threads.insert(tid, thread);
     }
 
@@ -160,8 +179,10 @@ impl Tasks {
         let Some(thread) = self.threads.remove(&tid) else { return };
         if let Some(process) = self.processes.get_mut(&thread.pid) {
             process.thread_count = process.thread_count.saturating_sub(1);
+            process.live_thread_count = process.live_thread_count.saturating_sub(thread.exited.is_none().into());
             if process.thread_count == 0 {
                 self.processes.remove(&thread.pid);
+                self.ended_processes.push(thread.pid);
             }
         }
     }
@@ -209,10 +230,18 @@ impl Tasks {
         if let Some(thread) = self.threads.get_mut(&task.tid) {
             thread.exited = None;
         }
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.live_thread_count = 1;
+        }
     }
 
     pub fn exit(&mut self, tid: Tid, time: Time) {
         if let Some(thread) = self.threads.get_mut(&tid) {
+            if thread.exited.is_none()
+                && let Some(process) = self.processes.get_mut(&thread.pid)
+            {
+                process.live_thread_count = process.live_thread_count.saturating_sub(1);
+            }
             thread.exited = Some(time);
             self.exits.insert((time, tid));
         }
@@ -279,15 +308,46 @@ impl Tasks {
         }
     }
 
-    /// Makes sure that a thread and its code are known, before one of its stacks is walked.
-    pub fn prepare_walk(&mut self, task: Task, sample: Option<&Sample<'_>>, now: Time, builder: &mut ProfileBuilder) {
-        self.refresh(task, builder);
-        let Some(process) = self.processes.get_mut(&task.pid) else { return };
-        let owner = process.owner(task.tid);
-        if let Some(address) = sample.and_then(Sample::user_ip) {
-            process.code.look_for(address, owner, now, &mut self.objects);
+    /// Makes sure that a thread and its code are known, before its stack of the time `sampled` is walked.
+    pub fn prepare_walk(&mut self, task: Task, sampled: Time, now: Time, builder: &mut ProfileBuilder) {
+        if self.selection.misses_siblings {
+            self.check_what_siblings_change(task, sampled);
         }
+        self.refresh(task, builder);
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.code.jit.refresh(process.owner(task.tid), now, &self.machine);
+        }
+    }
+
+    fn check_what_siblings_change(&mut self, task: Task, sampled: Time) {
+        const NAME_INTERVAL: Duration = Duration::from_secs(1);
+        let Some(process) = self.processes.get_mut(&task.pid).filter(|process| !process.is_followed) else { return };
+        process.code.check_libraries(task.tid, sampled, &self.machine);
+        if let Some(thread) = self.threads.get_mut(&task.tid) {
+            thread.is_stale |= thread.naming.is_due(NAME_INTERVAL, sampled);
+        }
+    }
+
+    /// A stack of this thread led to no known code. Returns whether more is known now.
+    pub fn look_for_code(&mut self, task: Task, now: Time) -> bool {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return false };
+        let owner = process.owner(task.tid);
+        let has_found_code = process.code.look_again(owner, now, &mut self.objects);
         process.code.jit.refresh(owner, now, &self.machine);
+        has_found_code
+    }
+
+    /// The thread ran for a while without events, so it may have another name, and its process another program.
+    pub fn catch_up_with(&mut self, task: Task, builder: &mut ProfileBuilder) {
+        if let Some(thread) = self.threads.get_mut(&task.tid) {
+            thread.is_stale = true;
+        }
+        if task.is_main()
+            && let Some(process) = self.processes.get_mut(&task.pid)
+        {
+            process.code.is_stale = true;
+        }
+        self.refresh(task, builder);
     }
 
     /// The program of `task`'s process has ended, or the recording has.

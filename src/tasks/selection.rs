@@ -14,6 +14,8 @@ pub(crate) struct Selection {
     pub own_pid: Option<Pid>,
     /// Some processes are known only for single threads of theirs.
     pub has_single_threads: bool,
+    /// The other threads of those processes write no records.
+    pub misses_siblings: bool,
     /// Processes go by their command lines.
     pub reads_titles: bool,
 }

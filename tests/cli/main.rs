@@ -11,6 +11,7 @@ mod harness;
 mod index;
 mod jit;
 mod launching;
+mod layouts;
 mod limits;
 mod names;
 mod perf_data;

@@ -61,6 +61,16 @@ pub fn a_cpu_that_comes_online_is_named(guest: &mut Guest) {
     assert_eq!(outcome.err.matches("CPU 1 came online").count(), 1, "{}", outcome.err);
 }
 
+pub fn each_layout_has_the_known_shares_of_a_new_child(guest: &mut Guest) {
+    for flag in ["--per-thread", "--per-cpu"] {
+        let (stacks, _) = guest.record(&format!(
+            "scenes descend 30000 & bystander=$!; RECORD {flag} -- sh -c 'sleep 0.3; shares 2000; true' && kill $bystander"
+        ));
+        assert_known_shares(&of_thread(&stacks, "shares"));
+        assert_eq!(stacks.mentioning("descend").weight(), 0);
+    }
+}
+
 pub fn a_reused_id_gets_its_new_names(guest: &mut Guest) {
     let script = "echo 4999 >/proc/sys/kernel/ns_last_pid; shares 2000 & wait;
         echo 4999 >/proc/sys/kernel/ns_last_pid; scenes interrupted 1000 & wait; test $! = 5000";

@@ -3,6 +3,7 @@
 //! `.ci/guests` builds what these need and runs them. `$NPERF_CHECK` picks the checks with that in their name.
 
 mod accounts;
+mod big;
 #[allow(dead_code, reason = "shared with the command-line tests")]
 #[path = "../cli/harness/books.rs"]
 mod books;
@@ -17,7 +18,7 @@ mod stacks;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use qemu::{AARCH64, Guest, X86_64};
+use qemu::{AARCH64, BIG_X86_64, Guest, X86_64};
 
 type Check = (&'static str, fn(&mut Guest));
 
@@ -42,6 +43,7 @@ const CHECKS: &[Check] = checks![
     machine::a_process_is_followed_across_a_cpu_going_offline,
     machine::a_cpu_that_goes_offline_is_named,
     machine::a_cpu_that_comes_online_is_named,
+    machine::each_layout_has_the_known_shares_of_a_new_child,
     machine::a_reused_id_gets_its_new_names,
     machine::a_stranger_with_a_targets_old_id_is_left_out,
     permissions::each_paranoid_level_gives_what_it_allows,
@@ -54,10 +56,17 @@ const CHECKS: &[Check] = checks![
     permissions::a_missing_pmu_is_refused_with_the_alternative,
 ];
 
+const BIG_CHECKS: &[Check] = checks![
+    big::one_thread_takes_one_event,
+    big::a_plain_users_process_takes_one_for_each_thread_if_the_product_does_not_fit,
+    big::a_process_in_the_root_cgroup_takes_one_for_each_thread,
+    big::a_process_in_a_cgroup_takes_a_few_for_each_cpu,
+];
+
 /// Booting is slow, so one guest serves all the checks.
-fn run_checks(mut guest: Guest) {
+fn run_checks(mut guest: Guest, checks: &[Check]) {
     let wanted = std::env::var("NPERF_CHECK").unwrap_or_default();
-    let checks: Vec<&Check> = CHECKS.iter().filter(|(name, _)| name.contains(&wanted)).collect();
+    let checks: Vec<&Check> = checks.iter().filter(|(name, _)| name.contains(&wanted)).collect();
     assert!(!checks.is_empty(), "no check has `{wanted}` in its name");
     let mut failed = Vec::new();
     for &(name, check) in checks {
@@ -78,13 +87,13 @@ fn run_checks(mut guest: Guest) {
 #[test]
 #[ignore = "needs QEMU and a kernel"]
 fn works_on_linux_5_10_for_x86_64() {
-    run_checks(Guest::boot(X86_64, "5.10"));
+    run_checks(Guest::boot(X86_64, "5.10"), CHECKS);
 }
 
 #[test]
 #[ignore = "needs QEMU and a kernel"]
 fn works_on_linux_6_1_for_x86_64() {
-    run_checks(Guest::boot(X86_64, "6.1"));
+    run_checks(Guest::boot(X86_64, "6.1"), CHECKS);
 }
 
 #[test]
@@ -92,5 +101,13 @@ fn works_on_linux_6_1_for_x86_64() {
 fn works_on_linux_6_1_for_arm64_with_pointer_authentication() {
     let mut guest = Guest::boot(AARCH64, "6.1");
     guest.out("grep -w paca /proc/cpuinfo");
-    run_checks(guest);
+    run_checks(guest, CHECKS);
+}
+
+#[test]
+#[ignore = "needs QEMU and a kernel"]
+fn works_on_linux_6_1_with_64_cpus() {
+    let mut guest = Guest::boot(BIG_X86_64, "6.1");
+    big::start_crowd(&mut guest);
+    run_checks(guest, BIG_CHECKS);
 }

@@ -15,6 +15,8 @@ pub struct Machine {
     compiler_flags: &'static str,
     qemu_flags: &'static str,
     console: &'static str,
+    cpus: u32,
+    kernel_flags: &'static str,
 }
 
 pub const X86_64: Machine = Machine {
@@ -23,7 +25,12 @@ pub const X86_64: Machine = Machine {
     compiler_flags: "",
     qemu_flags: "-vga none",
     console: "ttyS0",
+    cpus: 2,
+    kernel_flags: "",
 };
+
+/// Its last two CPUs are isolated. It shows function and counts, and not speed.
+pub const BIG_X86_64: Machine = Machine { cpus: 64, kernel_flags: "isolcpus=62,63 nohz_full=62,63", ..X86_64 };
 
 /// With signed return addresses, by an algorithm that is quick to emulate. The clock counts instructions, so a busy
 /// host does not disturb it; on x86-64 that setting hangs the start of the second CPU.
@@ -33,6 +40,8 @@ pub const AARCH64: Machine = Machine {
     compiler_flags: "-mbranch-protection=standard",
     qemu_flags: "-machine virt -cpu max,pauth-impdef=on,sve=off -icount shift=2,sleep=off",
     console: "ttyAMA0",
+    cpus: 2,
+    kernel_flags: "",
 };
 
 #[derive(Debug)]
@@ -58,6 +67,7 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         cc="{architecture}-linux-gnu-gcc -O2 -g -pthread -fomit-frame-pointer {compiler_flags}"
         $cc "$TESTS/guest/fixtures/shares.c" -o bin/shares
         $cc "$TESTS/fixtures/lives.c" -o bin/lives
+        $cc "$TESTS/guest/fixtures/crowd.c" -o bin/crowd
         $cc "$TESTS/guest/fixtures/as-user.c" -o bin/as-user
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes-fp -fno-omit-frame-pointer
@@ -82,9 +92,13 @@ impl Guest {
         pack_files(&machine, &kernel, folder.path());
         let mut qemu = Command::new("timeout");
         qemu.args([LIFETIME, &format!("qemu-system-{}", machine.architecture)]).args(machine.qemu_flags.split(' '));
-        qemu.args("-accel tcg -smp 2 -m 1G -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
+        qemu.args("-accel tcg -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
+        qemu.args(["-smp", &machine.cpus.to_string(), "-m", if machine.cpus > 2 { "3G" } else { "1G" }]);
         qemu.arg("-kernel").arg(kernel.join("vmlinuz")).arg("-initrd").arg(folder.path().join("files.cpio"));
-        qemu.args(["-append", &format!("console={} loglevel=1 panic=-1 cryptomgr.notests", machine.console)]);
+        qemu.args([
+            "-append",
+            &format!("console={} loglevel=1 panic=-1 cryptomgr.notests {}", machine.console, machine.kernel_flags),
+        ]);
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut guest = Self { console: BufReader::new(qemu.stdout.take().unwrap()), qemu };
         // A kernel that fails to boot says why here.

@@ -96,6 +96,30 @@ pub fn cgroup_cpu_time(folder: &Path) -> Option<Duration> {
     Some(Duration::from_micros(microseconds))
 }
 
+/// The CPUs that run without a timer tick while they have one thread: those of `nohz_full`.
+pub fn tickless_cpus() -> Vec<u32> {
+    cpus_in("/sys/devices/system/cpu/nohz_full")
+}
+
+/// The CPUs that are set aside for threads that must not be disturbed, by `isolcpus`, `nohz_full` or a cpuset.
+pub fn isolated_cpus() -> Vec<u32> {
+    let lists = ["/sys/devices/system/cpu/isolated", "/sys/fs/cgroup/cpuset.cpus.isolated"];
+    let mut cpus: Vec<_> = lists.into_iter().flat_map(cpus_in).chain(tickless_cpus()).collect();
+    cpus.sort_unstable();
+    cpus.dedup();
+    cpus
+}
+
+/// The CPUs that share a core with this one.
+pub fn sibling_cpus(cpu: u32) -> Vec<u32> {
+    cpus_in(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
+}
+
+/// A file that is absent, or says `(null)`, lists none.
+fn cpus_in(path: &str) -> Vec<u32> {
+    parse_cpu_list(&fs::read_to_string(path).unwrap_or_default()).unwrap_or_default()
+}
+
 /// The folder of the cgroup hierarchy that perf events use: version 1's `perf_event`, else version 2.
 pub fn perf_cgroup_root() -> Option<PathBuf> {
     let mounts = fs::read("/proc/self/mounts").ok()?;

@@ -8,9 +8,12 @@ mod task;
 
 pub(crate) use machine::monotonic_offset;
 pub use machine::{
-    CpuTimes, cgroup_cpu_time, cpu_times, is_in_pid_namespace, online_cpus, parse_cpu_list, perf_cgroup_root, sysctl,
-    uptime,
+    CpuTimes, cgroup_cpu_time, cpu_times, is_in_pid_namespace, isolated_cpus, online_cpus, parse_cpu_list,
+    perf_cgroup_root, sibling_cpus, sysctl, tickless_cpus, uptime,
 };
 pub use memory::{BlockedAt, blocked_at, entry_point, first_environment, maps, parse_maps, parse_syscall, vdso};
 pub use stat::{Stat, parse_stat, process_stat, stat};
-pub use task::{Status, command_line, open_descriptors, parse_status, processes, run_time, status, threads, title};
+pub(crate) use task::perf_cgroup;
+pub use task::{
+    Status, children, command_line, open_descriptors, parse_status, processes, run_time, status, threads, title,
+};

@@ -16,6 +16,28 @@ pub fn threads(pid: Pid) -> Vec<Task> {
     numbered_entries(&format!("/proc/{pid}/task")).map(|tid| Task { pid, tid: Tid(tid) }).collect()
 }
 
+/// The children that a thread has started and that have not been reaped. A kernel may be built not to tell.
+pub fn children(Task { pid, tid }: Task) -> Vec<Pid> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
+    text.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid).collect()
+}
+
+/// A thread's cgroup in the hierarchy that perf events use, as a path from its root.
+pub(crate) fn perf_cgroup(Task { pid, tid }: Task) -> Option<std::path::PathBuf> {
+    let text = std::fs::read(format!("/proc/{pid}/task/{tid}/cgroup")).ok()?;
+    let mut version_2 = None;
+    for line in String::from_utf8_lossy(&text).lines() {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        if controllers.split(',').any(|controller| controller == "perf_event") {
+            return Some(path.into());
+        }
+        if controllers.is_empty() {
+            version_2 = Some(path.into());
+        }
+    }
+    version_2
+}
+
 /// How many descriptors this process has open.
 pub fn open_descriptors() -> u64 {
     numbered_entries("/proc/thread-self/fd").count() as u64

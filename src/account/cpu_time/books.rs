@@ -14,6 +14,7 @@ use super::account::{Account, Ended};
 use super::causes::{Causes, Shortfall};
 use super::process::{ProcessBook, ThreadBook, settle_ended};
 use super::reading::{Depth, FamilyReading, ProcessReading, Reading, Usage};
+use super::shared_timers::SharedTimers;
 use super::terms::{Basis, Terms};
 use crate::base::{Pid, Task, Time};
 use crate::machine::Proc;
@@ -24,7 +25,9 @@ pub(crate) struct Books {
     pub causes: Causes,
     terms: Terms,
     proc: Arc<dyn Proc>,
+    /// One of these two is empty, as [`Terms::basis`] says.
     processes: FxHashMap<Pid, ProcessBook>,
+    pub shared_timers: SharedTimers,
     /// The threads that have ended and whose time is in no sum that a process has.
     orphans: Ended,
     /// The weight of all samples and shortfalls.
@@ -42,6 +45,7 @@ impl Books {
             terms,
             proc,
             processes: FxHashMap::default(),
+            shared_timers: SharedTimers::new(terms, row_of_sum.is_wanted),
             orphans: Ended::default(),
             logged: Duration::ZERO,
             row_of_sum,
@@ -56,8 +60,12 @@ impl Books {
 
     /// Takes in a process that is running, with those of its threads that are sampled.
     pub(super) fn adopt(&mut self, pid: Pid, is_followed: bool, threads: Vec<Row>) {
-        if self.terms.basis == Basis::Threads {
-            self.processes.insert(pid, ProcessBook::running(pid, is_followed, threads, &*self.proc));
+        match self.terms.basis {
+            Basis::Threads => {
+                self.processes.insert(pid, ProcessBook::running(pid, is_followed, threads, &*self.proc));
+            }
+            Basis::Processes => self.shared_timers.adopt(pid, is_followed, threads, &*self.proc),
+            Basis::Sum | Basis::Nothing => {}
         }
     }
 
@@ -72,6 +80,9 @@ impl Books {
 
     /// A sampled thread has begun, and its process too unless that is the parent's.
     pub fn fork(&mut self, child: Row, parent: Task, time: Time) {
+        if self.terms.basis == Basis::Processes && child.thread.pid != parent.pid {
+            self.shared_timers.fork(child.clone(), time);
+        }
         if self.terms.basis != Basis::Threads {
             return;
         }
@@ -93,7 +104,10 @@ impl Books {
     pub(super) fn add_thread(&mut self, row: Row, time: Time) {
         if let Some(process) = self.processes.get_mut(&row.thread.pid) {
             process.close_thread(row.thread.tid, time);
-            process.threads.insert(row.thread.tid, ThreadBook::new(row, Usage::default(), time));
+            let tid = row.thread.tid;
+            let mut thread = ThreadBook::new(row, Usage::default(), time);
+            thread.is_attached_late = self.terms.attaches_late;
+            process.threads.insert(tid, thread);
         }
     }
 
@@ -102,6 +116,7 @@ impl Books {
     }
 
     pub fn rename(&mut self, row: Row) {
+        self.shared_timers.rename(&row);
         if let Some(thread) = self.thread(Task { pid: row.thread.pid, tid: row.thread.tid }) {
             thread.row = row;
         }
@@ -116,8 +131,8 @@ impl Books {
     }
 
     pub fn exit(&mut self, task: Task, time: Time) {
-        if let Some(thread) = self.thread(task) {
-            thread.exited = Some(time);
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.exit(task.tid, time);
         }
     }
 
@@ -138,11 +153,9 @@ impl Books {
         let period = self.terms.period;
         self.logged += period;
         if let Some(process) = self.processes.get_mut(&task.pid) {
-            process.sampled += period;
-            if let Some(thread) = process.threads.get_mut(&task.tid) {
-                thread.account.logged.total += period;
-            }
+            process.sample(task.tid, period);
         }
+        self.shared_timers.sample(task);
     }
 
     /// The CPU time that is known of a thread.
@@ -154,6 +167,10 @@ impl Books {
     /// Asks the kernel. `sum` gives the CPU time of all that is sampled, and is called only if that is needed.
     pub(super) fn read(&mut self, depth: Depth, sum: impl FnOnce() -> Option<Duration>) -> Reading {
         let began = self.proc.now();
+        if self.terms.basis == Basis::Processes {
+            let processes = self.shared_timers.read(&*self.proc);
+            return Reading { depth, began, ended: self.proc.now(), sum: None, processes };
+        }
         let needs_sum = self.terms.basis == Basis::Sum || depth == Depth::Last || !self.orphans.unread.is_zero();
         let sum = if needs_sum { sum() } else { None };
         // A child that is reaped in between must be in neither its parent's sum nor its own clock, and not in both.
@@ -181,6 +198,9 @@ impl Books {
     /// Every record up to the end of `reading` has been taken in. Returns how long the processes have run since the
     /// reading before, with their threads that are not sampled.
     pub(super) fn settle(&mut self, reading: &Reading) -> Duration {
+        if self.terms.basis == Basis::Processes {
+            return self.shared_timers.settle(reading, &mut self.causes);
+        }
         self.close_processes_that_are_gone(reading);
         let mut process_time = Duration::ZERO;
         let mut shortfalls = Vec::new();

@@ -42,6 +42,8 @@ pub(crate) struct Causes {
     /// The time of lost samples that no shortfall has been put down to yet.
     lost: Duration,
     last_throttled: Option<Time>,
+    /// When the events last followed threads that had moved out of their sight.
+    last_followed: Option<Time>,
     lacks_a_cpu: bool,
     /// With when each was found.
     held: VecDeque<(Time, Shortfall)>,
@@ -49,7 +51,14 @@ pub(crate) struct Causes {
 
 impl Causes {
     pub(super) fn new(terms: Terms) -> Self {
-        Self { terms, lost: Duration::ZERO, last_throttled: None, lacks_a_cpu: false, held: VecDeque::new() }
+        Self {
+            terms,
+            lost: Duration::ZERO,
+            last_throttled: None,
+            last_followed: None,
+            lacks_a_cpu: false,
+            held: VecDeque::new(),
+        }
     }
 
     /// That many more samples are known to be lost.
@@ -60,6 +69,10 @@ impl Causes {
 
     pub fn throttle(&mut self, time: Time) {
         self.last_throttled = Some(time);
+    }
+
+    pub fn follow_moved_threads(&mut self, time: Time) {
+        self.last_followed = Some(time);
     }
 
     /// A CPU has come online, and has no events.
@@ -105,6 +118,7 @@ impl Causes {
         let was_throttled = self.last_throttled.is_some_and(|time| time + THROTTLING_LASTS > shortfall.during.start);
         let cause_of_rest = match shortfall.otherwise {
             _ if self.lacks_a_cpu => Gap::NewCpu,
+            _ if self.last_followed.is_some_and(|time| time > shortfall.during.start) => Gap::Moved,
             _ if was_throttled => Gap::Throttled,
             // The kernel only estimates its own share, from its ticks.
             Gap::TimerLate if self.terms.kernel_is_hidden => Gap::HiddenKernel,

@@ -5,11 +5,12 @@ mod books;
 mod causes;
 mod process;
 mod reading;
+mod shared_timers;
 mod stage;
 mod terms;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use reading::{Depth, STALENESS};
+pub(crate) use reading::Depth;
 pub(crate) use stage::CpuTime;
 pub(crate) use terms::{Basis, Terms};

@@ -18,6 +18,10 @@ use crate::tasks::Row;
 const WORTH_READING: Duration = Duration::from_millis(10);
 /// Routine visits to a process of several threads take at most one part in this many of the time.
 const READING_BUDGET: u32 = 100;
+/// Of a process with more threads than this, a routine visit reads only those that were sampled since the last one.
+/// The others are read for a snapshot and at the end, or if threads have ended, and then on a smaller budget.
+const FEW_THREADS: usize = 64;
+const BUDGET_FOR_ALL_OF_MANY: u32 = 1000;
 /// A thread runs on for about this long after its exit record.
 const TEARDOWN: Duration = Duration::from_millis(1);
 
@@ -29,6 +33,10 @@ pub(super) struct ThreadBook {
     pub has_gained_privileges: bool,
     /// It took over its id from another thread in an `exec`, and the kernel's figures are no longer the same one's.
     pub needs_baseline: bool,
+    /// It began during the recording, and has run for a while without events.
+    pub is_attached_late: bool,
+    has_samples: bool,
+    is_sampled_since_visit: bool,
     /// When it was last read, or began.
     read_at: Time,
     shortfalls_so_far: Duration,
@@ -43,6 +51,9 @@ impl ThreadBook {
             has_started_others: false,
             has_gained_privileges: false,
             needs_baseline: false,
+            is_attached_late: false,
+            has_samples: false,
+            is_sampled_since_visit: false,
             read_at: now,
             shortfalls_so_far: Duration::ZERO,
         }
@@ -78,7 +89,10 @@ impl ThreadBook {
 
         // The thread has a timer on each CPU, and may leave any of them part of the way through a period.
         let is_swapped = terms.swaps_timers && self.has_started_others;
+        let is_late = self.is_attached_late;
+        self.is_attached_late &= !self.has_samples;
         let brief = match (has_ended, is_swapped) {
+            _ if is_late => Duration::ZERO,
             (true, false) => Duration::MAX,
             (true, true) => terms.unfinished_periods(),
             (false, _) => terms.unfinished_periods().saturating_sub(self.shortfalls_so_far),
@@ -86,6 +100,8 @@ impl ThreadBook {
         self.shortfalls_so_far += amount.total;
         let otherwise = if self.has_gained_privileges {
             Gap::GainedPrivileges
+        } else if is_late {
+            Gap::AttachedLate
         } else if is_swapped {
             Gap::TimerSwapped
         } else {
@@ -119,6 +135,10 @@ pub(super) struct ProcessBook {
     sampled_at_visit: Duration,
     is_worth_a_visit: bool,
     next_routine_visit: Time,
+    next_visit_to_all: Time,
+    sampled_since_visit: Vec<Tid>,
+    /// The threads whose exit has been reported, and whose books may still be open.
+    exited: Vec<Tid>,
 }
 
 impl ProcessBook {
@@ -161,14 +181,54 @@ impl ProcessBook {
         }
         let spent_before = sys::thread_cpu_time();
         into.family = into.family.or_else(|| FamilyReading::of(pid, proc));
-        let tasks = if self.is_followed {
+        let has_unsettled_exits = self.ended.row.is_some() && !self.ended.is_settled;
+        into.is_partial = depth == Depth::Routine
+            && self.threads.len() > FEW_THREADS
+            && !(has_unsettled_exits && began >= self.next_visit_to_all);
+        let sampled_lately = self.take_sampled_since_visit();
+        let tasks = if into.is_partial {
+            sampled_lately.into_iter().map(|tid| Task { pid, tid }).collect()
+        } else if self.is_followed {
             proc.threads(pid)
         } else {
             self.threads.keys().map(|&tid| Task { pid, tid }).collect()
         };
         let readings = tasks.into_iter().filter_map(|task| Some((task.tid, ThreadReading::of(task, proc)?)));
         into.threads = Some(readings.collect());
-        self.next_routine_visit = began + READING_BUDGET * (sys::thread_cpu_time() - spent_before);
+
+        let cost = sys::thread_cpu_time() - spent_before;
+        self.next_routine_visit = began + READING_BUDGET * cost;
+        if !into.is_partial {
+            self.next_visit_to_all = began + BUDGET_FOR_ALL_OF_MANY * cost;
+        }
+    }
+
+    fn take_sampled_since_visit(&mut self) -> Vec<Tid> {
+        for tid in &self.sampled_since_visit {
+            if let Some(thread) = self.threads.get_mut(tid) {
+                thread.is_sampled_since_visit = false;
+            }
+        }
+        std::mem::take(&mut self.sampled_since_visit)
+    }
+
+    /// `weight` is that of a sample.
+    pub fn sample(&mut self, tid: Tid, weight: Duration) {
+        self.sampled += weight;
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        thread.account.logged.total += weight;
+        thread.has_samples = true;
+        if !thread.is_sampled_since_visit {
+            thread.is_sampled_since_visit = true;
+            self.sampled_since_visit.push(tid);
+        }
+    }
+
+    pub fn exit(&mut self, tid: Tid, time: Time) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.exited = Some(time);
+            self.exited.push(tid);
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -202,13 +262,13 @@ impl ProcessBook {
         let mut shortfalls = Vec::new();
         if let (Some(clock), Some(family), Some(listed)) = (own.clock, own.family, &own.threads) {
             let mut of_ended_threads = Usage { total: clock, system: family.system };
-            for (tid, thread) in &mut self.threads {
-                if let Some(listed) = listed.get(tid) {
+            for (tid, listed) in listed {
+                if let Some(thread) = self.threads.get_mut(tid) {
                     of_ended_threads = of_ended_threads.minus(listed.used);
                     shortfalls.push(thread.settle(listed.used, reading, terms));
                 }
             }
-            if self.is_followed {
+            if self.is_followed && !own.is_partial {
                 // A profiler's own threads come and go unseen, and their time is no host's.
                 let limit = if pid == Pid::own() { self.ended.unread } else { Duration::MAX };
                 shortfalls.extend(settle_ended(&mut self.ended, of_ended_threads, limit, reading, terms));
@@ -223,13 +283,26 @@ impl ProcessBook {
     }
 
     fn close_threads_that_are_gone(&mut self, pid: Pid, own: &ProcessReading, reading: &Reading) {
-        let is_gone = |tid: Tid, thread: &ThreadBook| match &own.threads {
-            Some(listed) => !listed.contains_key(&tid) && thread.should_be_in(reading),
+        let mut gone = Vec::new();
+        match &own.threads {
+            Some(listed) if !own.is_partial => {
+                let unlisted = self.threads.iter().filter(|(tid, _)| !listed.contains_key(tid));
+                gone.extend(unlisted.filter(|(_, thread)| thread.should_be_in(reading)).map(|(&tid, _)| tid));
+            }
             // A main thread can be read for as long as its process.
-            None => tid != pid.main_thread() && thread.ended_at().is_some_and(|exit| exit < reading.began),
-        };
-        for (_, thread) in self.threads.extract_if(|&tid, thread| is_gone(tid, thread)) {
-            self.ended.absorb(thread.close(reading.began));
+            _ => {
+                let ended_before = |tid: &Tid| self.threads.get(tid)?.ended_at().filter(|&exit| exit < reading.began);
+                gone.extend(
+                    self.exited.iter().filter(|&&tid| tid != pid.main_thread() && ended_before(&tid).is_some()),
+                );
+            }
+        }
+        for tid in gone {
+            self.close_thread(tid, reading.began);
+        }
+        self.exited.retain(|tid| self.threads.get(tid).is_some_and(|thread| thread.exited.is_some()));
+        if self.sampled_since_visit.len() > 2 * self.threads.len() {
+            self.sampled_since_visit.retain(|tid| self.threads.contains_key(tid));
         }
     }
 }
@@ -252,7 +325,7 @@ pub(super) fn settle_ended(
         row,
         amount,
         during: terms.look_back(until, until)..until,
-        brief: Duration::MAX,
-        otherwise: Gap::Brief,
+        brief: if terms.attaches_late { Duration::ZERO } else { Duration::MAX },
+        otherwise: if terms.attaches_late { Gap::AttachedLate } else { Gap::Brief },
     })
 }

@@ -11,9 +11,6 @@ use rustc_hash::FxHashMap;
 use crate::base::{Pid, Task, Tid, Time};
 use crate::machine::Proc;
 
-/// The kernel's figure for a running thread is as old as its last scheduler tick.
-pub(crate) const STALENESS: Duration = Duration::from_millis(4);
-
 /// CPU time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Usage {
@@ -53,7 +50,7 @@ impl ThreadReading {
     pub fn of(task: Task, proc: &dyn Proc) -> Option<Self> {
         let stat = proc.stat(task)?;
         let (total, lag) = match proc.run_time(task) {
-            Some(total) if stat.is_runnable() => (total, STALENESS),
+            Some(total) if stat.is_runnable() => (total, proc.staleness()),
             Some(total) => (total, Duration::ZERO),
             None => (stat.user_time + stat.system_time, rounding_of_stat()),
         };
@@ -93,6 +90,8 @@ pub(super) struct ProcessReading {
     /// These two are read only when there is a need.
     pub family: Option<FamilyReading>,
     pub threads: Option<FxHashMap<Tid, ThreadReading>>,
+    /// `threads` has only those that were sampled lately.
+    pub is_partial: bool,
 }
 
 /// How much of the books a reading is to settle.

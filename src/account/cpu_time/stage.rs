@@ -31,12 +31,14 @@ impl CpuTime {
 
     /// Opens the books of a running process. Unless it `is_followed`, only its threads that are marked are sampled.
     pub fn adopt(&mut self, pid: Pid, is_followed: bool, tasks: &mut Tasks) {
-        if self.terms.basis != Basis::Threads {
+        if !matches!(self.terms.basis, Basis::Threads | Basis::Processes) {
             return;
         }
         let mut rows = Vec::new();
         for task in tasks.machine.proc.threads(pid) {
-            tasks.meet(task);
+            if is_followed {
+                tasks.meet(task);
+            }
             if is_followed || tasks.thread(task.tid).is_some_and(|thread| thread.is_sampled) {
                 rows.extend(tasks.row(task.tid));
             }
@@ -79,8 +81,8 @@ impl CpuTime {
 
     /// The time between routine readings. What a thread used after its last is known only as part of a sum, so they
     /// come sooner while threads come and go.
-    pub fn reading_interval(tasks_are_changing: bool) -> Duration {
-        if tasks_are_changing { READ_INTERVAL / 5 } else { READ_INTERVAL }
+    pub fn reading_interval(&self, tasks_are_changing: bool) -> Duration {
+        if tasks_are_changing && self.terms.basis != Basis::Processes { READ_INTERVAL / 5 } else { READ_INTERVAL }
     }
 
     /// Asks the kernel how much CPU time has been used. `sum` gives the time of all that is sampled.

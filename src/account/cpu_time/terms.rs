@@ -15,6 +15,8 @@ pub(crate) enum Basis {
     Nothing,
     /// Each thread's time, as each has timers of its own.
     Threads,
+    /// Each process's time, as the CPUs' timers sample them all and perhaps others too.
+    Processes,
     /// Only the sum, as each CPU's timer samples whatever runs there.
     Sum,
 }
@@ -23,11 +25,14 @@ pub(crate) enum Basis {
 pub(crate) struct Terms {
     pub basis: Basis,
     pub period: Duration,
+    /// How many timers can be counting for one thread.
     pub cpus: u32,
     /// Timer ticks that fall in the kernel give no sample.
     pub kernel_is_hidden: bool,
     /// A thread that starts others may lose its timer to them.
     pub swaps_timers: bool,
+    /// A new thread gets its events only once it has been seen.
+    pub attaches_late: bool,
     /// When sampling began.
     pub start: Time,
 }

@@ -33,7 +33,7 @@ fn row(Task { pid, tid }: Task, name: &str) -> Row {
 }
 
 fn terms(basis: Basis) -> Terms {
-    Terms { basis, period: ms(1), cpus: 2, kernel_is_hidden: false, swaps_timers: false, start: at(1) }
+    Terms { basis, period: ms(1), cpus: 2, start: at(1), ..Terms::default() }
 }
 
 fn books(terms: Terms) -> Books {
@@ -51,7 +51,7 @@ fn sample(books: &mut Books, task: Task, count: u64) {
 /// The main process at 1 s, when its one thread has used `main` and all its threads `clock`.
 fn reading(clock: Duration, main: Usage, family: FamilyReading) -> Reading {
     let threads = Some(FxHashMap::from_iter([(MAIN.tid, ThreadReading { used: main, ..Default::default() })]));
-    let process = ProcessReading { clock: Some(clock), family: Some(family), threads };
+    let process = ProcessReading { clock: Some(clock), family: Some(family), threads, is_partial: false };
     let processes = FxHashMap::from_iter([(MAIN.pid, process)]);
     Reading { depth: Depth::Last, began: at(1000), ended: at(1001), sum: None, processes }
 }

@@ -10,4 +10,4 @@ mod sums;
 mod tests;
 mod thread;
 
-pub(crate) use stage::{PROBE_AFTER, Waits};
+pub(crate) use stage::{PROBE_AFTER, ProbeRequest, Waits};

@@ -36,6 +36,7 @@ struct Thread {
     /// The earliest of its entries in [`Waits::long_waits`]. Any other is out of date.
     probe_due: Option<Time>,
     is_in_short_waits: bool,
+    is_in_changed: bool,
 }
 
 pub(crate) struct Waits {
@@ -47,6 +48,8 @@ pub(crate) struct Waits {
     budget: Budget,
     /// The threads that have ended waits which are not logged yet.
     unlogged: FxHashSet<Tid>,
+    /// The threads whose open wait has begun, ended or gained a stack since [`Waits::take_changed`].
+    changed: Vec<Tid>,
     start: Time,
     /// The events were enabled one by one, so until then a missing record is no sign of a loss.
     complete_from: Time,
@@ -62,16 +65,23 @@ impl Waits {
             short_waits: VecDeque::new(),
             budget: Budget::new(start),
             unlogged: FxHashSet::default(),
+            changed: Vec::new(),
             start,
             complete_from: start,
             ended: VecDeque::new(),
         }
     }
 
+    /// Whatever takes a thread from here may change it.
     fn thread(&mut self, tid: Tid) -> &mut Thread {
         let new =
             || Thread { waits: ThreadWaits { tid, born: self.start, ..ThreadWaits::default() }, ..Thread::default() };
-        self.threads.entry(tid).or_insert_with(new)
+        let thread = self.threads.entry(tid).or_insert_with(new);
+        if !thread.is_in_changed {
+            thread.is_in_changed = true;
+            self.changed.push(tid);
+        }
+        thread
     }
 
     /// Takes in a thread that was there at the start, and that /proc showed as runnable or asleep at `seen`.
@@ -84,6 +94,20 @@ impl Waits {
             self.thread(tid).waits.activity = Activity::Runnable { since };
         } else {
             self.begin_wait(tid, OpenWait::new(since, State::Blocked), AT_ONCE);
+        }
+    }
+
+    /// Takes in a thread that began at `born`, and had run for `ran` when its events were enabled at `attached`.
+    pub fn adopt_late(&mut self, tid: Tid, born: Time, attached: Time, ran: Duration, is_runnable: bool) {
+        let waits = &mut self.thread(tid).waits;
+        waits.born = born;
+        // It waited for the rest of that time, but nothing tells when or where.
+        waits.activity = Activity::Waiting(OpenWait { is_uncertain: true, ..OpenWait::new(born, State::Blocked) });
+        self.end_wait(tid, attached - ran);
+        if is_runnable {
+            self.thread(tid).waits.activity = Activity::Runnable { since: attached };
+        } else {
+            self.begin_wait(tid, OpenWait::new(attached, State::Blocked), attached);
         }
     }
 
@@ -281,6 +305,7 @@ impl Waits {
     /// Logs all that is left of a thread, whose last wait ends at `time`, and forgets it.
     pub fn retire(&mut self, tid: Tid, time: Time, cpu_time: Duration) {
         if let Some(Thread { mut waits, .. }) = self.threads.remove(&tid) {
+            self.changed.push(tid);
             waits.end_wait(time, &mut self.ended);
             waits.release(time, cpu_time, &mut self.ended);
         }
@@ -297,6 +322,28 @@ impl Waits {
             thread.waits.confirm_probe(now);
             thread.waits.draft_until(now)
         })
+    }
+
+    /// The threads whose open waits may have changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<Tid> {
+        for tid in &self.changed {
+            if let Some(thread) = self.threads.get_mut(tid) {
+                thread.is_in_changed = false;
+            }
+        }
+        std::mem::take(&mut self.changed)
+    }
+
+    /// One thread's wait that is under way, up to `now`.
+    pub fn open_wait_of(&mut self, tid: Tid, now: Time) -> Option<Draft> {
+        let waits = &mut self.threads.get_mut(&tid)?.waits;
+        waits.confirm_probe(now);
+        let wait = waits.draft_until(now);
+        // Time alone will change this answer.
+        if waits.probe.is_some() || (wait.is_none() && waits.open_wait().is_some()) {
+            self.thread(tid);
+        }
+        wait
     }
 
     /// The waits that have ended and are still held.

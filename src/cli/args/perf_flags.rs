@@ -14,7 +14,7 @@ const ROWS: &[Row] = &[
         "record",
         "N/no-buildid-cache B/no-buildid buildid-all buildid-mmap no-buildid-mmap T/timestamp P/period s/stat \
          z/compression-level? sample-cpu sample-identifier running-time no-buffering no-bpf-event namespaces \
-         all-cgroups per-thread timestamp-boundary tail-synthesize aio? threads? user-regs? affinity= mmap-flush= \
+         all-cgroups timestamp-boundary tail-synthesize aio? threads? user-regs? affinity= mmap-flush= \
          proc-map-timeout= num-thread-synthesize= synth= inherit clang-opt= clang-path=",
         None,
     ),

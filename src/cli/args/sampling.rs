@@ -15,7 +15,7 @@ use crate::cli::os::called_as_perf;
 use crate::cli::ui::{Console, FLAGS};
 use crate::profiler::config;
 use crate::profiler::targets::processes_named;
-use crate::{Builder, Error, ErrorKind, Profiler, Result};
+use crate::{Builder, Error, ErrorKind, Layout, Profiler, Result};
 
 /// How often `--wait` looks for its processes.
 const WAIT_INTERVAL: Duration = Duration::from_millis(25);
@@ -84,7 +84,13 @@ pub(crate) struct SamplingArgs {
     /// Wait this long before sampling; a bare number is milliseconds
     #[arg(short = 'D', long, value_name = "TIME", value_parser = values::milliseconds, help_heading = "Sampling")]
     delay: Option<Duration>,
-    /// The size of each CPU's ring, in pages or with K, M or G
+    /// Open one event for each thread; by default nperf chooses a layout, and -v says which
+    #[arg(long, conflicts_with = "per_cpu", help_heading = "Sampling")]
+    per_thread: bool,
+    /// Open one event for each CPU, in the targets' cgroup, and keep only the targets' samples
+    #[arg(long, help_heading = "Sampling")]
+    per_cpu: bool,
+    /// The size of each ring, in pages or with K, M or G
     #[arg(short, long, value_name = "PAGES", value_parser = ring_size, help_heading = "Sampling")]
     mmap_pages: Option<usize>,
     /// Accepted for perf's sake: the clock is always monotonic
@@ -154,6 +160,12 @@ impl SamplingArgs {
         options.ring_bytes = self.mmap_pages;
         options.stitch = !self.no_stitch;
         options.off_cpu = self.off_cpu;
+        if self.per_cpu {
+            options.layout = Layout::PerCpu;
+        } else if self.per_thread && !options.targets.has_cpus() {
+            // perf too lets -a and -C override it.
+            options.layout = Layout::PerThread;
+        }
         options.delay = self.delay.unwrap_or_default();
         options.duration = self.duration;
         options.thread_names = self.thread.clone();

@@ -75,8 +75,12 @@ impl Recording {
             }
             None => (builder.start()?, None),
         };
+        let link = profiler.link()?.clone();
+        if let Some(layout) = link.shared.layout.get() {
+            console.detail(layout);
+        }
         Ok(Self {
-            link: profiler.link()?.clone(),
+            link,
             profiler,
             signals,
             child,

@@ -17,6 +17,8 @@ fn flag_for(setting: Setting) -> &'static str {
         Setting::Cpus => "-C",
         Setting::Cgroup => "-G",
         Setting::OwnCpus => "--own-cpus",
+        Setting::PerThread => "--per-thread",
+        Setting::PerCpu => "--per-cpu",
         Setting::Cycles => "-e cycles",
     }
 }

@@ -133,7 +133,7 @@ impl Reader {
             *wait = wait.during(wait.time.max(current.meta.start)..current.meta.end());
             add_weight(&mut self.total_weight, wait.weight)?;
         }
-        let raw = RawProfile { earlier: self.earlier, current, open_waits: self.open_waits };
+        let raw = RawProfile { earlier: self.earlier, current, open_waits: self.open_waits.into() };
         if raw.needs_no_copy() { Ok(raw.current) } else { raw.extract(&Extract::EVERYTHING) }
     }
 }

@@ -11,10 +11,10 @@ use super::{machine, process};
 use crate::base::text::{count, printable};
 use crate::base::{Pid, Tid};
 use crate::cli::ui::Console;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Profiler, Result};
 
 /// With no process to look at, the descriptors have to do for one of this many threads.
-const USUAL_THREADS: usize = 1000;
+const USUAL_THREADS: u64 = 1000;
 
 const CONTAINER_ADVICE: &str = r"
 In a container, running as its root:
@@ -68,19 +68,22 @@ fn findings(pid: Option<Pid>) -> Vec<Finding> {
     };
     let max_frequency = procfs::sysctl("perf_event_max_sample_rate").unwrap_or(0) as u64;
     let cycles = machine::open("cycles", &own).map(|_| "the PMU counts cycles".into());
-    let threads = pid.map_or(USUAL_THREADS, |pid| procfs::threads(pid).len());
+    let whole_machine = machine::whole_machine();
+    let has_whole_machine = whole_machine.is_ok();
     let mut findings = vec![
         Finding::new("sampling", Stake::Sampling, Ok(format!("at up to {} Hz", count(max_frequency)))),
         Finding::new("kernel frames", Stake::Privilege, machine::kernel_frames(&granted)),
         Finding::new("off-CPU stacks", Stake::Privilege, machine::off_cpu_stacks(&own)),
-        Finding::new("whole machine", Stake::Privilege, machine::whole_machine()),
+        Finding::new("whole machine", Stake::Privilege, whole_machine),
         Finding::new("hardware events", Stake::Detail, cycles),
         Finding::new("locked memory", Stake::Privilege, machine::locked_memory(&granted)),
-        Finding::new("descriptors", Stake::Privilege, machine::descriptors(threads)),
     ];
     match pid {
         Some(pid) => findings.extend(process_findings(pid)),
-        None => findings.push(Finding::new("target's memory", Stake::Privilege, process::launched_memory())),
+        None => findings.extend([
+            Finding::new("descriptors", Stake::Privilege, machine::descriptors(USUAL_THREADS, has_whole_machine)),
+            Finding::new("target's memory", Stake::Privilege, process::launched_memory()),
+        ]),
     }
     findings
 }
@@ -89,6 +92,8 @@ fn process_findings(pid: Pid) -> Vec<Finding> {
     let sampling = machine::open("task-clock", &machine::one_process(pid)).map(|_| format!("{pid} can be sampled"));
     let mut findings = vec![
         Finding::new("the process", Stake::Sampling, sampling),
+        Finding::new("layout", Stake::Privilege, machine::layout(pid, Profiler::builder())),
+        Finding::new("with --off-cpu", Stake::Privilege, machine::layout(pid, Profiler::builder().off_cpu(true))),
         Finding::new("its memory", Stake::Privilege, process::read_memory(pid, &format!("process {pid}"))),
         Finding::new("debug info", Stake::Detail, process::debug_info(pid)),
     ];

@@ -1,30 +1,47 @@
 //! Checks what the kernel and the limits let this user sample.
 
-use nperf_sampler::{Granted, Sampler, Scope, procfs, sys};
+use nperf_sampler::{Config, Granted, Reason, Sampler, Scope, procfs, sys};
 use nperf_symbolize::KernelSymbols;
 
 use super::finding::Verdict;
-use crate::Profiler;
 use crate::base::Pid;
 use crate::base::privileges::gain;
 use crate::base::text::count;
 use crate::cli::ui::FLAGS;
 use crate::profiler::config;
 use crate::profiler::explain::sampler_error;
-
-/// With --off-cpu a thread takes this many events on each CPU, and one more on none.
-const EVENTS_A_CPU: u64 = 3;
-/// For the files that nperf opens besides events.
-const SPARE_DESCRIPTORS: u64 = 256;
+use crate::profiler::layout::describe;
+use crate::{Builder, Profiler};
 
 /// Opens real events and rings, and closes them unused.
 pub(super) fn open(event: &str, scope: &Scope) -> Result<Granted, String> {
-    let mut options = Profiler::builder().event(event).options;
+    let config = config_of(Profiler::builder().event(event))?;
+    let sampler = Sampler::open(&config, scope).map_err(|refusal| words_for(refusal, &config))?;
+    Ok(sampler.granted().clone())
+}
+
+fn config_of(builder: Builder) -> Result<Config, String> {
+    let mut options = builder.options;
     options.vocabulary = FLAGS;
-    let config = config::config(&options).map_err(|error| error.to_string())?;
-    let sampler =
-        Sampler::open(&config, scope).map_err(|refusal| sampler_error(refusal, &config.event, FLAGS).to_string())?;
-    Ok(sampler.granted.clone())
+    options.owns_process = true;
+    config::config(&options).map_err(|error| error.to_string())
+}
+
+fn words_for(refusal: nperf_sampler::Error, config: &Config) -> String {
+    sampler_error(refusal, &config.event, FLAGS).to_string()
+}
+
+/// How events would be opened on the process, and whether that is only the best that fits.
+pub(super) fn layout(pid: Pid, builder: Builder) -> Verdict {
+    let config = config_of(builder)?;
+    let choice = config.choose_layout(&one_process(pid)).map_err(|refusal| words_for(refusal, &config))?;
+    if choice.reason == Reason::Limits {
+        return Err(format!(
+            "{}\nraise `ulimit -n`, or run it in a cgroup and give nperf cap_perfmon",
+            describe(&choice)
+        ));
+    }
+    Ok(describe(&choice))
 }
 
 pub(super) fn one_process(pid: Pid) -> Scope {
@@ -69,7 +86,7 @@ fn cpu_count() -> usize {
 
 pub(super) fn locked_memory(granted: &Granted) -> Verdict {
     let size = format!(
-        "{} KiB for each CPU's ring, with {} KiB of stack a sample",
+        "{} KiB for each ring, with {} KiB of stack a sample",
         granted.ring_bytes / 1024,
         granted.stack_bytes.div_ceil(1024)
     );
@@ -81,15 +98,20 @@ pub(super) fn locked_memory(granted: &Granted) -> Verdict {
     }
 }
 
-pub(super) fn descriptors(threads: usize) -> Verdict {
+/// Whether a process of that many threads can be sampled with off-CPU time, in the layout that takes fewest.
+pub(super) fn descriptors(threads: u64, has_whole_machine: bool) -> Verdict {
+    const EVENTS_WITH_OFF_CPU: u64 = 3;
+    /// For the files that nperf opens besides events.
+    const SPARE_DESCRIPTORS: u64 = 256;
     let cpus = cpu_count() as u64;
-    let needed = (EVENTS_A_CPU * cpus + 1) * threads as u64 + SPARE_DESCRIPTORS;
+    let for_events = if has_whole_machine { (EVENTS_WITH_OFF_CPU + 1) * cpus } else { EVENTS_WITH_OFF_CPU * threads };
+    let needed = for_events + SPARE_DESCRIPTORS;
     match sys::reserve_descriptors(needed) {
-        Ok(()) => Ok(format!("enough for {} threads on {cpus} CPUs", count(threads as u64))),
+        Ok(()) => Ok(format!("enough for {} threads on {cpus} CPUs", count(threads))),
         Err(limit) => Err(format!(
             "{} threads on {cpus} CPUs may take {}, and the hard limit (`ulimit -n`) is {}\n\
              sudo prlimit --pid $$ --nofile={needed}, or with systemd: LimitNOFILE={needed}",
-            count(threads as u64),
+            count(threads),
             count(needed),
             count(limit)
         )),

@@ -22,8 +22,9 @@ use crate::cli::ui::{Console, summary, table, warnings};
 use crate::profiler::{SinkThread, Snapshot};
 use crate::{Filter, Profile, Result};
 
-/// How long a warning may wait to be printed.
+/// How long a warning may wait to be printed, while samples come and while none do.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const IDLE_SLEEP: Duration = Duration::from_secs(5);
 /// How many functions the closing summary lists, and how wide it is where stderr is no terminal.
 const HOTTEST: usize = 5;
 const WIDTH_WITHOUT_TERMINAL: usize = 120;
@@ -109,6 +110,7 @@ fn start_stream(outputs: &mut Outputs, recording: &Recording, console: Console) 
 /// Shows progress and warnings, and answers SIGUSR1.
 fn wait_until_over(recording: &mut Recording, stream: Option<&Stream>, dumps: &mut Dumps, console: Console) {
     let status = StatusLine::new(console);
+    let mut samples_seen = None;
     loop {
         let is_over = recording.is_over();
         status.clear();
@@ -123,7 +125,10 @@ fn wait_until_over(recording: &mut Recording, stream: Option<&Stream>, dumps: &m
         }
         dumps.poll(recording, console);
         status.show(&recording.link.shared);
-        recording.signals.wait(status.refresh_interval().unwrap_or(LONGEST_SLEEP));
+        let samples = Some(recording.link.shared.sample_count());
+        let sleep = if samples == samples_seen { IDLE_SLEEP } else { LONGEST_SLEEP };
+        samples_seen = samples;
+        recording.signals.wait(status.refresh_interval().unwrap_or(sleep));
     }
 }
 

@@ -12,11 +12,11 @@ use crate::ids::Tid;
 use crate::record::{Body, Record};
 
 /// Each takes a descriptor, and programs start their threads from far fewer places.
-pub(crate) const MAX_LATE_GUARDS: usize = 64;
+const MAX_LATE_GUARDS: usize = 64;
 
 /// Before Linux 6.12 a guard cannot be inherited, so a later thread gets its own once it is seen to start another.
 #[derive(Default)]
-pub(crate) struct LateGuards(HashMap<Tid, EventFd>);
+pub(super) struct LateGuards(HashMap<Tid, EventFd>);
 
 impl LateGuards {
     pub fn observe(&mut self, record: &Record<'_>) {
