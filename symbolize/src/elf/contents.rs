@@ -3,6 +3,7 @@
 use std::io::{self, BufReader, Read};
 use std::sync::{Arc, Mutex};
 
+use memmap2::{MmapMut, MmapOptions};
 use object::{LittleEndian as Le, elf};
 use ruzstd::decoding::StreamingDecoder;
 
@@ -40,7 +41,9 @@ enum Storage {
 struct Stream {
     /// `None` once it has failed.
     decoder: Option<Box<dyn Read + Send>>,
-    output: Vec<u8>,
+    /// Room for all that the section claims to hold. Only the part that has been written takes up memory.
+    output: MmapMut,
+    written: usize,
 }
 
 /// What the header of a compressed section says.
@@ -94,7 +97,8 @@ impl Contents {
             elf::ELFCOMPRESS_ZSTD => Box::new(ZstdFrames { input: Some(input), frame: None }),
             _ => return Err(damaged("a section is compressed by an unknown method")),
         };
-        let stream = Stream { decoder: Some(decoder), output: Vec::new() };
+        let output = MmapOptions::new().len(compression.expanded_len as usize).no_reserve_swap().map_anon()?;
+        let stream = Stream { decoder: Some(decoder), output, written: 0 };
         Ok(Contents { len: compression.expanded_len, storage: Storage::Compressed(Mutex::new(stream)) })
     }
 
@@ -123,7 +127,7 @@ impl Contents {
             Storage::Plain { source, offset } => source.fill(offset + at, buffer),
             Storage::Compressed(stream) => {
                 let mut stream = lock(stream);
-                stream.extend_to(end, self.len)?;
+                stream.extend_to(end as usize)?;
                 buffer.copy_from_slice(&stream.output[at as usize..end as usize]);
                 Ok(())
             }
@@ -157,8 +161,8 @@ impl Contents {
             Storage::Plain { source, offset } => source.read(offset, self.len),
             Storage::Compressed(stream) => {
                 let mut stream = lock(&stream);
-                stream.extend_to(self.len, self.len)?;
-                Ok(std::mem::take(&mut stream.output).into())
+                stream.extend_to(self.len as usize)?;
+                Ok(stream.output.to_vec().into())
             }
         }
     }
@@ -175,16 +179,13 @@ fn outside() -> Error {
 }
 
 impl Stream {
-    /// Memory grows with what the stream really holds, not with what its header claims.
-    fn extend_to(&mut self, end: u64, total: u64) -> Result<()> {
-        while (self.output.len() as u64) < end {
-            let done = self.output.len();
+    fn extend_to(&mut self, end: usize) -> Result<()> {
+        while self.written < end {
             let decoder = self.decoder.as_mut().ok_or_else(|| damaged("a compressed section is corrupt"))?;
-            let step = (total - done as u64).min(STEP as u64);
-            self.output.resize(done + step as usize, 0);
-            if decoder.read_exact(&mut self.output[done..]).is_err() {
-                self.output.truncate(done);
-                self.decoder = None;
+            let step_end = self.output.len().min(self.written + STEP);
+            match decoder.read_exact(&mut self.output[self.written..step_end]) {
+                Ok(()) => self.written = step_end,
+                Err(_) => self.decoder = None,
             }
         }
         Ok(())
