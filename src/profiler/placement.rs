@@ -1,10 +1,11 @@
 //! Keeps the profiler's threads off isolated CPUs, and off the cores that sampled threads are pinned to.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use nperf_sampler::{Body, Scope, is_profiler_thread, procfs, sys};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::cpu_choice::least_disturbing;
 use super::explain::has_seccomp_filter;
@@ -15,6 +16,8 @@ use crate::pipeline::{Input, Pipeline};
 
 /// Threads pin themselves as they start, so the affinities of those that run are read again this often.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// Only so many threads can be busy enough to be worth keeping away from.
+const THREADS_FOR_EACH_CPU: usize = 4;
 /// The profiler wants enough CPUs to leave this much of each idle, since its work comes in bursts.
 const HEADROOM: f64 = 0.4;
 
@@ -31,7 +34,8 @@ pub(super) struct Placement {
     target_cpus: Vec<u32>,
     /// The CPUs that share a core with each, as far as that has been read.
     siblings: RefCell<FxHashMap<u32, Vec<u32>>>,
-    sampled_since_review: FxHashSet<Tid>,
+    /// How many samples each thread has had.
+    sampled_since_review: FxHashMap<Tid, u32>,
     /// The most CPUs that its own threads have needed so far.
     needed: usize,
     reviewed_at: Time,
@@ -51,7 +55,7 @@ impl Placement {
             pins: FxHashMap::default(),
             target_cpus: options.targets.cpus.clone().unwrap_or_default(),
             siblings: RefCell::default(),
-            sampled_since_review: FxHashSet::default(),
+            sampled_since_review: FxHashMap::default(),
             needed: 1,
             reviewed_at: sys::now(),
             used_by_review: Duration::ZERO,
@@ -80,9 +84,7 @@ impl Placement {
         }
         for Input { record, .. } in inputs {
             match record.body {
-                Body::Sample(_) => {
-                    self.sampled_since_review.insert(record.task.tid);
-                }
+                Body::Sample(_) => *self.sampled_since_review.entry(record.task.tid).or_default() += 1,
                 Body::Exit => {
                     self.pins.remove(&record.task.tid);
                 }
@@ -97,7 +99,10 @@ impl Placement {
         if self.sampled_since_review.is_empty() || now < self.reviewed_at + REVIEW_INTERVAL {
             return;
         }
-        for tid in std::mem::take(&mut self.sampled_since_review) {
+        let mut busiest: Vec<_> = self.sampled_since_review.drain().collect();
+        busiest.sort_unstable_by_key(|&(_, samples)| Reverse(samples));
+        busiest.truncate(THREADS_FOR_EACH_CPU * self.allowed.len());
+        for (tid, _) in busiest {
             let is_target =
                 pipeline.tasks.thread(tid).is_some_and(|thread| thread.is_wanted && thread.exited.is_none());
             if is_target && self.target_cpus.is_empty() {

@@ -73,7 +73,7 @@ fn without_lockable_memory_it_samples_in_smaller_rings_and_says_so() {
 
 #[test]
 fn too_few_descriptors_are_refused_with_the_limit_to_raise() {
-    let lab = Lab::new();
+    let lab = Lab::new().unprivileged();
     lab.build("spawner.c", "");
     let target = lab.start("./spawner 300").with_threads(1);
     for limit in [8, 12, 16, 40, 200] {

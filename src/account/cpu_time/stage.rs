@@ -4,6 +4,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use nperf_sampler::sys;
+
 use super::books::Books;
 use super::causes::Unsampled;
 use super::reading::{Depth, Reading};
@@ -20,13 +22,15 @@ pub(crate) struct CpuTime {
     /// What the kernel said at moments that the records have yet to reach.
     readings: VecDeque<Reading>,
     settled_until: Time,
+    /// The CPU time that the last reading took.
+    reading_cost: Duration,
 }
 
 impl CpuTime {
     pub fn new(terms: Terms, tasks: &Tasks) -> Self {
         let books =
             Books::new(terms, row_for_unknown("[unknown threads]", &tasks.selection), tasks.machine.proc.clone());
-        Self { books, terms, readings: VecDeque::new(), settled_until: terms.start }
+        Self { books, terms, readings: VecDeque::new(), settled_until: terms.start, reading_cost: Duration::ZERO }
     }
 
     /// Opens the books of a running process. Unless it `is_followed`, only its threads that are marked are sampled.
@@ -82,14 +86,24 @@ impl CpuTime {
     /// The time between routine readings. What a thread used after its last is known only as part of a sum, so they
     /// come sooner while threads come and go.
     pub fn reading_interval(&self, tasks_are_changing: bool) -> Duration {
-        if tasks_are_changing && self.terms.basis != Basis::Processes { READ_INTERVAL / 5 } else { READ_INTERVAL }
+        /// To read a process's clock, the kernel visits all its threads. That gets one part in this many of a CPU.
+        const BUDGET: u32 = 5000;
+        const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
+        match self.terms.basis {
+            // No thread's own time is at stake here.
+            Basis::Processes => (BUDGET * self.reading_cost).clamp(READ_INTERVAL, LONGEST_INTERVAL),
+            _ if tasks_are_changing => READ_INTERVAL / 5,
+            _ => READ_INTERVAL,
+        }
     }
 
     /// Asks the kernel how much CPU time has been used. `sum` gives the time of all that is sampled.
     pub fn read(&mut self, depth: Depth, sum: impl FnOnce() -> Option<Duration>) {
         let is_behind = depth == Depth::Routine && !self.readings.is_empty();
         if self.terms.basis != Basis::Nothing && !is_behind {
+            let spent_before = sys::thread_cpu_time();
             self.readings.push_back(self.books.read(depth, sum));
+            self.reading_cost = sys::thread_cpu_time() - spent_before;
         }
     }
 
