@@ -45,6 +45,8 @@ pub struct Config {
     pub register_mask: u64,
     /// Bytes of stack to copy; by default as many as the rate and the rings allow.
     pub stack_bytes: Option<usize>,
+    /// Have the kernel follow the user stack's frame pointers too.
+    pub user_chains: bool,
     /// The size of each ring; by default it follows from the rate.
     pub ring_bytes: Option<usize>,
     /// Whether to report context switches.
@@ -97,6 +99,7 @@ pub struct Granted {
     pub(crate) inherits_by_thread: bool,
     /// Mappings come with their build id (Linux 5.12).
     pub(crate) reports_build_ids: bool,
+    pub(crate) user_chains: bool,
 }
 
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
@@ -183,6 +186,7 @@ impl Config {
             rate,
             clamped_to: too_fast.then_some(limit),
             is_tickless,
+            user_chains: self.user_chains,
             may_sample_kernel,
             stack_bytes: 0,
             ring_bytes: 0,
@@ -237,7 +241,7 @@ impl Granted {
         attr.sample_regs_user = self.layout.register_mask;
         attr.sample_stack_user = self.stack_bytes as u32;
         attr.set_sample_id_all(1);
-        attr.set_exclude_callchain_user(1);
+        attr.set_exclude_callchain_user((!self.user_chains || role == Role::Switches).into());
         attr.set_exclude_callchain_kernel((!self.event.kernel).into());
         match role {
             Role::Main => {

@@ -95,7 +95,7 @@ impl Sample<'_> {
         self.chain_in(PERF_CONTEXT_KERNEL).map(KernelAddress)
     }
 
-    /// The user frames that the kernel found by frame pointers, leaf first. Only perf asks for these.
+    /// The user frames that the kernel found by frame pointers, leaf first, if it was asked to.
     pub fn user_chain(&self) -> impl Iterator<Item = ProcessAddress> {
         self.chain_in(PERF_CONTEXT_USER).map(ProcessAddress)
     }

@@ -7,6 +7,10 @@ use super::layout::Layout;
 use super::options::Options;
 use crate::base::{Error, ErrorKind, Notice, Result, Setting, Vocabulary};
 
+/// With the kernel's chain of frame pointers, this much stack is still copied. It takes a walk out of a function that
+/// has yet to set up its frame, and out of the C library, which seldom keeps frame pointers.
+const COPY_BESIDE_CHAIN: usize = 2048;
+
 fn invalid(message: String, cure: &str) -> Error {
     Error::new(ErrorKind::InvalidInput, message).with_cure(cure)
 }
@@ -78,13 +82,15 @@ pub(crate) fn config(options: &Options) -> Result<Config> {
             format!("whole CPUs and cgroups cannot be sampled thread by thread ({})", name_of(Setting::PerThread));
         return Err(invalid(message, "leave the layout to nperf, or name processes or threads"));
     }
-    let Options { rate, stack_bytes, ring_bytes, .. } = *options;
+    let Options { rate, ring_bytes, frame_pointers: user_chains, .. } = *options;
+    let stack_bytes = if user_chains { Some(COPY_BESIDE_CHAIN) } else { options.stack_bytes };
     let switches = if options.off_cpu { Switches::WithFewStacks } else { Switches::Off };
     Ok(Config {
         event,
         rate,
         register_mask: Registers::PERF_MASK,
         stack_bytes,
+        user_chains,
         ring_bytes,
         switches,
         layout: options.layout.forced(),

@@ -11,6 +11,7 @@ mod stage;
 mod stitch;
 #[cfg(test)]
 mod tests;
+mod thread_base;
 mod walkers;
 
 pub(crate) use interner::KernelFrames;

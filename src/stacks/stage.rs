@@ -3,7 +3,7 @@
 use std::io;
 
 use nperf_sampler::{Record, Sample};
-use nperf_unwind::{Cursor, End, Frame, Method, Reason, Registers, StepCounts};
+use nperf_unwind::{Chain, ChainEnd, Cursor, End, Frame, Method, Reason, Registers, StackCopy, StepCounts};
 use rustc_hash::FxHashMap;
 
 #[cfg(feature = "perf-data")]
@@ -13,6 +13,7 @@ use super::joins::{Join, Joins, UnconfirmedJoin};
 use super::live_stack::LiveStack;
 use super::stack_top::StackTop;
 use super::stitch::{Stitcher, has_returned};
+use super::thread_base::ThreadBase;
 use super::walkers::{Job, Walkers};
 use crate::base::{ProcessAddress, Task, Tid, Time};
 use crate::code::{CodeAt, Locations, ProcessCode};
@@ -85,6 +86,8 @@ pub(crate) enum ProbeFailure {
 struct ThreadStacks {
     last: LastStack,
     top: StackTop,
+    /// Only with [`Method::FramePointers`].
+    base: ThreadBase,
 }
 
 pub(crate) struct Stacks {
@@ -189,16 +192,50 @@ impl Stacks {
             self.new_tops.push((tid, thread.top.get()));
         }
 
+        let follows_chain = self.unwinding.method == Method::FramePointers;
         if let &End::OutOfStack(cursor) = end
-            && self.unwinding.stitches
+            && (self.unwinding.stitches || follows_chain)
         {
             frames.clone_into(&mut self.frames);
+            if follows_chain && let Some(stack) = self.stack_by_chain(at, &cursor, &mut process.code, builder) {
+                return stack;
+            }
             let may_join = !has_returned(tid, &cursor, later);
             return self.stitched_stack(at, may_join.then_some(&cursor), &mut process.code, builder);
+        }
+        if follows_chain && matches!(end, End::Root) {
+            thread.base.learn(frames);
         }
         let id = self.interner.user_stack(frames, &mut process.code, at.time, &mut thread.last, builder);
         self.joins.compare(tid, frames, self.interner.hashes(id, &builder.profile.tables));
         Stack { id, cut: cut_of(end, self.unwinding.method, frames, &mut process.code), join: None }
+    }
+
+    /// Goes on from the last of `self.frames` by the kernel's chain. Gives `None`, and leaves those frames as they were, if
+    /// that does not reach the root and stitching may.
+    fn stack_by_chain(
+        &mut self,
+        SampleAt { task, time, sample }: SampleAt<'_>,
+        cursor: &Cursor,
+        code: &mut ProcessCode,
+        builder: &mut ProfileBuilder,
+    ) -> Option<Stack> {
+        let registers = Registers::from_perf(sample.register_mask, sample.registers)?;
+        let chain = Chain { registers: &registers, addresses: sample.user_chain().map(|address| address.0) };
+        let space = CodeAt { code, task, time, memory: &*self.machine.memory };
+        let mut copy = StackCopy::new(registers.sp(), sample.stack);
+        let copied = self.frames.len();
+        let is_whole = match self.walkers.walker().resume_by_chain(&space, cursor, chain, &mut copy, &mut self.frames) {
+            ChainEnd::Root => true,
+            ChainEnd::NoFramePointer => self.threads.entry(task.tid).or_default().base.complete(&mut self.frames),
+            ChainEnd::Broken => false,
+        };
+        if !is_whole && self.unwinding.stitches {
+            self.frames.truncate(copied);
+            return None;
+        }
+        let id = self.intern_frames(task.tid, code, time, builder);
+        Some(Stack { id, cut: (!is_whole).then_some(Cut::FramePointerChain), join: None })
     }
 
     /// Goes on from the last of `self.frames`. There is no `cursor` if the thread is known to have left that frame.
@@ -224,6 +261,9 @@ impl Stacks {
         self.joins.compare(task.tid, &self.frames, hashes.clone());
         match outcome {
             Ok(end) => {
+                if self.unwinding.method == Method::FramePointers && matches!(end, End::Root) {
+                    self.threads.entry(task.tid).or_default().base.learn(&self.frames);
+                }
                 let unconfirmed_callers = &self.stitcher.unconfirmed_callers;
                 let join = Join { tid: task.tid, time, frames: &self.frames, copied, unconfirmed_callers };
                 let join = self.joins.note(&join, hashes);

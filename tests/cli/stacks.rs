@@ -154,3 +154,20 @@ fn go_is_followed_from_its_system_stack_to_the_goroutine() {
     let growing = stacks.mentioning("runtime.newstack").mentioning("runtime.morestack");
     assert_at_least(growing.only(|frames| frames[1].starts_with("runtime.morestack")).percent_of(&growing), 95.0);
 }
+
+#[test]
+fn with_frame_pointers_a_deep_stack_is_whole_from_a_small_copy_and_without_them_no_caller_is_skipped() {
+    let lab = Lab::new();
+    let path = [&["_start", "main"][..], &["descend"; 100], &["bottom"]].concat();
+    for flags in ["-fno-omit-frame-pointer", "-fomit-frame-pointer"] {
+        lab.build("../guest/fixtures/scenes.c", &format!("-o scenes {flags}"));
+        let stacks = lab.record("--call-graph fp ./scenes descend 600");
+        let at_bottom = stacks.whole().under(&["bottom"]);
+        assert_at_least(at_bottom.percent_of(&stacks.sampled()), 85.0);
+        assert_eq!(at_bottom.under(&path).weight(), at_bottom.weight());
+
+        let summary = lab.summary("out.data");
+        let share_stitched = summary["stitched_samples"].as_f64().unwrap() / summary["samples"].as_f64().unwrap();
+        assert_eq!(share_stitched < 0.05, flags == "-fno-omit-frame-pointer", "{summary}");
+    }
+}

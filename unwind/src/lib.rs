@@ -10,6 +10,7 @@
 mod arch;
 mod calls;
 mod cfi;
+mod chain;
 mod counts;
 mod decode;
 mod frame;
@@ -35,6 +36,7 @@ mod trace;
 mod walk;
 
 pub use calls::{Calls, Verdict};
+pub use chain::{Chain, ChainEnd};
 pub use counts::StepCounts;
 pub use frame::{Cursor, End, Frame, MAX_FRAMES, Reason};
 pub use memory::{Memory, StackCopy};

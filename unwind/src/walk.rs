@@ -1,6 +1,7 @@
 //! Walks from a thread's registers to its root, one step for each frame.
 
 use crate::arch::{FP, SP};
+use crate::chain::{self, Chain, ChainEnd};
 use crate::counts::{StepCounts, StepKind};
 use crate::frame::{Cursor, End, Frame, MAX_FRAMES, Reason, ReturnAddress, Stop};
 use crate::memory::Memory;
@@ -126,6 +127,19 @@ impl Walker {
     ) -> End {
         self.tracking = Tracking::AllRegisters;
         self.append_callers(space, *cursor, memory, frames)
+    }
+
+    /// Appends the callers of the last frame of a walk that ran out of `memory`, as far as `chain` can be trusted.
+    /// Those frames have no stack pointers or slots.
+    pub fn resume_by_chain(
+        &mut self,
+        space: &impl AddressSpace,
+        cursor: &Cursor,
+        chain: Chain<'_, impl Iterator<Item = u64>>,
+        memory: &mut impl Memory,
+        frames: &mut Vec<Frame>,
+    ) -> ChainEnd {
+        chain::follow(&mut self.rules, &mut self.tracer, space, cursor, chain, memory, frames)
     }
 
     fn append_callers(
