@@ -41,7 +41,7 @@ fn print_cost(label: &str, workload: &str, seconds: u32) {
 }
 
 pub fn threads() {
-    for count in [1, 100, 1000] {
+    for count in [1, 100, 2000] {
         print_cost(&format!("{count} threads"), &format!("threads {count}"), 10);
     }
 }

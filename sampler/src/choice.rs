@@ -96,7 +96,7 @@ const SMALL_PRODUCT: usize = 256;
 const LARGE_PRODUCT: usize = 8192;
 /// A thread's own ring is too small to use, or good enough to prefer, at these sizes.
 pub(crate) const LEAST_THREAD_RING: usize = 32 << 10;
-const AMPLE_THREAD_RING: usize = 256 << 10;
+const AMPLE_THREAD_RING: usize = 128 << 10;
 
 impl Situation {
     fn has_many_threads(&self) -> bool {

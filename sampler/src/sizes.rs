@@ -22,7 +22,7 @@ const SMALLEST_RING: usize = 16 * KIB;
 const LARGEST_RING: usize = 32 * MIB;
 const ALL_RINGS: usize = 512 * MIB;
 /// However many threads there are, each gets this much if it may be locked.
-const USUAL_LEAST_THREAD_RING: usize = 64 * KIB;
+const USUAL_LEAST_THREAD_RING: usize = 128 * KIB;
 /// The rings of threads may take this much together, even on few CPUs.
 const LEAST_FOR_ALL_THREADS: usize = 64 * MIB;
 
@@ -85,9 +85,12 @@ impl Sizes {
         power_of_two_within(share.saturating_sub(sys::page_size())).min(self.wanted_thread_ring(scope, threads))
     }
 
-    /// A small ring still has to hold 16 samples, and 8 ms of them. A size that was asked for may take a quarter of it.
+    /// A small ring still has to hold 8 ms of samples, and at least 16 of them, or 8 at a low rate. A size that was asked
+    /// for may take a quarter of it.
     pub fn stack_copy(self, ring_bytes: usize) -> usize {
-        let samples_held = (self.samples_per_second * 8 / 1000).max(16).next_power_of_two();
+        const LOW_RATE: usize = 250;
+        let least_held = if self.samples_per_second <= LOW_RATE { 8 } else { 16 };
+        let samples_held = (self.samples_per_second * 8 / 1000).max(least_held).next_power_of_two();
         let largest = match self.asked_stack_bytes {
             Some(_) => ring_bytes / 4,
             None => (ring_bytes / samples_held).max(LEAST_COPY),

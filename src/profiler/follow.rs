@@ -50,18 +50,16 @@ impl Follower {
     fn follow_threads(&mut self, sampler: &mut Sampler, pipeline: &mut Pipeline) {
         // Threads may have begun while the first events were opened, or in records that were lost.
         if self.searched_losses != Some(pipeline.losses.records) {
-            self.search(pipeline, |follower, pipeline| {
-                for pid in followed_processes(pipeline) {
-                    follower.find_threads(pid, pipeline);
-                }
-            });
+            self.search(pipeline, |follower, pipeline| follower.find_missed(sampler, pipeline));
         }
         let mut with_newcomers = Vec::new();
         while let Some(newcomer) = self.newcomers.pop_front() {
             let task = newcomer.task;
             if self.attach(newcomer, sampler, pipeline) {
                 with_newcomers.push(task);
-                self.find_children(task, pipeline);
+                for child in unseen_children(task, pipeline) {
+                    self.add_found(child, task, pipeline);
+                }
             }
             // Until a thread has events, no record tells of the threads that it starts.
             if self.newcomers.is_empty() {
@@ -100,20 +98,32 @@ impl Follower {
         true
     }
 
+    fn find_missed(&mut self, sampler: &Sampler, pipeline: &mut Pipeline) {
+        let followed: Vec<_> =
+            pipeline.tasks.processes().filter(|process| process.is_followed).map(|process| process.pid).collect();
+        let mut threads = sampled_threads(pipeline);
+        threads.retain(|task| pipeline.tasks.process(task.pid).is_some_and(|process| process.is_followed));
+        let born = pipeline.clock.horizon;
+        let unattached = threads.iter().filter(|task| !sampler.is_attached(task.tid));
+        self.newcomers.extend(unattached.map(|&task| Newcomer { task, born }));
+        for pid in followed {
+            self.find_threads(pid, pipeline);
+        }
+        if pipeline.losses.records > 0 {
+            for parent in threads {
+                for child in unseen_children(parent, pipeline) {
+                    self.add_found(child, parent, pipeline);
+                }
+            }
+        }
+    }
+
     fn find_threads(&mut self, pid: Pid, pipeline: &mut Pipeline) {
         let threads = procfs::threads(pid);
         let Some(&sibling) = threads.iter().find(|task| pipeline.tasks.thread(task.tid).is_some()) else { return };
         for task in threads {
             if pipeline.tasks.thread(task.tid).is_none() && !is_profiler_thread(task) {
                 self.add_found(task, sibling, pipeline);
-            }
-        }
-    }
-
-    fn find_children(&mut self, parent: Task, pipeline: &mut Pipeline) {
-        for pid in procfs::children(parent) {
-            if pipeline.tasks.process(pid).is_none() {
-                self.add_found(Task::main(pid), parent, pipeline);
             }
         }
     }
@@ -150,8 +160,21 @@ impl Follower {
     }
 }
 
-fn followed_processes(pipeline: &Pipeline) -> Vec<Pid> {
-    pipeline.tasks.processes().filter(|process| process.is_followed).map(|process| process.pid).collect()
+fn sampled_threads(pipeline: &Pipeline) -> Vec<Task> {
+    let sampled = pipeline.tasks.threads().filter(|(_, thread)| thread.is_sampled && thread.exited.is_none());
+    sampled.map(|(task, _)| task).collect()
+}
+
+/// The main threads of the children that a thread has started during the recording, and that no record has told of.
+fn unseen_children(parent: Task, pipeline: &Pipeline) -> Vec<Task> {
+    let recorded = sys::now().since(pipeline.builder.profile.meta.start);
+    // Both the uptime and a start are rounded down to a clock tick.
+    let is_new = |child: &Task| match (procfs::stat(*child), procfs::uptime()) {
+        (Some(stat), Some(uptime)) => uptime.saturating_sub(stat.start) <= recorded + sys::clock_tick(),
+        _ => false,
+    };
+    let unknown = procfs::children(parent).into_iter().filter(|&pid| pipeline.tasks.process(pid).is_none());
+    unknown.map(Task::main).filter(is_new).collect()
 }
 
 /// Counting them takes one read, where listing them takes time for each.
@@ -163,8 +186,7 @@ fn has_unknown_threads(task: Task, pipeline: &Pipeline) -> bool {
 /// Some of the targets' time has no samples, so they may be where the events on CPUs do not see them.
 fn cover_targets(sampler: &mut Sampler, pipeline: &mut Pipeline) {
     pipeline.cpu_time.books.shared_timers.has_found_shortfall = false;
-    let sampled = pipeline.tasks.threads().filter(|(_, thread)| thread.is_sampled && thread.exited.is_none());
-    let threads: Vec<_> = sampled.map(|(task, _)| task).collect();
+    let threads = sampled_threads(pipeline);
     let interrupted_everything = sampler.choice.interrupts_everything;
     let has_moved = match sampler.cover(&threads) {
         Ok(has_moved) => has_moved,
@@ -183,22 +205,18 @@ fn cover_targets(sampler: &mut Sampler, pipeline: &mut Pipeline) {
     }
     // No record has told of the children that began out of sight, or while the rings were full.
     if has_moved || pipeline.losses.records > 0 {
-        adopt_unseen_children(&threads, sampler, pipeline);
+        adopt_unseen_children(threads, sampler, pipeline);
     }
 }
 
-fn adopt_unseen_children(threads: &[Task], sampler: &mut Sampler, pipeline: &mut Pipeline) {
-    let Some(uptime) = procfs::uptime() else { return };
-    let uptime_at_start = uptime.saturating_sub(sys::now().since(pipeline.builder.profile.meta.start));
-    for &parent in threads {
-        for child in procfs::children(parent).into_iter().map(Task::main) {
-            let is_new = procfs::stat(child).is_some_and(|stat| stat.start > uptime_at_start);
-            if is_new && pipeline.tasks.process(child.pid).is_none() {
-                pipeline.fork(child, parent, pipeline.clock.horizon);
-                if pipeline.tasks.thread(child.tid).is_some_and(|thread| thread.is_sampled) {
-                    pipeline.tasks.catch_up_with(child, &mut pipeline.builder);
-                    let _ = sampler.attach(child);
-                }
+fn adopt_unseen_children(mut parents: Vec<Task>, sampler: &mut Sampler, pipeline: &mut Pipeline) {
+    while let Some(parent) = parents.pop() {
+        for child in unseen_children(parent, pipeline) {
+            pipeline.fork(child, parent, pipeline.clock.horizon);
+            if pipeline.tasks.thread(child.tid).is_some_and(|thread| thread.is_sampled) {
+                pipeline.tasks.catch_up_with(child, &mut pipeline.builder);
+                let _ = sampler.attach(child);
+                parents.push(child);
             }
         }
     }

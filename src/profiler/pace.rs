@@ -59,8 +59,13 @@ impl Pacer {
             return Pace { poll: self.eager_poll, tick: self.eager_poll };
         }
 
-        // A wait has to be noticed while it lasts, and a new thread soon after it begins.
-        let may_sleep = !is_awaited && pipeline.waits.is_none() && !self.attaches_threads;
+        // A wait or a deep stack has to be read while it lasts, a new thread attached, and a ring of spans read before
+        // it comes round.
+        let may_sleep = !is_awaited
+            && pipeline.waits.is_none()
+            && pipeline.stacks.last_stitch.is_none()
+            && !self.attaches_threads
+            && !spans.is_some_and(|spans| spans.has_threads());
         if may_sleep && now >= self.last_record + DORMANT_AFTER {
             return DORMANT;
         }

@@ -1,6 +1,6 @@
 //! Turns options into an open sampler, and a pipeline that knows what was there at the start.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -14,9 +14,9 @@ use super::layout::price;
 use super::options::Options;
 use super::placement::Placement;
 use super::resolve::resolve;
-use super::targets::Resolved;
+use super::targets::{Resolved, family_of};
 use crate::account::{Basis, Terms};
-use crate::base::{Error, Glob, Notice, Pid, Result, Time};
+use crate::base::{Error, Glob, Notice, Pid, Result, Task, Time};
 use crate::code::KernelNames;
 use crate::instrument::SpanReader;
 use crate::machine::Machine;
@@ -111,8 +111,9 @@ impl Plan {
                 gate.open();
             }
             None => {
+                let processes = self.take_in_children_of_the_delay();
                 self.sampler.set_enabled(true);
-                for (pid, is_followed) in self.targets.processes() {
+                for (pid, is_followed) in processes.unwrap_or_else(|| self.targets.processes()) {
                     pipeline.adopt_running(pid, is_followed, |task| self.targets.names_thread(task));
                 }
                 self.notices.extend(self.check_thread_names(&pipeline));
@@ -122,6 +123,26 @@ impl Plan {
             pipeline.builder.notify(Subject::Recording, notice);
         }
         Ok(pipeline)
+    }
+
+    /// Only inherited events pass to the children that begin during a delay. For the others, this gives all the
+    /// processes that are to be sampled, each with whether all its threads are.
+    fn take_in_children_of_the_delay(&mut self) -> Option<BTreeMap<Pid, bool>> {
+        let layout = self.sampler.choice.layout;
+        if self.options.delay.is_zero() || layout == EventLayout::Inherited || self.targets.is_system_wide() {
+            return None;
+        }
+        let mut processes = self.targets.processes();
+        let followed: Vec<_> = processes.iter().filter(|(_, is_followed)| **is_followed).map(|(&pid, _)| pid).collect();
+        let left_out = family_of(&self.targets.children_left_out);
+        for pid in family_of(&followed).into_iter().filter(|pid| !left_out.contains(pid)) {
+            processes.insert(pid, true);
+            // Threads that have events of their own are attached as soon as the session runs.
+            if layout == EventLayout::PerCpu {
+                let _ = self.sampler.attach(Task::main(pid));
+            }
+        }
+        Some(processes)
     }
 
     fn meta(&self, start: Time) -> Meta {

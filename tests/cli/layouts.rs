@@ -165,6 +165,24 @@ fn with_per_cpu_events_brief_threads_and_children_are_sampled() {
 
 #[test]
 #[ignore = "needs root and a writable cgroup hierarchy"]
+fn threads_and_children_that_begin_during_a_delay_are_sampled_in_each_layout() {
+    let lab = Lab::new();
+    let cgroup = Cgroup::new();
+    lab.build("workers.c", "");
+    lab.write("parent", "read line; ./workers; true");
+    for flag in ["", "--per-thread", "--per-cpu"] {
+        let mut parent = lab.start(&cgroup.inside("echo sh $$; exec sh parent")).with_threads(1);
+        let recorder = lab.start(&format!("nperf record {flag} -D 1000 -d 1 -o out.folded -p {}", parent.pid()));
+        sleep_ms(500);
+        parent.nudge();
+        recorder.finish().succeeded();
+        let stacks = lab.folded("out.folded");
+        assert_near(stacks.whole().under(&["signer", "sign_batch"]).seconds(), 0.6, 0.15);
+    }
+}
+
+#[test]
+#[ignore = "needs root and a writable cgroup hierarchy"]
 fn per_cpu_events_follow_a_target_that_moves_out_of_its_cgroup() {
     let lab = Lab::new();
     let cgroup = Cgroup::new();

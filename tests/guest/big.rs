@@ -55,8 +55,8 @@ fn assert_recorded(recorded: &Recorded, layout: &str, most_descriptors: usize) {
     let hot = stacks.only(|frames| frames[0] == "hot").sampled().under(&["hot", "hot"]).whole();
     assert!(hot.seconds() > SECONDS / 3.0, "{stacks:?}");
     assert_near(hot.share(&["major_part"]), 70.0, 12.0);
-    // Reading an event at each routine reading would send four a second.
-    assert!(interrupts.iter().all(|&calls| calls < SECONDS as u64), "{interrupts:?}");
+    // Reading an event at each routine reading would send four a second. The kernel itself sends all CPUs a few.
+    assert!(interrupts.iter().all(|&calls| calls < 2 * SECONDS as u64), "{interrupts:?}");
     assert_eq!(own_cpus, "0-61");
 }
 
