@@ -58,13 +58,8 @@ impl Journal {
     /// The entry for a draft, by all that is known so far.
     pub fn entry(thread: ThreadId, draft: Draft, stacks: &mut Stacks, builder: &mut ProfileBuilder) -> Entry {
         let stack = stacks.settle(draft.stack, draft.kernel, builder);
-        let trace = builder.trace(Trace {
-            span: draft.span,
-            cut: stack.cut,
-            stitched: stack.join.is_some(),
-            wait: draft.wait,
-            ..Trace::new(thread, stack.id, draft.state)
-        });
+        let trace = Trace { span: draft.span, wait: draft.wait, ..Trace::new(thread, stack.id, draft.state) };
+        let trace = stacks.row(trace, stack, builder);
         Entry { time: draft.time, trace, cpu: draft.cpu, weight: draft.weight }
     }
 }

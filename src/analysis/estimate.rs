@@ -112,9 +112,9 @@ impl<'a> Estimator<'a> {
             Loan::Nothing => copier.trace(own),
             Loan::KernelFrames(lender) => copier.trace(Trace { stack: tables.traces[lender].stack, ..own }),
             Loan::UserFrames(lender) => {
-                let Trace { stack, cut, stitched, .. } = tables.traces[lender];
+                let Trace { stack, cut, completion, .. } = tables.traces[lender];
                 let user_frames = self.lenders.user_parts[stack];
-                let mut copy = copier.trace(Trace { stack: user_frames, cut, stitched, ..own });
+                let mut copy = copier.trace(Trace { stack: user_frames, cut, completion, ..own });
                 for &location in kernel_part(tables, own.stack).iter().rev() {
                     copy.stack = copier.call(copy.stack, location);
                 }

@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use super::weights::{add, heaviest_first};
 use crate::base::text::percent;
 use crate::profile::tables::{ModuleId, ModuleKind};
-use crate::profile::{Cut, Gap, Profile, StackSource, Unit};
+use crate::profile::{Completion, Cut, Gap, Profile, StackSource, Unit};
 
 /// Each list has the largest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Summary {
-    /// Entries in [`State::Running`](crate::profile::State::Running). The next six fields count among these.
+    /// Entries in [`State::Running`](crate::profile::State::Running). The next seven fields count among these.
     pub samples: u64,
     pub truncated_samples: u64,
     pub cuts: Vec<(Cut, u64)>,
     pub stitched_samples: u64,
+    pub learned_samples: u64,
     /// Those whose innermost function has no name, the modules that they are in, and the kind of the first.
     pub unnamed_samples: u64,
     pub unnamed_modules: Vec<(ModuleId, u64)>,
@@ -107,8 +108,10 @@ impl Profile {
                 add(&mut summary.truncated_samples, samples);
                 add(cuts.entry(cut).or_default(), samples);
             }
-            if trace.stitched {
-                add(&mut summary.stitched_samples, samples);
+            match trace.completion {
+                Completion::None => {}
+                Completion::Stitched => add(&mut summary.stitched_samples, samples),
+                Completion::Learned => add(&mut summary.learned_samples, samples),
             }
             if let Some(leaf) = self.tables.locations_of(trace.stack).next()
                 && !self.tables.locations[leaf].named

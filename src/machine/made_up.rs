@@ -45,7 +45,11 @@ impl ThreadImage {
             frame_pointer = STACK_TOP - size_of_val(&words_from_top[..]) as u64;
         }
         Self {
-            place: BlockedAt { pc: ProcessAddress(middle_of(leaf)), sp: ProcessAddress(frame_pointer) },
+            place: BlockedAt {
+                pc: ProcessAddress(middle_of(leaf)),
+                sp: ProcessAddress(frame_pointer),
+                arguments: None,
+            },
             registers: [frame_pointer, frame_pointer, middle_of(leaf)].into_iter().flat_map(u64::to_ne_bytes).collect(),
             stack: words_from_top.into_iter().rev().flat_map(u64::to_ne_bytes).collect(),
         }

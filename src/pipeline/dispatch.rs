@@ -126,9 +126,10 @@ impl Pipeline {
     /// `job` is the number of the sample's walk, and `later` the records after it that are at hand.
     fn add_stack(&mut self, record: &Record<'_>, sample: &Sample<'_>, role: Role, job: usize, later: &[Input<'_>]) {
         let &Record { task, time, cpu, .. } = record;
-        let Some(process) = self.tasks.process_mut(task.pid) else { return };
+        let Some(owner) = self.tasks.thread_and_process(task) else { return };
+        let at = SampleAt { task, time, sample };
         let later = later.iter().map(|input| &input.record);
-        let user = self.stacks.user_stack(job, SampleAt { task, time, sample }, later, process, &mut self.builder);
+        let user = self.stacks.user_stack(job, at, later, owner, &mut self.builder);
         if role == Role::SwitchStacks {
             if let Some(waits) = &mut self.waits {
                 waits.set_next_stack(task.tid, user);
@@ -168,10 +169,10 @@ impl Pipeline {
             Role::Switches if task.is_real() => {
                 self.tasks.refresh(task, &mut self.builder);
                 if self.tasks.wants(task)
-                    && let Some(process) = self.tasks.process_mut(task.pid)
+                    && let Some(owner) = self.tasks.thread_and_process(task)
                     && let Some(waits) = &mut self.waits
                 {
-                    let place = self.stacks.switch_place(SampleAt { task, time, sample }, process, &mut self.builder);
+                    let place = self.stacks.switch_place(SampleAt { task, time, sample }, owner, &mut self.builder);
                     waits.set_next_place(task.tid, place);
                 }
             }

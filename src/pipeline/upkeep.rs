@@ -88,8 +88,8 @@ impl Pipeline {
         let now = self.clock.horizon;
         self.tasks.prepare_walk(task, now, now, &mut self.builder);
         let mut read = |tasks: &mut Tasks| {
-            let process = tasks.process_mut(task.pid).ok_or(ProbeFailure::NotAsleep)?;
-            self.stacks.probe(tid, registers, process, &mut self.builder)
+            let owner = tasks.thread_and_process(task).ok_or(ProbeFailure::NotAsleep)?;
+            self.stacks.probe(tid, registers, owner, &mut self.builder)
         };
         let probe = read(&mut self.tasks)?;
         if probe.stack.cut == Some(Cut::UnknownCode) && self.tasks.look_for_code(task, now) {
@@ -178,6 +178,7 @@ impl Pipeline {
     }
 
     fn raw_profile(&mut self, open_waits: Arc<[Entry]>) -> RawProfile {
+        self.stacks.revise(&mut self.builder);
         self.builder.seal();
         let earlier = self.earlier.as_ref().map(|earlier| earlier.profile.clone());
         RawProfile { earlier, current: self.builder.profile.clone(), open_waits }
@@ -213,6 +214,7 @@ impl Pipeline {
         self.settle(now);
         self.flush();
         self.journal.release(Time::MAX, &mut self.stacks, &mut self.builder);
+        self.stacks.revise(&mut self.builder);
 
         self.earlier = Some(self.builder.start_afresh());
         self.clock.earlier_changes += 1;

@@ -147,6 +147,12 @@ impl ProfileBuilder {
         id
     }
 
+    /// A new row that no equal trace will share, so that it can be rewritten.
+    pub fn revisable_trace(&mut self, trace: Trace) -> TraceId {
+        self.profile.totals.push(Total::default());
+        self.profile.tables.traces.push(trace)
+    }
+
     pub fn push(&mut self, entry: Entry) {
         let total = &mut self.profile.totals[entry.trace];
         total.weight = total.weight.saturating_add(entry.weight);

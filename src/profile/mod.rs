@@ -27,5 +27,5 @@ pub(crate) use kinds::{BORROWED, NO_STACK, STATES, TRUNCATED, UNCERTAIN};
 pub use kinds::{State, Unit};
 pub(crate) use meta::Meta;
 pub(crate) use quality::{Quality, Subject, Tally};
-pub(crate) use trace::{StackSource, Trace, WaitFacts};
+pub(crate) use trace::{Completion, StackSource, Trace, WaitFacts};
 pub use view::{Frame, Sample, Stack};

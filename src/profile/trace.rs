@@ -15,10 +15,20 @@ pub(crate) struct Trace {
     pub cut: Option<Cut>,
     /// Why time in [`State::Unsampled`] has no sample, if that is known.
     pub gap: Option<Gap>,
-    /// The outer frames were read from the live stack.
-    pub stitched: bool,
+    pub completion: Completion,
     /// The default, for time on a CPU.
     pub wait: WaitFacts,
+}
+
+/// Where the frames beyond the kernel's copy of the stack come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Completion {
+    /// There are none.
+    None,
+    /// They were read from the live stack.
+    Stitched,
+    /// They are the only callers that other samples showed at the same place.
+    Learned,
 }
 
 /// How much is known of a wait.
@@ -50,7 +60,12 @@ impl Trace {
     /// A whole stack outside any span.
     pub fn new(thread: ThreadId, stack: StackId, state: State) -> Self {
         let wait = WaitFacts::default();
-        Self { thread, span: SpanId::NONE, stack, state, cut: None, gap: None, stitched: false, wait }
+        Self { thread, span: SpanId::NONE, stack, state, cut: None, gap: None, completion: Completion::None, wait }
+    }
+
+    /// Whether the recorder may still change its stack, when it learns more of the place where the kernel's copy ended.
+    pub fn is_revisable(&self) -> bool {
+        self.completion == Completion::Learned || matches!(self.cut, Some(Cut::StackChanged | Cut::AmbiguousCaller))
     }
 
     /// Why this time on a CPU is in no sample. `None` for a sample or a wait.

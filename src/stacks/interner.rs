@@ -172,14 +172,43 @@ impl Interner {
         })
     }
 
+    /// Whether two stacks differ in their lines at most. Inlined functions count as far as they have been named.
+    pub fn have_same_functions(&self, mut one: StackId, mut other: StackId, tables: &Tables) -> bool {
+        if self.stack_hashes[one.index()] != self.stack_hashes[other.index()] {
+            return false;
+        }
+        let functions = |stack: StackId| {
+            tables.locations[tables.stacks[stack].location].frames.iter().skip(1).map(|frame| frame.function)
+        };
+        while one != other {
+            if one == StackId::EMPTY || other == StackId::EMPTY || !functions(one).eq(functions(other)) {
+                return false;
+            }
+            one = tables.stacks[one].caller;
+            other = tables.stacks[other].caller;
+        }
+        true
+    }
+
     /// A stack less that many of its outermost locations.
     pub fn without_outermost(&mut self, stack: StackId, count: usize, builder: &mut ProfileBuilder) -> StackId {
         let locations: Vec<_> = builder.profile.tables.locations_of(stack).collect();
-        let mut rest = StackId::EMPTY;
-        for location in locations.into_iter().rev().skip(count) {
-            rest = self.push(rest, location, builder);
+        let kept = locations.len().saturating_sub(count);
+        self.push_all(StackId::EMPTY, &locations[..kept], builder)
+    }
+
+    /// A stack with `callers` outside it.
+    pub fn graft(&mut self, stack: StackId, callers: StackId, builder: &mut ProfileBuilder) -> StackId {
+        let locations: Vec<_> = builder.profile.tables.locations_of(stack).collect();
+        self.push_all(callers, &locations, builder)
+    }
+
+    /// `locations` has the leaf first.
+    fn push_all(&mut self, mut stack: StackId, locations: &[LocationId], builder: &mut ProfileBuilder) -> StackId {
+        for &location in locations.iter().rev() {
+            stack = self.push(stack, location, builder);
         }
-        rest
+        stack
     }
 
     pub fn start_afresh(&mut self) {

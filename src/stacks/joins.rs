@@ -6,7 +6,7 @@
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-use nperf_unwind::Frame;
+use nperf_unwind::{Frame, Verdict};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::interner::FrameHashes;
@@ -34,8 +34,8 @@ pub(super) struct Join<'a> {
     /// Leaf first. The first `copied` are from the kernel's copy.
     pub frames: &'a [Frame],
     pub copied: usize,
-    /// The indexes, in order, of the joined frames whose calls the code could not confirm.
-    pub unconfirmed_callers: &'a [usize],
+    /// What the code says of the call in each of the others.
+    pub verdicts: &'a [Verdict],
 }
 
 /// What a stitched stack rests on.
@@ -110,18 +110,19 @@ pub(super) struct Joins {
 
 impl Joins {
     /// Compares each sample with its thread's previous one, if that was joined. The same return address over another
-    /// function may mean that it was that function's all along.
-    pub fn compare(&mut self, tid: Tid, frames: &[Frame], hashes: impl Iterator<Item = FrameHashes>) {
-        let Some(LatestJoin { time, calls }) = self.latest.remove(&tid) else { return };
+    /// function may mean that it was that function's all along. Returns whether that join is refuted.
+    pub fn compare(&mut self, tid: Tid, frames: &[Frame], hashes: impl Iterator<Item = FrameHashes>) -> bool {
+        let Some(LatestJoin { time, calls }) = self.latest.remove(&tid) else { return false };
         for (caller, callee) in frames.iter().skip(1).zip(hashes) {
             if let Ok(index) = calls.binary_search_by_key(&caller.slot, |call| call.slot)
                 && calls[index].return_address == caller.raw
                 && calls[index].callee != callee.function
             {
                 self.refuted.insert((tid, time));
-                return;
+                return true;
             }
         }
+        false
     }
 
     /// `hashes` are those of the join's frames.
@@ -172,10 +173,9 @@ fn point_key(tid: Tid, frames: &[Frame], function: u64) -> u64 {
 
 fn unconfirmed_calls(join: &Join<'_>, hashes: impl Iterator<Item = FrameHashes>) -> Vec<UnconfirmedCall> {
     let mut calls = Vec::new();
-    let mut wanted = join.unconfirmed_callers.iter().copied().peekable();
-    for (index, callee) in (1..).zip(hashes) {
-        if wanted.next_if_eq(&index).is_some() {
-            let caller = join.frames[index];
+    let joined = join.frames[join.copied..].iter().zip(join.verdicts);
+    for ((caller, &verdict), callee) in joined.zip(hashes.skip(join.copied - 1)) {
+        if verdict != Verdict::Fits {
             calls.push(UnconfirmedCall { slot: caller.slot, return_address: caller.raw, callee: callee.function });
         }
     }
@@ -195,7 +195,7 @@ mod tests {
         let mut unconfirmed = Vec::new();
         for millisecond in 0..2000 {
             let time = Time::ZERO + Duration::from_millis(millisecond);
-            let join = Join { tid: Tid(1), time, frames: &frames, copied: 4, unconfirmed_callers: &[] };
+            let join = Join { tid: Tid(1), time, frames: &frames, copied: 4, verdicts: &[] };
             let hashes = FrameHashes { function: 7, callers: callers_at(millisecond) };
             unconfirmed.push(joins.note(&join, std::iter::repeat_n(hashes, frames.len())));
         }

@@ -2,10 +2,14 @@
 
 #[cfg(feature = "perf-data")]
 mod chain;
+mod continuations;
 mod interner;
 mod joins;
+mod judge;
+mod learner;
 mod live_stack;
 mod pool;
+mod stack;
 mod stack_top;
 mod stage;
 mod stitch;
@@ -16,4 +20,5 @@ mod walkers;
 
 pub(crate) use interner::KernelFrames;
 pub(crate) use joins::HOLD;
-pub(crate) use stage::{Probe, ProbeFailure, SampleAt, Stack, Stacks, SwitchPlace, Unwinding};
+pub(crate) use stack::Stack;
+pub(crate) use stage::{Probe, ProbeFailure, SampleAt, Stacks, SwitchPlace, Unwinding};

@@ -9,8 +9,10 @@ use rustc_hash::FxHashMap;
 #[cfg(feature = "perf-data")]
 use super::chain::Chains;
 use super::interner::{Interner, KernelFrames, LastStack};
-use super::joins::{Join, Joins, UnconfirmedJoin};
+use super::judge::Judge;
+use super::learner::Interned;
 use super::live_stack::LiveStack;
+use super::stack::Stack;
 use super::stack_top::StackTop;
 use super::stitch::{Stitcher, has_returned};
 use super::thread_base::ThreadBase;
@@ -18,9 +20,9 @@ use super::walkers::{Job, Walkers};
 use crate::base::{ProcessAddress, Task, Tid, Time};
 use crate::code::{CodeAt, Locations, ProcessCode};
 use crate::machine::Machine;
-use crate::profile::tables::StackId;
-use crate::profile::{Cut, ProfileBuilder};
-use crate::tasks::{Process, Tasks};
+use crate::profile::tables::{StackId, TraceId};
+use crate::profile::{Cut, ProfileBuilder, Trace};
+use crate::tasks::{Process, Tasks, ThreadState};
 
 /// How to get stacks.
 #[derive(Clone, Copy)]
@@ -35,27 +37,34 @@ pub(crate) struct Unwinding {
     pub workers: usize,
 }
 
-/// A stack, and what is known of its outer frames.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Stack {
-    pub id: StackId,
-    pub cut: Option<Cut>,
-    /// It was stitched, and may yet turn out to be ambiguous.
-    pub join: Option<UnconfirmedJoin>,
-}
-
-impl Stack {
-    pub fn unknown(why: Cut) -> Self {
-        Self { cut: Some(why), ..Self::default() }
-    }
-}
-
 /// A sample, and whose and when it is.
 #[derive(Clone, Copy)]
 pub(crate) struct SampleAt<'a> {
     pub task: Task,
     pub time: Time,
     pub sample: &'a Sample<'a>,
+}
+
+impl SampleAt<'_> {
+    fn interned<'a>(
+        &self,
+        frames: &'a [Frame],
+        id: StackId,
+        interner: &'a Interner,
+        builder: &'a ProfileBuilder,
+    ) -> Interned<'a> {
+        Interned { task: self.task, time: self.time, frames, id, interner, tables: &builder.profile.tables }
+    }
+}
+
+/// A sample whose walk ran out of the kernel's copy.
+#[derive(Clone, Copy)]
+struct DeepSample<'a> {
+    at: SampleAt<'a>,
+    thread_name: &'a str,
+    cursor: &'a Cursor,
+    /// The thread is known to have left the frame where the copy ends.
+    has_left: bool,
 }
 
 /// What the sample at every context switch tells, which has no copy of the stack.
@@ -95,7 +104,7 @@ pub(crate) struct Stacks {
     machine: Machine,
     walkers: Walkers,
     stitcher: Stitcher,
-    joins: Joins,
+    judge: Judge,
     live_stack: LiveStack,
     interner: Interner,
     #[cfg(feature = "perf-data")]
@@ -115,7 +124,7 @@ impl Stacks {
             unwinding,
             walkers: Walkers::new(unwinding.method, unwinding.workers),
             stitcher: Stitcher::default(),
-            joins: Joins::default(),
+            judge: Judge::default(),
             live_stack: LiveStack::new(machine.memory.clone()),
             interner: Interner::new(locations),
             #[cfg(feature = "perf-data")]
@@ -140,6 +149,7 @@ impl Stacks {
     /// New records have come, so what was read of live stacks is older than they are.
     pub fn begin_batch(&mut self) {
         self.live_stack.forget();
+        self.judge.learner.begin_batch();
     }
 
     /// Walks the kernel's copies. Each sample's process is in `tasks`, and its place in `samples` is its job's number.
@@ -168,16 +178,17 @@ impl Stacks {
         job: usize,
         at: SampleAt<'_>,
         later: impl Iterator<Item = &'a Record<'a>>,
-        process: &mut Process,
+        (state, process): (&ThreadState, &mut Process),
         builder: &mut ProfileBuilder,
     ) -> Stack {
         #[cfg(feature = "perf-data")]
         if self.unwinding.reads_chains && at.sample.registers.is_empty() {
             return self.chained_stack(at, &mut process.code, builder);
         }
-        if process.is_kernel_thread {
+        if state.is_kernel_thread {
             return Stack::default();
         }
+        let thread_name = &*state.name;
         let (frames, Some(end)) = self.walkers.result(job) else { return Stack::unknown(Cut::NoUserStack) };
         let tid = at.task.tid;
         let thread = self.threads.entry(tid).or_default();
@@ -200,15 +211,23 @@ impl Stacks {
             if follows_chain && let Some(stack) = self.stack_by_chain(at, &cursor, &mut process.code, builder) {
                 return stack;
             }
-            let may_join = !has_returned(tid, &cursor, later);
-            return self.stitched_stack(at, may_join.then_some(&cursor), &mut process.code, builder);
+            let has_left = has_returned(tid, &cursor, later);
+            let deep = DeepSample { at, thread_name, cursor: &cursor, has_left };
+            let stack = self.stitched_stack(deep, &mut process.code, builder);
+            self.look_at_live_stack(at, &mut process.code, builder);
+            return stack;
         }
         if follows_chain && matches!(end, End::Root) {
             thread.base.learn(frames);
         }
         let id = self.interner.user_stack(frames, &mut process.code, at.time, &mut thread.last, builder);
-        self.joins.compare(tid, frames, self.interner.hashes(id, &builder.profile.tables));
-        Stack { id, cut: cut_of(end, self.unwinding.method, frames, &mut process.code), join: None }
+        let stack = Stack::new(id, cut_of(end, self.unwinding.method, frames, &mut process.code));
+        if self.unwinding.stitches {
+            let walk = at.interned(frames, id, &self.interner, builder);
+            self.judge.copied(walk, stack.cut.is_none(), thread_name);
+            self.look_at_live_stack(at, &mut process.code, builder);
+        }
+        stack
     }
 
     /// Goes on from the last of `self.frames` by the kernel's chain. Gives `None`, and leaves those frames as they were, if
@@ -235,41 +254,51 @@ impl Stacks {
             return None;
         }
         let id = self.intern_frames(task.tid, code, time, builder);
-        Some(Stack { id, cut: (!is_whole).then_some(Cut::FramePointerChain), join: None })
+        Some(Stack::new(id, (!is_whole).then_some(Cut::FramePointerChain)))
     }
 
-    /// Goes on from the last of `self.frames`. There is no `cursor` if the thread is known to have left that frame.
-    fn stitched_stack(
-        &mut self,
-        at: SampleAt<'_>,
-        cursor: Option<&Cursor>,
-        code: &mut ProcessCode,
-        builder: &mut ProfileBuilder,
-    ) -> Stack {
-        let SampleAt { task, time, .. } = at;
+    /// Goes on from the last of `self.frames`.
+    fn stitched_stack(&mut self, deep: DeepSample<'_>, code: &mut ProcessCode, builder: &mut ProfileBuilder) -> Stack {
+        let DeepSample { at: SampleAt { task, time, .. }, cursor, .. } = deep;
         let copied = self.frames.len();
-        let outcome = cursor.ok_or(Cut::StackChanged).and_then(|cursor| {
+        let outcome = if deep.has_left {
+            Err(Cut::StackChanged)
+        } else {
             let code = CodeAt { code, task, time, memory: &*self.machine.memory };
             let now = self.machine.proc.now();
             self.stitcher.join(&mut self.frames, cursor, &code, now, self.walkers.walker(), &mut self.live_stack)
-        });
+        };
         if !matches!(outcome, Err(Cut::StackUnreadable)) {
             self.last_stitch = Some(time);
         }
         let id = self.intern_frames(task.tid, code, time, builder);
-        let hashes = self.interner.hashes(id, &builder.profile.tables);
-        self.joins.compare(task.tid, &self.frames, hashes.clone());
+        let walk = deep.at.interned(&self.frames, id, &self.interner, builder);
         match outcome {
             Ok(end) => {
-                if self.unwinding.method == Method::FramePointers && matches!(end, End::Root) {
+                let cut = cut_of(&end, self.unwinding.method, &self.frames, code);
+                if cut.is_none() && self.unwinding.method == Method::FramePointers {
                     self.threads.entry(task.tid).or_default().base.learn(&self.frames);
                 }
-                let unconfirmed_callers = &self.stitcher.unconfirmed_callers;
-                let join = Join { tid: task.tid, time, frames: &self.frames, copied, unconfirmed_callers };
-                let join = self.joins.note(&join, hashes);
-                Stack { id, cut: cut_of(&end, self.unwinding.method, &self.frames, code), join: Some(join) }
+                self.judge.joined(walk, copied, &self.stitcher.verdicts, cut, deep.thread_name)
             }
-            Err(cut) => Stack { id, cut: Some(cut), join: None },
+            Err(why) => {
+                let code = CodeAt { code, task, time, memory: &*self.machine.memory };
+                self.judge.not_joined(walk, why, cursor, self.walkers.walker().return_slot(&code, cursor))
+            }
+        }
+    }
+
+    /// Sees which callers are now beyond the frame where the thread's latest join failed, if such a look is due.
+    fn look_at_live_stack(&mut self, at: SampleAt<'_>, code: &mut ProcessCode, builder: &mut ProfileBuilder) {
+        let SampleAt { task, time, .. } = at;
+        let Some(watch) = self.judge.learner.next_look(task.tid, time) else { return };
+        self.frames.clear();
+        self.frames.push(watch.frame);
+        let code_at = CodeAt { code, task, time, memory: &*self.machine.memory };
+        let walker = self.walkers.walker();
+        if self.stitcher.look(&mut self.frames, &watch.cursor, &code_at, walker, &mut self.live_stack) {
+            let id = self.intern_frames(task.tid, code, time, builder);
+            self.judge.learner.glimpse(at.interned(&self.frames, id, &self.interner, builder), &self.stitcher.verdicts);
         }
     }
 
@@ -277,7 +306,7 @@ impl Stacks {
     fn chained_stack(&mut self, at: SampleAt<'_>, code: &mut ProcessCode, builder: &mut ProfileBuilder) -> Stack {
         let code_at = CodeAt { code, task: at.task, time: at.time, memory: &*self.machine.memory };
         let cut = self.chains.read(at.sample, &code_at, self.walkers.walker(), &mut self.frames);
-        Stack { id: self.intern_frames(at.task.tid, code, at.time, builder), cut, join: None }
+        Stack::new(self.intern_frames(at.task.tid, code, at.time, builder), cut)
     }
 
     fn intern_frames(&mut self, tid: Tid, code: &mut ProcessCode, time: Time, builder: &mut ProfileBuilder) -> StackId {
@@ -293,12 +322,12 @@ impl Stacks {
     pub fn switch_place(
         &mut self,
         at: SampleAt<'_>,
-        process: &mut Process,
+        (state, process): (&ThreadState, &mut Process),
         builder: &mut ProfileBuilder,
     ) -> SwitchPlace {
         let kernel = self.interner.kernel_frames_of(at.sample);
         match Registers::from_perf(at.sample.register_mask, at.sample.registers) {
-            _ if process.is_kernel_thread => SwitchPlace::Kernel { cut: None, kernel },
+            _ if state.is_kernel_thread => SwitchPlace::Kernel { cut: None, kernel },
             // During `execve` the registers are still the old program's.
             Some(registers) if !process.is_between_programs => {
                 let leaf = self.interner.leaf(ProcessAddress(registers.pc()), &mut process.code, at.time, builder);
@@ -309,23 +338,26 @@ impl Stacks {
     }
 
     /// Reads the stack of a thread that is thought to be off its CPU: from the registers that it left with, or else
-    /// from the two that /proc shows while it is asleep.
+    /// from the few that /proc shows while it is asleep.
     pub fn probe(
         &mut self,
         tid: Tid,
         registers: Option<Registers>,
-        process: &mut Process,
+        (state, process): (&ThreadState, &mut Process),
         builder: &mut ProfileBuilder,
     ) -> Result<Probe, ProbeFailure> {
         let task = Task { pid: process.pid, tid };
         let began = self.machine.proc.now();
-        if process.is_kernel_thread {
+        if state.is_kernel_thread {
             return Ok(Probe { began, ended: began, stack: Stack::default() });
         }
         let registers = match registers {
             Some(registers) => registers,
             None => match self.machine.proc.blocked_at(task) {
-                Ok(Some(place)) => Registers::from_pc_sp(place.pc.0, place.sp.0),
+                Ok(Some(place)) => {
+                    let registers = Registers::from_pc_sp(place.pc.0, place.sp.0);
+                    place.arguments.map_or(registers, |arguments| registers.with_arguments(arguments))
+                }
                 Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return Err(ProbeFailure::Denied),
                 Ok(None) | Err(_) => return Err(ProbeFailure::NotAsleep),
             },
@@ -342,35 +374,41 @@ impl Stacks {
             end => cut_of(&end, self.unwinding.method, &self.frames, &mut process.code),
         };
         let id = self.intern_frames(tid, &mut process.code, began, builder);
-        Ok(Probe { began, ended, stack: Stack { id, cut, join: None } })
+        Ok(Probe { began, ended, stack: Stack::new(id, cut) })
     }
 
     /// A stack as it enters the profile: less its joined frames unless they are believed, and with its kernel frames.
-    pub fn settle(&mut self, mut stack: Stack, kernel: KernelFrames, builder: &mut ProfileBuilder) -> Stack {
-        if let Some(join) = stack.join
-            && !self.joins.upholds(&join)
-        {
-            let id = self.interner.without_outermost(stack.id, join.joined_frames as usize, builder);
-            stack = Stack { id, cut: Some(Cut::AmbiguousCaller), join: None };
-        }
+    pub fn settle(&mut self, stack: Stack, kernel: KernelFrames, builder: &mut ProfileBuilder) -> Stack {
+        let stack = self.judge.settle(stack, &mut self.interner, builder);
         Stack { id: self.interner.with_kernel(stack.id, kernel, builder), ..stack }
+    }
+
+    /// The row for a trace with a stack that has been settled.
+    pub fn row(&mut self, trace: Trace, stack: Stack, builder: &mut ProfileBuilder) -> TraceId {
+        self.judge.row(trace, stack, &mut self.interner, builder)
+    }
+
+    /// Completes the stacks that can now be completed from what was learned, and cuts again those that no longer can.
+    pub fn revise(&mut self, builder: &mut ProfileBuilder) {
+        self.judge.learner.continuations.revise(&mut self.interner, builder);
     }
 
     /// The thread has ended, or has begun another program.
     pub fn forget_thread(&mut self, tid: Tid) {
+        self.judge.learner.forget_thread(tid);
         if self.threads.remove(&tid).is_some_and(|thread| thread.top.get().is_some()) {
             self.new_tops.push((tid, None));
         }
     }
 
     pub fn forget_old_joins(&mut self, now: Time) {
-        self.joins.forget_old(now);
+        self.judge.joins.forget_old(now);
     }
 
     /// The profile's tables have started afresh.
     pub fn start_afresh(&mut self) {
         self.interner.start_afresh();
-        self.joins = Joins::default();
+        self.judge = Judge::default();
         for thread in self.threads.values_mut() {
             thread.last = LastStack::default();
         }

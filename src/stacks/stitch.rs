@@ -20,8 +20,8 @@ const MAX_LATENESS: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(super) struct Stitcher {
     calls: Calls,
-    /// The indexes of the frames in the latest join whose calls the code could not confirm.
-    pub unconfirmed_callers: Vec<usize>,
+    /// What the code says of the call in each frame that the latest join or look has appended.
+    pub verdicts: Vec<Verdict>,
 }
 
 impl Stitcher {
@@ -77,17 +77,30 @@ impl Stitcher {
         self.calls_fit(code, frames, copied).then_some(end)
     }
 
+    /// Appends what the live stack holds beyond the last frame in `frames`, whether or not the thread is still in that
+    /// frame. Returns whether that is a chain of callers which could lead there from the root.
+    pub fn look(
+        &mut self,
+        frames: &mut Vec<Frame>,
+        cursor: &Cursor,
+        code: &CodeAt<'_>,
+        walker: &mut Walker,
+        live: &mut LiveStack,
+    ) -> bool {
+        live.select(code.task.tid);
+        let known = frames.len();
+        matches!(walker.resume(code, cursor, live, frames), End::Root) && self.calls_fit(code, frames, known)
+    }
+
     /// A thread that has returned leaves its inner frames intact, under the return address of a later call.
     fn calls_fit(&mut self, code: &CodeAt<'_>, frames: &[Frame], copied: usize) -> bool {
-        self.unconfirmed_callers.clear();
+        self.verdicts.clear();
         for index in copied..frames.len() {
             let verdict = self.calls.judge(code, &frames[index - 1], &frames[index]);
             if verdict == Verdict::Impossible {
                 return false;
             }
-            if verdict == Verdict::Unknown {
-                self.unconfirmed_callers.push(index);
-            }
+            self.verdicts.push(verdict);
         }
         true
     }

@@ -10,7 +10,8 @@ use crate::base::{Pid, Task, Time};
 use crate::code::{KernelNames, Locations, Namer};
 use crate::machine::Script;
 use crate::machine::made_up::{FRAME_BYTES, MAPS, ThreadImage, function_at};
-use crate::profile::{Cut, Meta, ProfileBuilder, Quality};
+use crate::profile::tables::{ThreadId, TraceId};
+use crate::profile::{Completion, Cut, Meta, ProfileBuilder, Quality, State, Trace};
 use crate::tasks::{Selection, Tasks};
 
 const TASK: Task = Task::main(Pid(10));
@@ -51,8 +52,8 @@ impl Rig {
         let at = SampleAt { task: TASK, time: self.time, sample: &image.sample(copied_bytes) };
         self.stacks.begin_batch();
         self.stacks.walk([at].into_iter(), &self.tasks);
-        let process = self.tasks.process_mut(TASK.pid).unwrap();
-        self.stacks.user_stack(0, at, later.iter(), process, &mut self.builder)
+        let owner = self.tasks.thread_and_process(TASK).unwrap();
+        self.stacks.user_stack(0, at, later.iter(), owner, &mut self.builder)
     }
 
     /// The stack as it would enter the profile now: its functions, outermost first, and why it is cut.
@@ -63,6 +64,29 @@ impl Rig {
             tables.locations_of(stack.id).map(|location| function_at(tables.locations[location].address)).collect();
         functions.reverse();
         (functions, stack.cut)
+    }
+
+    /// Logs a sample of a stack that is gone when the live one is read.
+    fn log_brief_call(&mut self, functions: &[u64]) -> TraceId {
+        self.set_live_stack(&[1, 50]);
+        let stack = self.sample(functions, SHORT_COPY, &[]);
+        let stack = self.stacks.settle(stack, KernelFrames::NONE, &mut self.builder);
+        self.stacks.row(Trace::new(ThreadId(0), stack.id, State::Running), stack, &mut self.builder)
+    }
+
+    fn sample_long_call(&mut self, functions: &[u64], samples: usize) {
+        self.set_live_stack(functions);
+        for _ in 0..samples {
+            self.sample(functions, SHORT_COPY, &[]);
+        }
+    }
+
+    /// What a snapshot would show of a row.
+    fn shown(&mut self, row: TraceId) -> (Vec<u64>, Option<Cut>) {
+        self.stacks.revise(&mut self.builder);
+        let trace = self.builder.profile.tables.traces[row];
+        assert_eq!(trace.completion == Completion::Learned, trace.cut.is_none());
+        self.settled(Stack::new(trace.stack, trace.cut))
     }
 
     fn sample_of_deep_stack(&mut self, later: &[Record<'_>]) -> (Vec<u64>, Option<Cut>) {
@@ -137,14 +161,47 @@ fn joins_are_taken_back_when_two_callers_take_turns() {
 }
 
 #[test]
+fn a_brief_call_gets_the_only_callers_seen_often_at_its_place_until_others_show() {
+    let mut rig = Rig::new();
+    rig.sample(&DEEP, WHOLE_STACK, &[]);
+    let row = rig.log_brief_call(&DEEP);
+    rig.sample_long_call(&DEEP, 5);
+    assert_eq!(rig.shown(row), cut_to_the_copy(Cut::StackChanged));
+    rig.sample_long_call(&DEEP, 50);
+    assert_eq!(rig.shown(row), (DEEP.into(), None));
+    rig.sample_long_call(&[1, 2, 3, 40, 5, 6, 7, 8, 9], 2);
+    assert_eq!(rig.shown(row), cut_to_the_copy(Cut::AmbiguousCaller));
+}
+
+#[test]
+fn callers_seen_at_another_depth_are_not_used() {
+    let mut rig = Rig::new();
+    rig.sample(&DEEP, WHOLE_STACK, &[]);
+    let row = rig.log_brief_call(&DEEP);
+    rig.sample_long_call(&[1, 2, 3, 4, 40, 5, 6, 7, 8, 9], 50);
+    assert_eq!(rig.shown(row), cut_to_the_copy(Cut::StackChanged));
+}
+
+#[test]
+fn a_second_caller_that_no_join_ever_catches_is_seen_on_the_live_stack() {
+    let mut rig = Rig::new();
+    rig.sample(&DEEP, WHOLE_STACK, &[]);
+    let row = rig.log_brief_call(&DEEP);
+    rig.sample_long_call(&DEEP, 50);
+    rig.set_live_stack(&[1, 2, 3, 40, 5, 60]);
+    rig.sample(&[1, 2, 3, 70], WHOLE_STACK, &[]);
+    assert_eq!(rig.shown(row), cut_to_the_copy(Cut::AmbiguousCaller));
+}
+
+#[test]
 fn a_probe_says_why_it_has_no_stack() {
     let mut rig = Rig::new();
     let image = ThreadImage::calling(&[1, 2, 3]);
     let sample = image.sample(0);
     let registers = nperf_unwind::Registers::from_perf(sample.register_mask, sample.registers);
     let probe = |rig: &mut Rig, registers| {
-        let process = rig.tasks.process_mut(TASK.pid).unwrap();
-        let probe = rig.stacks.probe(TASK.tid, registers, process, &mut rig.builder)?;
+        let owner = rig.tasks.thread_and_process(TASK).unwrap();
+        let probe = rig.stacks.probe(TASK.tid, registers, owner, &mut rig.builder)?;
         Ok(rig.settled(probe.stack))
     };
     assert_eq!(probe(&mut rig, None), Err(ProbeFailure::NotAsleep));

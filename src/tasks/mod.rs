@@ -7,5 +7,5 @@ mod selection;
 mod tests;
 
 pub(crate) use process::Process;
-pub(crate) use registry::{Row, Tasks};
+pub(crate) use registry::{Row, Tasks, ThreadState};
 pub(crate) use selection::Selection;

@@ -17,7 +17,6 @@ pub(crate) struct Process {
     pub name: Arc<str>,
     /// What /proc said of it, if it was there to ask.
     pub status: Option<Status>,
-    pub is_kernel_thread: bool,
     /// Its new threads are sampled too.
     pub is_followed: bool,
     /// It has called `exec`, and nothing has been mapped since.
@@ -38,7 +37,6 @@ impl Process {
             pid,
             name,
             status,
-            is_kernel_thread: false,
             is_followed: false,
             is_between_programs: false,
             code,
@@ -69,7 +67,6 @@ impl Process {
 
     pub(super) fn exec(&mut self) {
         self.code.exec();
-        self.is_kernel_thread = false;
         self.is_between_programs = true;
         self.title = None;
         self.title_timer = Timer::default();

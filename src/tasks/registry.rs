@@ -25,6 +25,8 @@ pub(crate) struct ThreadState {
     pub is_sampled: bool,
     /// Its name is one that belongs in the profile.
     pub is_wanted: bool,
+    /// It never runs user code.
+    pub is_kernel_thread: bool,
     pub exited: Option<Time>,
     /// Records were lost, so its name must be read again.
     is_stale: bool,
@@ -93,6 +95,10 @@ impl Tasks {
         self.processes.get_mut(&pid)
     }
 
+    pub fn thread_and_process(&mut self, task: Task) -> Option<(&ThreadState, &mut Process)> {
+        Some((self.threads.get(&task.tid)?, self.processes.get_mut(&task.pid)?))
+    }
+
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         self.processes.values()
     }
@@ -144,16 +150,15 @@ impl Tasks {
             let main = proc.stat(Task::main(task.pid));
             let name = main.as_ref().map_or_else(|| format!(":{}", task.pid).into(), |main| text(&main.name));
             let mut process = Process::new(task.pid, name, proc.status(task.pid.main_thread()), ProcessCode::default());
-            process.is_kernel_thread = main.is_some_and(|main| main.is_kernel_thread());
             process.code.is_stale = true;
             process
         });
         let name = stat.as_ref().map_or_else(|| process.name.clone(), |stat| text(&stat.name));
-        self.add_thread(task, name);
+        self.add_thread(task, name, stat.as_ref().is_some_and(Stat::is_kernel_thread));
         stat
     }
 
-    fn add_thread(&mut self, Task { pid, tid }: Task, name: Arc<str>) {
+    fn add_thread(&mut self, Task { pid, tid }: Task, name: Arc<str>, is_kernel_thread: bool) {
         // Counting it first keeps its process, should it replace that process's only thread.
         if let Some(process) = self.processes.get_mut(&pid) {
             process.thread_count += 1;
@@ -166,6 +171,7 @@ impl Tasks {
             name,
             is_sampled: false,
             is_wanted,
+            is_kernel_thread,
             exited: None,
             is_stale: false,
             naming: Timer::default(),
@@ -197,6 +203,7 @@ impl Tasks {
         let Some(thread) = self.threads.get(&parent.tid) else { return false };
         let Some(process) = self.processes.get(&thread.pid) else { return false };
         let name = thread.name.clone();
+        let is_kernel_thread = thread.is_kernel_thread;
         let is_sampled = process.is_followed;
         if child.pid != parent.pid {
             // No event passes to this child, so its exit would never be reported.
@@ -206,14 +213,13 @@ impl Tasks {
             let inherited = process.status.map(|status| Status { pid: child.pid, inner_pid: child.pid, ..status });
             let status = inherited.map(|inherited| self.machine.proc.status(child.tid).unwrap_or(inherited));
             let mut new_process = Process::new(child.pid, name.clone(), status, process.code.forked());
-            new_process.is_kernel_thread = process.is_kernel_thread;
             new_process.is_followed = process.is_followed;
             // Whatever had this id before is gone, though its exit may have been lost.
             if self.processes.insert(child.pid, new_process).is_some() {
                 self.threads.retain(|_, thread| thread.pid != child.pid);
             }
         }
-        self.add_thread(child, name);
+        self.add_thread(child, name, is_kernel_thread);
         is_sampled && self.mark_sampled(child.tid)
     }
 
@@ -229,6 +235,7 @@ impl Tasks {
         }
         if let Some(thread) = self.threads.get_mut(&task.tid) {
             thread.exited = None;
+            thread.is_kernel_thread = false;
         }
         if let Some(process) = self.processes.get_mut(&task.pid) {
             process.live_thread_count = 1;
@@ -275,6 +282,11 @@ impl Tasks {
         thread.name = text(name);
         thread.is_wanted = self.selection.wants(thread.pid, &thread.name);
         thread.row = None;
+        // The record of a fork does not say that the child is one of io_uring's workers, but it soon takes such a name.
+        if name.starts_with(b"iou-") && !thread.is_kernel_thread {
+            let stat = self.machine.proc.stat(Task { pid: thread.pid, tid });
+            thread.is_kernel_thread = stat.is_none_or(|stat| stat.is_kernel_thread());
+        }
         if tid == thread.pid.main_thread()
             && let Some(process) = self.processes.get_mut(&thread.pid)
         {
@@ -300,7 +312,7 @@ impl Tasks {
         }
         if let Some(process) = self.processes.get_mut(&task.pid)
             && process.code.is_stale
-            && !process.is_kernel_thread
+            && self.threads.get(&task.tid).is_some_and(|thread| !thread.is_kernel_thread)
             && let Err(cause) = process.code.read_maps(process.owner(task.tid), &mut self.objects)
             && cause.kind() == io::ErrorKind::PermissionDenied
         {

@@ -16,6 +16,8 @@ pub const FP: u8 = if ARM { 29 } else { 6 };
 pub const LR: u8 = 30;
 /// The register in which a system call returns its result.
 pub const SYSCALL_RESULT: u8 = 0;
+/// The registers with a system call's arguments, in order. The kernel hands back all but the result's unchanged.
+pub const SYSCALL_ARGUMENTS: [u8; 6] = if ARM { [0, 1, 2, 3, 4, 5] } else { [5, 4, 1, 10, 8, 9] };
 /// Stands for the program counter in the tables below.
 pub const PC: u8 = COUNT as u8;
 /// A register that is not tracked.

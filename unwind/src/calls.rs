@@ -28,6 +28,8 @@ pub enum Verdict {
     Fits,
     /// The call goes through a pointer, or the code is not known.
     Unknown,
+    /// The call goes to another function, which could lead there only by a jump that cannot be followed.
+    Unlikely,
     /// The call cannot lead there.
     Impossible,
 }
@@ -66,7 +68,7 @@ impl Calls {
         let mut search = Search { space, goal: callee.address, targets: Vec::new(), has_read_pointer: false };
         let verdict = search.run(before_return, pc).unwrap_or(Verdict::Unknown);
         // A pointer may lead elsewhere next time.
-        let may_change = verdict == Verdict::Impossible && search.has_read_pointer;
+        let may_change = matches!(verdict, Verdict::Unlikely | Verdict::Impossible) && search.has_read_pointer;
         if !may_change {
             if self.0.len() >= MAX_VERDICTS {
                 self.0.clear();
@@ -123,7 +125,7 @@ impl<S: AddressSpace> Search<'_, S> {
                 knows_all_exits = false;
             }
         }
-        knows_all_exits.then_some(Verdict::Impossible)
+        Some(if knows_all_exits { Verdict::Impossible } else { Verdict::Unlikely })
     }
 
     fn pointer_at(&mut self, slot: u64) -> Option<u64> {

@@ -9,6 +9,7 @@ use gimli::{
 };
 
 use crate::arch::{ARM, WORD};
+use crate::augmentation::without_flags;
 use crate::ordinary::Stepper;
 use crate::row::{Reader, Row, Source};
 use crate::section::{Data, Section};
@@ -31,6 +32,7 @@ impl Tables {
             section,
             linker_header: eh_frame_hdr,
             header: OnceLock::new(),
+            mended: OnceLock::new(),
             stepper: OnceLock::new(),
         });
         Self { eh_frame, load_debug_frame, debug_frame: OnceLock::new() }
@@ -51,6 +53,7 @@ impl Tables {
     pub fn bytes(&self, source: Source) -> &[u8] {
         let bytes = match source {
             Source::EhFrame => self.eh_frame.as_ref().map(|table| table.section.bytes()),
+            Source::MendedEhFrame => self.eh_frame.as_ref().map(EhFrameTable::mended),
             Source::DebugFrame => self.debug_frame().map(DebugFrameTable::bytes),
         };
         bytes.unwrap_or_default()
@@ -78,6 +81,8 @@ struct EhFrameTable {
     linker_header: Option<Section>,
     /// The linker's `.eh_frame_hdr` if that is usable, and otherwise one that was built here.
     header: OnceLock<Section>,
+    /// A copy of the section, made only if gimli refuses one of its entries.
+    mended: OnceLock<Vec<u8>>,
     stepper: OnceLock<Stepper>,
 }
 
@@ -86,9 +91,18 @@ impl EhFrameTable {
     fn nearest(&self, address: u64) -> Option<Entry<'_>> {
         let pointer = self.search(self.header(), address)?;
         let offset = usize::try_from(pointer.checked_sub(self.section.address)?).ok()?;
-        let bytes = self.section.bytes();
-        let fde = eh_frame(bytes).fde_from_offset(&self.bases(), offset.into(), EhFrame::cie_from_offset).ok()?;
-        Some(Entry { source: Source::EhFrame, section: bytes, bases: self.bases(), fde })
+        let read = |source, section| {
+            let fde = eh_frame(section).fde_from_offset(&self.bases(), offset.into(), EhFrame::cie_from_offset)?;
+            Ok(Entry { source, section, bases: self.bases(), fde })
+        };
+        match read(Source::EhFrame, self.section.bytes()) {
+            Err(gimli::Error::UnknownAugmentation) => read(Source::MendedEhFrame, self.mended()).ok(),
+            entry => entry.ok(),
+        }
+    }
+
+    fn mended(&self) -> &[u8] {
+        self.mended.get_or_init(|| without_flags(self.section.bytes()).into_owned())
     }
 
     fn bases(&self) -> BaseAddresses {
@@ -124,7 +138,7 @@ impl EhFrameTable {
         const ADDRESS_ENCODING: u8 = gimli::DW_EH_PE_udata8.0;
         const COUNT_ENCODING: u8 = gimli::DW_EH_PE_udata4.0;
 
-        let index = index_entries(&eh_frame(self.section.bytes()), &self.bases());
+        let index = index_entries(&eh_frame(&without_flags(self.section.bytes())), &self.bases());
         let mut bytes = vec![VERSION, ADDRESS_ENCODING, COUNT_ENCODING, ADDRESS_ENCODING];
         bytes.extend(self.section.address.to_ne_bytes());
         bytes.extend(u32::try_from(index.len()).unwrap_or(u32::MAX).to_ne_bytes());
@@ -184,7 +198,9 @@ impl Entry<'_> {
     pub fn row<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Option<Row<'c>> {
         let Self { source, section, bases, fde } = self;
         let rules = match source {
-            Source::EhFrame => fde.unwind_info_for_address(&eh_frame(section), bases, context, address),
+            Source::EhFrame | Source::MendedEhFrame => {
+                fde.unwind_info_for_address(&eh_frame(section), bases, context, address)
+            }
             Source::DebugFrame => fde.unwind_info_for_address(&debug_frame(section), bases, context, address),
         };
         Row::new(rules.ok()?, fde.cie(), *source)

@@ -8,11 +8,13 @@
 #![forbid(unsafe_code)]
 
 mod arch;
+mod augmentation;
 mod calls;
 mod cfi;
 mod chain;
 mod counts;
 mod decode;
+mod fiber;
 mod frame;
 mod guess;
 mod layout;

@@ -28,3 +28,16 @@ impl Memory for StackCopy<'_> {
         Some(u64::from_ne_bytes(*word))
     }
 }
+
+/// Holds nothing, and notes the first address that it is asked for.
+#[derive(Default)]
+pub(crate) struct FirstRead {
+    pub address: Option<u64>,
+}
+
+impl Memory for FirstRead {
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self.address.get_or_insert(address);
+        None
+    }
+}

@@ -80,6 +80,14 @@ impl Registers {
         registers
     }
 
+    /// Adds the arguments of the system call that the thread is in. `vfork` keeps its return address among them.
+    pub fn with_arguments(mut self, arguments: [u64; 6]) -> Self {
+        for (register, value) in arch::SYSCALL_ARGUMENTS.into_iter().zip(arguments) {
+            self.set(register, Some(value));
+        }
+        self
+    }
+
     /// The program counter.
     #[inline]
     pub fn pc(&self) -> u64 {

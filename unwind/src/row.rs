@@ -26,6 +26,8 @@ const MAX_OPERATIONS: u32 = 256;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     EhFrame,
+    /// See [`crate::augmentation`].
+    MendedEhFrame,
     DebugFrame,
 }
 
@@ -86,7 +88,7 @@ impl<'a> Row<'a> {
     pub fn ordinary_frame(&self) -> Option<OrdinaryFrame> {
         match self.source {
             Source::EhFrame => OrdinaryFrame::new::<Native>(self.rules, self.return_column),
-            Source::DebugFrame => None,
+            Source::MendedEhFrame | Source::DebugFrame => None,
         }
     }
 

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::arch::{ARM, FP, LR, SP, WORD};
 use crate::decode::NATIVE;
+use crate::fiber;
 use crate::frame::{Cursor, ReturnAddress};
 use crate::layout::{Layout, Place};
 use crate::memory::Memory;
@@ -163,7 +164,7 @@ impl Rules {
 
 fn classify(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer) -> Rule {
     let Some(entry) = site.module.tables.find(site.address) else {
-        return trampoline(site, context).unwrap_or_else(|| infer(site, None, tracer));
+        return trampoline(site, context).or_else(|| fiber_base(site)).unwrap_or_else(|| infer(site, None, tracer));
     };
     let function = entry.range();
     // An entry that covers the program counter spares a look at the code, whose pages then stay out of memory.
@@ -178,6 +179,12 @@ fn classify(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer)
     // Go's entries tell neither of frame pointers, nor of roots, nor of its switches between stacks.
     if !ARM && entry.is_from_go() {
         return trampoline(site, context).unwrap_or_else(|| infer(site, Some(function), tracer));
+    }
+    // Compiled code has a frame wherever it makes a call.
+    if row.layout() == Some(Layout::at_entry())
+        && let Some(rule) = fiber_base(site)
+    {
+        return rule;
     }
     match row.layout() {
         Some(layout) => Rule::Fixed(FixedRule::new(site, layout, row.ordinary_frame())),
@@ -201,7 +208,20 @@ fn trampoline(site: Site, context: &mut UnwindContext<usize>) -> Option<Rule> {
     if (NATIVE.call_before)(before, site.pc()).is_some() {
         return is_stack_base.then_some(Rule::Root);
     }
-    (is_stack_base || returns_to_start_of_root(site, context)).then_some(Rule::RootTrampoline)
+    let is_planted = is_stack_base || returns_to_start_of_root(site, context) || fiber::is_planted_exit(site);
+    is_planted.then_some(Rule::RootTrampoline)
+}
+
+/// For a site that has no frame, as far as is known.
+fn fiber_base(site: Site) -> Option<Rule> {
+    let pc = site.pc();
+    if site.interrupted {
+        None
+    } else if (NATIVE.call_before)(site.text().before(pc), pc).is_some() {
+        fiber::is_calling_stub(site).then_some(Rule::Root)
+    } else {
+        fiber::is_planted_exit(site).then_some(Rule::RootTrampoline)
+    }
 }
 
 /// Whether a return address is the first instruction of a function whose unwind entry calls it a root.

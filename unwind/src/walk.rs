@@ -1,10 +1,10 @@
 //! Walks from a thread's registers to its root, one step for each frame.
 
-use crate::arch::{FP, SP};
+use crate::arch::{FP, RECORD_SIZE, SP};
 use crate::chain::{self, Chain, ChainEnd};
 use crate::counts::{StepCounts, StepKind};
 use crate::frame::{Cursor, End, Frame, MAX_FRAMES, Reason, ReturnAddress, Stop};
-use crate::memory::Memory;
+use crate::memory::{FirstRead, Memory};
 use crate::module::Site;
 use crate::ordinary::{Cache, Native};
 use crate::previous::PreviousWalks;
@@ -55,6 +55,8 @@ pub struct Walker {
     tracking: Tracking,
     /// The walk in progress only tests a frame pointer that was found by search.
     is_trial: bool,
+    /// The walk in progress began at a thread's registers, so it reads frames that are in use and no leftovers.
+    is_from_registers: bool,
     search_budget: u32,
 }
 
@@ -76,6 +78,7 @@ impl Walker {
             counts: StepCounts::default(),
             tracking: Tracking::Pointers,
             is_trial: false,
+            is_from_registers: false,
             search_budget: 0,
         }
     }
@@ -102,6 +105,7 @@ impl Walker {
         frames.push(Frame { address: registers.pc(), sp: registers.sp(), slot: 0, raw: 0 });
         let length_with_leaf = frames.len();
         let leaf = Cursor::new(registers);
+        self.is_from_registers = true;
         let mut end = self.append_callers(space, leaf, memory, frames);
         self.previous.end();
 
@@ -112,6 +116,7 @@ impl Walker {
             frames.truncate(length_with_leaf);
             end = self.append_callers(space, leaf, memory, frames);
         }
+        self.is_from_registers = false;
         // Deep stacks come in runs, so the next walk starts the way this one had to go.
         self.tracking = if needs_all { Tracking::AllRegisters } else { Tracking::Pointers };
         end
@@ -127,6 +132,15 @@ impl Walker {
     ) -> End {
         self.tracking = Tracking::AllRegisters;
         self.append_callers(space, *cursor, memory, frames)
+    }
+
+    /// Where the return address is that a walk ran out of stack for, if the registers alone tell.
+    pub fn return_slot(&mut self, space: &impl AddressSpace, cursor: &Cursor) -> Option<u64> {
+        // framehop reads in an order of its own.
+        self.tracking = Tracking::AllRegisters;
+        let mut memory = FirstRead::default();
+        self.visit_callers(space, &mut cursor.clone(), &mut memory, cursor.depth, drop);
+        memory.address
     }
 
     /// Appends the callers of the last frame of a walk that ran out of `memory`, as far as `chain` can be trusted.
@@ -204,6 +218,9 @@ impl Walker {
                 }
             }
 
+            if raw == 0 && self.trusts_zero(kind, cursor, callee_sp) {
+                return Stop::Root;
+            }
             let interrupted = kind == StepKind::Signal;
             let caller =
                 if interrupted { space.code_at(raw).map(|code| (raw, code)) } else { resolve_return(space, raw) };
@@ -214,6 +231,15 @@ impl Walker {
             cursor.depth += 1;
             pending = Some(Frame { address: cursor.address(), sp: cursor.sp(), slot, raw });
         }
+    }
+
+    /// Whether a return address of zero, which many kinds of fiber begin with, shows a root. Zeros are common on a stack,
+    /// so the step must be beyond doubt: assembly often has an unwind entry that knows nothing of what it has pushed.
+    #[cold]
+    fn trusts_zero(&self, kind: StepKind, caller: &Cursor, callee_sp: u64) -> bool {
+        let is_by_entry = matches!(kind, StepKind::Framehop | StepKind::AllRegisters | StepKind::UnusualEntry);
+        let has_frame = caller.sp().wrapping_sub(callee_sp) >= RECORD_SIZE.into();
+        self.is_from_registers && !self.is_trial && is_by_entry && has_frame && !caller.interrupted
     }
 
     /// Turns the cursor's registers into the caller's, but for the program counter.

@@ -48,13 +48,15 @@ pub fn entry_point(tid: Tid) -> Option<ProcessAddress> {
     Some(ProcessAddress(*entry))
 }
 
-/// The two user registers that /proc shows of a thread that is asleep.
+/// The user registers that /proc shows of a thread that is asleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockedAt {
     /// The program counter.
     pub pc: ProcessAddress,
     /// The stack pointer.
     pub sp: ProcessAddress,
+    /// The six that hold a system call's arguments, if it is in one.
+    pub arguments: Option<[u64; 6]>,
 }
 
 /// Where a thread is asleep. Gives `None` if it is running or runnable.
@@ -62,13 +64,14 @@ pub fn blocked_at(Task { pid, tid }: Task) -> io::Result<Option<BlockedAt>> {
     read_small(format!("/proc/{pid}/task/{tid}/syscall"), &mut [0; 256]).map(parse_syscall)
 }
 
-/// A `syscall` file ends in the stack pointer and the program counter, in a system call or not.
+/// A `syscall` file has the number of the call, its arguments if there is one, the stack pointer and the program counter.
 pub fn parse_syscall(text: &[u8]) -> Option<BlockedAt> {
-    let mut words = str::from_utf8(text).ok()?.split_whitespace().rev();
-    let mut next_address = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-    let pc = next_address()?;
-    let sp = next_address()?;
-    (pc != 0).then_some(BlockedAt { pc: ProcessAddress(pc), sp: ProcessAddress(sp) })
+    let words = str::from_utf8(text).ok()?.split_whitespace().skip(1);
+    let values =
+        words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect::<Option<Vec<_>>>()?;
+    let [ref arguments @ .., sp, pc] = values[..] else { return None };
+    let arguments = arguments.try_into().ok();
+    (pc != 0).then_some(BlockedAt { pc: ProcessAddress(pc), sp: ProcessAddress(sp), arguments })
 }
 
 /// This process's environment as the kernel gave it, with a NUL after each variable.

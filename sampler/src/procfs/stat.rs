@@ -54,10 +54,11 @@ impl Stat {
         self.state == b'R'
     }
 
-    /// Whether it never runs user code.
+    /// Whether it never runs user code. The workers of io_uring do not, though they are threads of a user's process.
     pub fn is_kernel_thread(&self) -> bool {
         const PF_KTHREAD: u64 = 0x20_0000;
-        self.flags & PF_KTHREAD != 0
+        const PF_IO_WORKER: u64 = 0x10;
+        self.flags & (PF_KTHREAD | PF_IO_WORKER) != 0
     }
 }
 

@@ -10,7 +10,7 @@ use crate::profile::{Cut, StackSource, State};
 use crate::stacks::{Probe, ProbeFailure, Stack};
 
 const TID: Tid = Tid(7);
-const PROBED: Stack = Stack { id: StackId(42), cut: None, join: None };
+const PROBED: Stack = Stack::new(StackId(42), None);
 
 fn at(microseconds: u64) -> Time {
     Time::ZERO + Duration::from_micros(microseconds)

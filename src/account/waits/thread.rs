@@ -148,7 +148,7 @@ impl ThreadWaits {
         let stack = wait.stack.unwrap_or_else(|| {
             facts.source = StackSource::Missing;
             let why = if self.is_unreadable { Cut::StackUnreadable } else { Cut::WaitNotSampled };
-            Stack { id: leaf, cut: Some(why), join: None }
+            Stack::new(leaf, Some(why))
         });
         Some(Draft {
             tid: self.tid,

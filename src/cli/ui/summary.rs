@@ -70,6 +70,10 @@ pub(crate) fn whole_stacks(summary: &Summary) -> String {
 
 fn flaws_of_stacks(profile: &Profile, summary: &Summary) -> Vec<String> {
     let mut lines = Vec::new();
+    if summary.learned_samples > 0 {
+        let stacks = counted(summary.learned_samples, "stack");
+        lines.push(format!("{stacks} completed with the only callers that other samples showed at the same place"));
+    }
     if let Some(&(cut, samples)) = summary.cuts.first() {
         let cure = cut.cure(&profile.meta, FLAGS);
         lines.push(format!("{} cut because {}\n  {cure}", counted(samples, "stack"), cut.cause()));

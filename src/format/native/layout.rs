@@ -25,6 +25,8 @@ pub(super) const STACKS: Kind = *b"STAK";
 pub(super) const THREADS: Kind = *b"THRD";
 pub(super) const SPANS: Kind = *b"SPAN";
 pub(super) const TRACES: Kind = *b"TRAC";
+/// New stacks for traces that have been written.
+pub(super) const REVISIONS: Kind = *b"revs";
 pub(super) const SAMPLES: Kind = *b"SAMP";
 /// The tables start afresh.
 pub(super) const PART: Kind = *b"PART";
@@ -60,6 +62,7 @@ pub(super) const STITCHED: u64 = 1 << 0;
 pub(super) const SUM_OF_WAITS: u64 = 1 << 1;
 pub(super) const UNCERTAIN_WAIT: u64 = 1 << 2;
 pub(super) const HAS_STACK_POINTER: u64 = 1 << 3;
+pub(super) const LEARNED: u64 = 1 << 4;
 
 /// The number that a value of one of the lists is stored as.
 pub(super) fn number_of<T: PartialEq>(list: &[T], value: T) -> u64 {

@@ -6,14 +6,15 @@ use rustc_hash::FxHashMap;
 
 use super::columns::Columns;
 use super::layout::{
-    FILES, FUNCTIONS, HAS_STACK_POINTER, Kind, LOCATIONS, MAX_DEPTH, MAX_NESTING, MODULE_KINDS, MODULES, NAMES, SPANS,
-    STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT, too_new, value_of,
+    FILES, FUNCTIONS, HAS_STACK_POINTER, Kind, LEARNED, LOCATIONS, MAX_DEPTH, MAX_NESTING, MODULE_KINDS, MODULES,
+    NAMES, REVISIONS, SPANS, STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT,
+    too_new, value_of,
 };
 use crate::base::{ModuleAddress, Pid, Tid};
 use crate::profile::log::{Chunk, Entry};
 use crate::profile::tables::{Frame, Id, Module, ModuleKind, SharedTable, SpanNode, StackNode, Tables, Thread};
 use crate::profile::varint::{damaged, narrow, take_step};
-use crate::profile::{Cut, Gap, Meta, Profile, ProfileBuilder, Quality, Total, Trace, WaitFacts};
+use crate::profile::{Completion, Cut, Gap, Meta, Profile, ProfileBuilder, Quality, Total, Trace, WaitFacts};
 
 /// Adds one chunk's rows to their table.
 pub(super) type AddRows = fn(&mut TableReader, Columns<'_>) -> io::Result<()>;
@@ -48,6 +49,7 @@ impl TableReader {
             THREADS => Self::threads,
             SPANS => Self::spans,
             TRACES => Self::traces,
+            REVISIONS => Self::revisions,
             _ => return None,
         })
     }
@@ -203,12 +205,38 @@ impl TableReader {
                 state: value_of(&STATES, states[row]).ok_or_else(|| too_new("a thread state"))?,
                 cut: (cuts[row] != 0).then(|| Cut::from_number(cuts[row])),
                 gap: (gaps[row] != 0).then(|| Gap::from_number(gaps[row])),
-                stitched: has_flag(STITCHED),
+                completion: completion_of(flags[row]),
                 wait,
             });
             totals.push(Total::default());
         }
         Ok(())
+    }
+
+    fn revisions(&mut self, mut columns: Columns<'_>) -> io::Result<()> {
+        let ids = columns.steps()?;
+        let stacks = columns.steps()?;
+        let cuts = columns.numbers()?;
+        let flags = columns.numbers()?;
+        let tables = &mut self.builder.profile.tables;
+        for row in 0..columns.rows {
+            let id = id_in(&tables.traces, ids[row])?;
+            let trace = &mut tables.traces[id];
+            trace.stack = id_in(&tables.stacks, stacks[row])?;
+            trace.cut = (cuts[row] != 0).then(|| Cut::from_number(cuts[row]));
+            trace.completion = completion_of(flags[row]);
+        }
+        Ok(())
+    }
+}
+
+fn completion_of(flags: u64) -> Completion {
+    if flags & LEARNED != 0 {
+        Completion::Learned
+    } else if flags & STITCHED != 0 {
+        Completion::Stitched
+    } else {
+        Completion::None
     }
 }
 

@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use super::columns::{put_numbers, put_steps, put_texts};
 use super::framing::ChunkWriter;
 use super::layout::{
-    FILES, FUNCTIONS, HAS_STACK_POINTER, LOCATIONS, MODULE_KINDS, MODULES, NAMES, SPANS, STACK_SOURCES, STACKS, STATES,
-    STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT, number_of,
+    FILES, FUNCTIONS, HAS_STACK_POINTER, LEARNED, LOCATIONS, MODULE_KINDS, MODULES, NAMES, REVISIONS, SPANS,
+    STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT, number_of,
 };
-use crate::profile::Trace;
-use crate::profile::tables::{Id, Location, LocationId, SharedTable, StackId, Tables};
+use crate::profile::tables::{Id, Location, LocationId, SharedTable, StackId, Tables, TraceId};
 use crate::profile::varint::put_step;
+use crate::profile::{Completion, Trace};
 
 /// How many rows of each table are in the file.
 pub(super) struct TableWriter {
@@ -24,12 +24,24 @@ pub(super) struct TableWriter {
     threads: usize,
     spans: usize,
     traces: usize,
+    /// The traces that may still change, as the file has them.
+    revisable: Vec<(TraceId, Trace)>,
 }
 
 impl TableWriter {
     /// The rows that stand for "none" are not stored.
     pub fn new() -> Self {
-        Self { modules: 0, functions: 0, files: 1, locations: 0, stacks: 1, threads: 0, spans: 1, traces: 0 }
+        Self {
+            modules: 0,
+            functions: 0,
+            files: 1,
+            locations: 0,
+            stacks: 1,
+            threads: 0,
+            spans: 1,
+            traces: 0,
+            revisable: Vec::new(),
+        }
     }
 
     /// Also writes the names that the `renamed` locations have now.
@@ -99,6 +111,7 @@ impl TableWriter {
             put_numbers(out, rows.iter().map(|span| span.parent.0.into()));
             put_texts(out, rows.iter().map(|span| span.name.as_bytes()));
         })?;
+        self.put_revisions(chunks, tables)?;
         chunks.put_rows(TRACES, &new_rows(&tables.traces, &mut self.traces), |out, rows| {
             put_numbers(out, rows.iter().map(|trace| trace.thread.0.into()));
             put_numbers(out, rows.iter().map(|trace| trace.span.0.into()));
@@ -109,6 +122,25 @@ impl TableWriter {
             put_numbers(out, rows.iter().map(|trace| trace.gap.map_or(0, |gap| gap as u64)));
             put_numbers(out, rows.iter().map(|trace| number_of(&STACK_SOURCES, trace.wait.source)));
             put_numbers(out, rows.iter().map(|trace| trace.wait.stack_pointer.unwrap_or(0).cast_unsigned().into()));
+        })
+    }
+
+    /// Writes the traces that have changed, and notes which of the new ones may.
+    fn put_revisions(&mut self, chunks: &mut ChunkWriter<impl Write>, tables: &Tables) -> io::Result<()> {
+        let mut revised = Vec::new();
+        for (id, written) in &mut self.revisable {
+            if *written != tables.traces[*id] {
+                *written = tables.traces[*id];
+                revised.push((*id, *written));
+            }
+        }
+        let new = (self.traces..tables.traces.len()).map(TraceId::from_index).map(|id| (id, tables.traces[id]));
+        self.revisable.extend(new.filter(|(_, trace)| trace.is_revisable()));
+        chunks.put_rows(REVISIONS, &revised, |out, rows| {
+            put_steps(out, rows.iter().map(|(id, _)| id.0.into()));
+            put_steps(out, rows.iter().map(|(_, trace)| trace.stack.0.into()));
+            put_numbers(out, rows.iter().map(|(_, trace)| trace.cut.map_or(0, |cut| cut as u64)));
+            put_numbers(out, rows.iter().map(|(_, trace)| flags_of(trace)));
         })
     }
 }
@@ -122,7 +154,8 @@ fn new_rows<'a, I: Id, T: Clone>(table: &'a SharedTable<I, T>, written: &mut usi
 
 fn flags_of(trace: &Trace) -> u64 {
     let flags = [
-        (STITCHED, trace.stitched),
+        (STITCHED, trace.completion == Completion::Stitched),
+        (LEARNED, trace.completion == Completion::Learned),
         (SUM_OF_WAITS, trace.wait.is_sum),
         (UNCERTAIN_WAIT, trace.wait.is_uncertain),
         (HAS_STACK_POINTER, trace.wait.stack_pointer.is_some()),

@@ -8,7 +8,7 @@ use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::format::Style;
 use crate::profile::log::Entry;
 use crate::profile::tables::{Frame, Id, Location, LocationId, Module, ModuleKind, SpanId, StackId, Thread};
-use crate::profile::{Cut, Gap, Meta, ProfileBuilder, Quality, StackSource, Tally, Trace, WaitFacts};
+use crate::profile::{Completion, Cut, Gap, Meta, ProfileBuilder, Quality, StackSource, Tally, Trace, WaitFacts};
 use crate::{Format, Profile, Result, State};
 
 pub(super) const MS: u64 = 1_000_000;
@@ -121,7 +121,7 @@ pub(super) fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<Location
             state: [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled][dice.usize(..5)],
             cut: dice.bool().then(|| Cut::from_number(dice.u64(1..15))),
             gap: dice.bool().then(|| Gap::from_number(dice.u64(1..9))),
-            stitched: dice.bool(),
+            completion: [Completion::None, Completion::Stitched, Completion::Learned][dice.usize(..3)],
             wait: WaitFacts {
                 source: [StackSource::Own, StackSource::Missing, StackSource::Borrowed][dice.usize(..3)],
                 stack_pointer: dice.bool().then(|| dice.i32(..)),

@@ -200,3 +200,44 @@ mod on_aarch64 {
         assert_eq!(outcome.counts.framehop, 1);
     }
 }
+
+#[test]
+fn entries_for_the_second_signing_key_and_for_memory_tags_are_read() {
+    for augmentation in ["zRB", "zRG", "zRBG", "zBR"] {
+        for has_header in [true, false] {
+            let mut tables =
+                Tables::with_augmentation(augmentation, RETURN_ADDRESS, &[frame(SP, PRESERVED), frame(SP, FP), root()]);
+            if !has_header {
+                tables.eh_frame_hdr.clear();
+            }
+            Program::from_tables(tables).walk(&[0, address_in(1), 0, address_in(2)]).assert_whole(&[0, 1, 2]);
+        }
+    }
+}
+
+#[test]
+fn a_return_address_of_zero_is_a_root_only_for_a_frame_that_made_a_call() {
+    let program = Program::new(&[frame(SP, PRESERVED), frame(SP, PRESERVED)]);
+    program.walk(&[0, address_in(1), 0, 0]).assert_whole(&[0, 1]);
+    assert!(matches!(program.walk(&[0, 0]).end, End::Cut(Reason::UnknownCode)));
+}
+
+#[test]
+fn a_zero_in_what_is_read_after_the_copy_is_no_root() {
+    let program = Program::new(&[frame(SP, PRESERVED), frame(SP, PRESERVED)]);
+    let mut walker = Walker::new(Method::Auto);
+    let registers = Registers::from_pc_sp(address_in(0), STACK);
+    let End::OutOfStack(cursor) = program.walk_with(&mut walker, &registers, &[0, address_in(1)]).end else { panic!() };
+    assert_eq!(walker.return_slot(&program, &cursor), Some(slot(3)));
+    let end = walker.resume(&program, &cursor, &mut StackCopy::new(STACK, &[0; 64]), &mut Vec::new());
+    assert!(matches!(end, End::Cut(Reason::UnknownCode)), "{end:x?}");
+}
+
+#[test]
+fn any_value_in_a_register_that_no_frame_depends_on_is_passed_by() {
+    let program = Program::new(&[frame(SP, FP), frame(SP, FP), frame(SP, FP), root()]);
+    for value in [0, 1, 7, slot(0), u64::MAX] {
+        let stack = [value, address_in(1), value, address_in(2), value, address_in(3)];
+        program.walk(&stack).assert_whole(&[0, 1, 2, 3]);
+    }
+}

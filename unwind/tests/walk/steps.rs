@@ -200,7 +200,7 @@ fn no_true_call_is_judged_impossible_but_a_skipped_frame_is() {
         for [callee, caller] in frames.array_windows() {
             match calls.judge(&process, callee, caller) {
                 Verdict::Fits => fitting += 1,
-                Verdict::Unknown => {}
+                Verdict::Unknown | Verdict::Unlikely => {}
                 Verdict::Impossible => panic!("{:?}", process.names(&[*callee, *caller])),
             }
         }

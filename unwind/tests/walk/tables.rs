@@ -34,13 +34,19 @@ pub struct Tables {
 impl Tables {
     /// Makes one entry for each list of instructions.
     pub fn new(return_column: u8, functions: &[Vec<u8>]) -> Self {
+        Self::with_augmentation("zR", return_column, functions)
+    }
+
+    /// The augmentation is `zR` with any letters that have no data.
+    pub fn with_augmentation(augmentation: &str, return_column: u8, functions: &[Vec<u8>]) -> Self {
         let version = 1;
         let code_alignment = 1;
         let augmentation_length = 1;
         let mut eh_frame = with_length(&[
             &word(0),
             &[version],
-            b"zR\0",
+            augmentation.as_bytes(),
+            &[0],
             &[code_alignment, DATA_ALIGNMENT, return_column, augmentation_length, ADDRESS_ENCODING],
         ]);
         let encodings = [version, ADDRESS_ENCODING, ADDRESS_ENCODING, ADDRESS_ENCODING];

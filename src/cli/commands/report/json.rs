@@ -33,6 +33,7 @@ pub(super) fn of(profile: &Profile, summary: &Summary, whole: Option<&Summary>) 
         "truncated_samples": summary.truncated_samples,
         "truncated_by_reason": by_reason(&summary.cuts),
         "stitched_samples": summary.stitched_samples,
+        "learned_samples": summary.learned_samples,
         "unnamed_samples": summary.unnamed_samples,
         "on_cpu_ns": summary.on_cpu_ns,
         "off_cpu_ns": summary.off_cpu_ns,
