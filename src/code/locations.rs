@@ -141,7 +141,7 @@ impl Locations {
 
     /// Waits for the names of all locations, and for any downloads that they need.
     pub fn wait_for_names(&mut self, builder: &mut ProfileBuilder, mut earlier: Option<&mut ProfileBuilder>) {
-        self.namer.send();
+        self.namer.send_last();
         while let Some((batch, answers)) = self.namer.wait_for_answers() {
             self.deliver(batch, answers, builder, earlier.as_deref_mut());
         }

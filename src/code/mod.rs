@@ -2,6 +2,10 @@
 
 mod jit;
 mod jit_files;
+mod kernel;
+mod kernel_modules;
+#[cfg(test)]
+mod kernel_tests;
 mod libraries;
 mod locations;
 mod namer;
@@ -15,9 +19,11 @@ mod tests;
 
 #[cfg(feature = "perf-data")]
 pub(crate) use jit_files::is_jitdump;
+pub(crate) use kernel::KernelNames;
+#[cfg(feature = "perf-data")]
+pub(crate) use kernel_modules::LoadedModules;
 pub(crate) use locations::Locations;
 pub(crate) use namer::{Namer, NamingTicket};
-pub(crate) use naming::KernelNames;
 #[cfg(feature = "perf-data")]
 pub(crate) use object::{Object, ObjectKey};
 pub(crate) use objects::{Objects, Owner};

@@ -1,17 +1,19 @@
 //! The threads that name new locations: one for what this machine has, and one that waits for downloads.
 //!
 //! So parsing DWARF delays no sample, and a slow server delays no other name. A name from a download replaces the
-//! one that the location got at first.
+//! one that the location got at first. Names in the kernel come late too, if they need its list to be read again.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use nperf_sampler::spawn_thread;
 
-use super::naming::{Answers, FileQuestion, KERNEL_MODULE, KernelNames, RunningKernel};
+use super::kernel::{KernelNames, KernelQuestion, RunningKernel};
+use super::naming::{Answers, FileQuestion, KERNEL_MODULE};
 use crate::base::{KernelAddress, Tid};
 use crate::profile::tables::LocationId;
 
@@ -20,7 +22,9 @@ use crate::profile::tables::LocationId;
 struct Batch {
     number: u64,
     in_files: Vec<FileQuestion>,
-    in_kernel: Vec<(LocationId, KernelAddress)>,
+    in_kernel: Vec<KernelQuestion>,
+    /// The recording is over, so no question may be postponed any longer.
+    is_last: bool,
 }
 
 struct Reply {
@@ -35,6 +39,8 @@ enum Source {
         download_follows: bool,
     },
     Download,
+    /// A new reading of the kernel's list. These all come before the last batch's own reply.
+    KernelList,
 }
 
 /// Stands for the questions up to some moment.
@@ -81,13 +87,15 @@ impl Namer {
     }
 
     pub(super) fn ask_in_kernel(&mut self, location: LocationId, address: KernelAddress) {
-        self.unsent.in_kernel.push((location, address));
+        self.unsent.in_kernel.push(KernelQuestion { location, address });
     }
 
     /// Sends the questions asked so far.
     pub fn send(&mut self) -> NamingTicket {
         let has_questions = !(self.unsent.in_files.is_empty() && self.unsent.in_kernel.is_empty());
-        if has_questions && let Some(batches) = &self.batches {
+        if (has_questions || self.unsent.is_last)
+            && let Some(batches) = &self.batches
+        {
             let batch = Batch { number: self.sent + 1, ..std::mem::take(&mut self.unsent) };
             if batches.send(batch).is_ok() {
                 self.sent += 1;
@@ -96,7 +104,13 @@ impl Namer {
         NamingTicket(self.sent)
     }
 
-    /// Whether those questions have had all the answers that need no download.
+    /// As [`Namer::send`], and has the postponed questions answered now.
+    pub(super) fn send_last(&mut self) {
+        self.unsent.is_last = true;
+        self.send();
+    }
+
+    /// Whether those questions have had all the answers that need no download and were not postponed.
     pub fn has_answered(&self, ticket: NamingTicket) -> bool {
         self.answered >= ticket.0
     }
@@ -128,6 +142,7 @@ impl Namer {
                 self.awaited_downloads += usize::from(download_follows);
             }
             Source::Download => self.awaited_downloads -= 1,
+            Source::KernelList => {}
         }
         (NamingTicket(batch), answers)
     }
@@ -152,14 +167,13 @@ struct Worker {
 impl Worker {
     fn name_locally(self, inbox: Receiver<Batch>, mut kernel: Option<RunningKernel>) {
         let mut downloader = None;
-        for mut batch in inbox {
+        while let Some(mut batch) = self.next_batch(&inbox, kernel.as_mut()) {
             let mut answers = Answers::default();
             if let Some(kernel) = &mut kernel {
-                answers.catching_panics(KERNEL_MODULE, |answers| {
-                    for &(location, address) in &batch.in_kernel {
-                        kernel.name(location, address, answers);
-                    }
-                });
+                answers.catching_panics(KERNEL_MODULE, |answers| kernel.name(batch.number, &batch.in_kernel, answers));
+                if batch.is_last || kernel.time_to_next_read() == Some(Duration::ZERO) {
+                    self.name_postponed(kernel);
+                }
             }
             // Neighbouring addresses share their debug info, which is then at hand.
             batch.in_files.sort_unstable_by_key(|question| (question.object.key, question.address));
@@ -187,6 +201,33 @@ impl Worker {
         if let Some((downloads, thread)) = downloader {
             drop(downloads);
             let _ = thread.join();
+        }
+    }
+
+    /// Waits for a batch. Meanwhile it answers the postponed questions, when that is due.
+    fn next_batch(&self, inbox: &Receiver<Batch>, kernel: Option<&mut RunningKernel>) -> Option<Batch> {
+        if let Some(kernel) = kernel
+            && let Some(pause) = kernel.time_to_next_read()
+        {
+            match inbox.recv_timeout(pause) {
+                Err(RecvTimeoutError::Timeout) => self.name_postponed(kernel),
+                received => return received.ok(),
+            }
+        }
+        inbox.recv().ok()
+    }
+
+    fn name_postponed(&self, kernel: &mut RunningKernel) {
+        let mut replies = Vec::new();
+        let mut of_panic = Answers::default();
+        of_panic.catching_panics(KERNEL_MODULE, |_| replies = kernel.name_postponed());
+        replies.retain(|&(batch, _)| batch > self.given_up.load(Ordering::Relaxed));
+        if !of_panic.notices.is_empty() {
+            // A notice belongs to no batch.
+            replies.push((0, of_panic));
+        }
+        for (batch, answers) in replies {
+            let _ = self.outbox.send(Reply { batch, source: Source::KernelList, answers });
         }
     }
 

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use nperf_symbolize::{Frame, KernelSymbol, KernelSymbols, Symbols};
+use nperf_symbolize::{Frame, KernelSymbol, Symbols};
 
 use super::object::Object;
 use crate::base::{ElfAddress, KernelAddress, ModuleAddress, Notice};
@@ -42,7 +41,7 @@ pub(super) struct Answers {
 }
 
 impl Answers {
-    fn notify(&mut self, module: &str, notice: Notice) {
+    pub fn notify(&mut self, module: &str, notice: Notice) {
         self.notices.push((Subject::Module(module.into()), notice));
     }
 
@@ -89,68 +88,5 @@ impl Answers {
             frames: first_frame..self.frames.len(),
             kernel_offset: Some(ModuleAddress(address.0 - symbol.base)),
         });
-    }
-}
-
-/// Where the names of kernel addresses come from.
-#[derive(Clone)]
-pub(crate) enum KernelNames {
-    /// The running kernel. Its symbols are kept between runs in `cache`, a folder that lasts until the next boot.
-    Running { cache: Option<PathBuf> },
-    /// The caller, afterwards.
-    #[cfg(any(test, feature = "perf-data"))]
-    Later,
-}
-
-/// The running kernel's symbols, read when they are first needed.
-pub(super) struct RunningKernel {
-    cache: Option<PathBuf>,
-    /// What an earlier run left in `cache`, which mostly spares reading the kernel's list.
-    cached: Option<KernelSymbols>,
-    has_read_cache: bool,
-    listed: Option<KernelSymbols>,
-    has_read_list: bool,
-}
-
-impl RunningKernel {
-    pub fn new(names: KernelNames) -> Option<Self> {
-        match names {
-            KernelNames::Running { cache } => {
-                Some(Self { cache, cached: None, has_read_cache: false, listed: None, has_read_list: false })
-            }
-            #[cfg(any(test, feature = "perf-data"))]
-            KernelNames::Later => None,
-        }
-    }
-
-    pub fn name(&mut self, location: LocationId, address: KernelAddress, answers: &mut Answers) {
-        if !self.has_read_cache {
-            self.has_read_cache = true;
-            self.cached = self.cache.as_deref().and_then(KernelSymbols::kept_in);
-        }
-        if let Some(symbol) = self.cached.as_ref().and_then(|symbols| symbols.lookup(address.0)) {
-            return answers.name_in_kernel(location, address, symbol);
-        }
-        if !self.has_read_list {
-            self.has_read_list = true;
-            self.read_list(answers);
-        }
-        if let Some(symbol) = self.listed.as_ref().and_then(|symbols| symbols.lookup(address.0)) {
-            answers.name_in_kernel(location, address, symbol);
-        }
-    }
-
-    fn read_list(&mut self, answers: &mut Answers) {
-        match KernelSymbols::load() {
-            Ok(symbols) => {
-                if let Some(folder) = &self.cache
-                    && self.cached.is_none()
-                {
-                    symbols.keep_in(folder);
-                }
-                self.listed = Some(symbols);
-            }
-            Err(cause) => answers.notify(KERNEL_MODULE, Notice::KernelUnnamed { why: cause.to_string() }),
-        }
     }
 }

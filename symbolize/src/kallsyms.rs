@@ -50,8 +50,8 @@ struct Entry {
 }
 
 impl Entry {
-    fn end_of_code(start: u64) -> Entry {
-        Entry { start, name: 0, name_len: 0, module: 0 }
+    fn end_of_code(start: u64, module: u16) -> Entry {
+        Entry { start, name: 0, name_len: 0, module }
     }
 
     fn is_function(&self) -> bool {
@@ -114,12 +114,20 @@ pub struct KernelSymbol<'a> {
     pub start: u64,
     /// The first address of the kernel, or of its module.
     pub base: u64,
+    /// Another symbol of the kernel or the same module marks its end. Otherwise the address may as well lie in code
+    /// that was loaded behind it after the list was read.
+    pub has_known_end: bool,
 }
 
 impl KernelSymbols {
     /// Reads the running kernel's symbols. Fails with [`Error::KernelAddressesHidden`] when they are all zero.
     pub fn load() -> Result<KernelSymbols, Error> {
-        KernelSymbols::read(BufReader::with_capacity(READ_BUFFER_LEN, File::open("/proc/kallsyms")?))
+        KernelSymbols::load_from(Path::new("/proc/kallsyms"))
+    }
+
+    /// Like [`KernelSymbols::load`], from a list at another path.
+    pub fn load_from(path: &Path) -> Result<KernelSymbols, Error> {
+        KernelSymbols::read(BufReader::with_capacity(READ_BUFFER_LEN, File::open(path)?))
     }
 
     /// Parses text in the format of `/proc/kallsyms`, skipping lines that are not.
@@ -145,10 +153,13 @@ impl KernelSymbols {
         };
         let entries = self.packed_entries();
         let Some(first) = entries.iter().position(is_own) else { return };
-        // Without the mark of where they end, the last would claim what follows it.
-        let Some(count) = entries[first..].iter().position(|packed| !is_own(packed)) else { return };
+        let mut count = entries[first..].iter().take_while(|packed| is_own(packed)).count();
+        // Without a mark of where it ends, the last would claim whatever is loaded behind it.
+        if entries.get(first + count).is_none_or(|packed| Entry::unpack(packed).module != 0) {
+            count -= 1;
+        }
         let own = entries[first..first + count].as_flattened();
-        let end = Entry::end_of_code(Entry::unpack(&entries[first + count]).start).pack();
+        let end = Entry::end_of_code(Entry::unpack(&entries[first + count]).start, 0).pack();
         let names_at = KEPT_HEADER_LEN + (own.len() + end.len()) as u64;
         if let Some(cache) = Cache::in_folder(folder) {
             cache.write(&[&names_at.to_le_bytes(), own, &end, &self.names]);
@@ -158,7 +169,8 @@ impl KernelSymbols {
     /// The function that holds `address`.
     pub fn lookup(&self, address: u64) -> Option<KernelSymbol<'_>> {
         let entries = self.packed_entries();
-        let before = &entries[..entries.partition_point(|packed| Entry::unpack(packed).start <= address)];
+        let (before, after) =
+            entries.split_at(entries.partition_point(|packed| Entry::unpack(packed).start <= address));
         let start = Entry::unpack(before.last()?).start;
         if address.wrapping_sub(start) >= MAX_FUNCTION_SIZE {
             return None;
@@ -171,7 +183,10 @@ impl KernelSymbols {
             number => self.modules.get(number - 1).map(String::as_str),
         };
         let base = self.bases.get(usize::from(entry.module)).map_or(start, |&base| base.min(start));
-        Some(KernelSymbol { name: undecorated(name), module, start, base })
+        // The kernel is in one piece, but a module's data may lie apart from its code.
+        let marks_end = |next: Entry| next.module == entry.module && (module.is_none() || next.is_function());
+        let has_known_end = after.first().map(Entry::unpack).is_some_and(marks_end);
+        Some(KernelSymbol { name: undecorated(name), module, start, base, has_known_end })
     }
 
     fn packed_entries(&self) -> &[[u8; ENTRY_LEN]] {
@@ -223,8 +238,10 @@ impl Listing {
         if let Some(entry) = self.function_entry(line) {
             self.names.push_str(line.name);
             self.entries.push(entry);
-        } else if self.entries.last().is_some_and(Entry::is_function) {
-            self.entries.push(Entry::end_of_code(line.address));
+        } else if self.entries.last().is_some_and(Entry::is_function)
+            && let Some(module) = self.module_number(line.module)
+        {
+            self.entries.push(Entry::end_of_code(line.address, module));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Whole CPUs and cgroups, CPUs that come and go, and process ids that are used again.
+//! Whole CPUs and cgroups, CPUs and kernel code that come and go, and process ids that are used again.
 
 use crate::folded::{Folded, assert_near};
 use crate::qemu::Guest;
@@ -95,4 +95,16 @@ pub fn a_stranger_with_a_targets_old_id_is_left_out(guest: &mut Guest) {
     assert_eq!(stacks.threads(), ["shares", "sleep"]);
     assert_eq!(stacks.mentioning("descend").weight(), 0);
     assert_share(&of_thread(&stacks, "shares"), &["main", "round_trip"], 80.0);
+}
+
+pub fn a_bpf_program_that_is_loaded_meanwhile_is_named(guest: &mut Guest) {
+    let (stacks, _) = guest.record(
+        r#"echo 1 >/proc/sys/net/core/bpf_jit_enable; echo 1 >/proc/sys/net/core/bpf_jit_kallsyms;
+        filters & target=$!; sleep 1;
+        RECORD -p $target -- sh -c "sleep 5; kill -USR1 $target; sleep 5" && kill $target"#,
+    );
+    for name in ["_early", "_late"] {
+        let in_program = stacks.only(|frames| frames.last().is_some_and(|leaf| leaf.ends_with(name)));
+        assert!(in_program.percent_of(&stacks.sampled()) > 25.0, "{name}: {}", heaviest(&stacks));
+    }
 }

@@ -56,6 +56,8 @@ const CHECKS: &[Check] = checks![
     permissions::a_missing_pmu_is_refused_with_the_alternative,
 ];
 
+const BPF_CHECKS: &[Check] = checks![machine::a_bpf_program_that_is_loaded_meanwhile_is_named];
+
 const BIG_CHECKS: &[Check] = checks![
     big::one_thread_takes_one_event,
     big::a_plain_users_process_takes_one_for_each_thread_if_the_product_does_not_fit,
@@ -93,7 +95,7 @@ fn works_on_linux_5_10_for_x86_64() {
 #[test]
 #[ignore = "needs QEMU and a kernel"]
 fn works_on_linux_6_1_for_x86_64() {
-    run_checks(Guest::boot(X86_64, "6.1"), CHECKS);
+    run_checks(Guest::boot(X86_64, "6.1"), &[CHECKS, BPF_CHECKS].concat());
 }
 
 #[test]

@@ -68,6 +68,7 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         $cc "$TESTS/guest/fixtures/shares.c" -o bin/shares
         $cc "$TESTS/fixtures/lives.c" -o bin/lives
         $cc "$TESTS/guest/fixtures/crowd.c" -o bin/crowd
+        $cc "$TESTS/guest/fixtures/filters.c" -o bin/filters
         $cc "$TESTS/guest/fixtures/as-user.c" -o bin/as-user
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes-fp -fno-omit-frame-pointer

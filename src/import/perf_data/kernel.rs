@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::path::Path;
 
 use nperf_sampler::{Fields, FileIdentity, Mmap};
 use nperf_symbolize::KernelSymbols;
@@ -10,6 +11,7 @@ use nperf_symbolize::KernelSymbols;
 use super::binaries::path_of;
 use super::header::Header;
 use crate::base::{KernelAddress, ModuleAddress};
+use crate::code::LoadedModules;
 
 const IMAGE: &[u8] = b"[kernel.kallsyms]";
 const MAX_MODULES: usize = 1 << 14;
@@ -86,10 +88,9 @@ impl Kernel {
         let symbols = KernelSymbols::load().map_err(|cause| cause.to_string())?;
 
         let mut unchanged = vec![self.image.clone()];
-        let loaded_modules = fs::read_to_string("/proc/modules").unwrap_or_default();
-        for (name, start) in loaded_modules.lines().filter_map(parse_loaded_module) {
-            let recorded = self.modules.iter().find(|module| module.name == name && module.range.start == start);
-            if let Some(module) = recorded {
+        let loaded = LoadedModules::read(Path::new("/proc/modules"));
+        for module in &self.modules {
+            if loaded.range_of(&module.name).is_some_and(|range| range.start == module.range.start) {
                 unchanged.push(module.range.clone());
             }
         }
@@ -131,14 +132,6 @@ impl Kernel {
 fn module_name(file_name: &str) -> String {
     let stem = file_name.trim_matches(['[', ']']).split('.').next().unwrap_or_default();
     stem.replace('-', "_")
-}
-
-/// The name and the address in a line of /proc/modules.
-fn parse_loaded_module(line: &str) -> Option<(&str, KernelAddress)> {
-    let words: Vec<&str> = line.split(' ').collect();
-    let [name, _size, _users, _dependents, _state, address, ..] = words[..] else { return None };
-    let address = u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?;
-    Some((name, KernelAddress(address)))
 }
 
 /// Where the running kernel has a symbol.

@@ -26,7 +26,7 @@ fn kernel_and_module_functions_are_named_and_gaps_are_not() {
         assert_eq!(name(0xffff_ffff_8100_01ff), Some("fill_page"));
         assert_eq!(symbols.lookup(0xffff_ffff_8100_01ff).unwrap().base, 0xffff_ffff_8100_0000);
         let start = 0xffff_ffff_c000_2000;
-        let flush = KernelSymbol { name: "flush", module: Some("disk"), start, base: start };
+        let flush = KernelSymbol { name: "flush", module: Some("disk"), start, base: start, has_known_end: false };
         assert_eq!(symbols.lookup(0xffff_ffff_c000_2010), Some(flush));
         assert_eq!([0x1000, 0xffff_ffff_8100_0300, 0xffff_ffff_c000_2090].map(name), [None; 3]);
     }
@@ -67,4 +67,20 @@ fn only_the_kernels_own_functions_are_kept_and_only_in_a_private_folder() {
     assert_eq!(names, [None, Some("first"), Some("last"), None, None]);
     std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777)).unwrap();
     assert!(KernelSymbols::kept_in(&folder).is_none());
+}
+
+#[test]
+fn a_function_whose_end_is_not_known_is_not_kept() {
+    for behind in ["", "3000 t later\t[module]\n", "3000 d table\t[module]\n"] {
+        let listed = KernelSymbols::parse(format!("2000 T first\n2100 t last\n{behind}").as_bytes()).unwrap();
+        assert_eq!([0x2010, 0x2800].map(|address| listed.lookup(address).unwrap().has_known_end), [true, false]);
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("nperf");
+        listed.keep_in(&folder);
+        let kept = KernelSymbols::kept_in(&folder).unwrap();
+        assert_eq!(
+            [0x2010, 0x2800].map(|address| kept.lookup(address).map(|symbol| symbol.name)),
+            [Some("first"), None]
+        );
+    }
 }
