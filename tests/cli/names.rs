@@ -139,17 +139,21 @@ mod debuginfod {
     use std::net::TcpListener;
 
     use super::{INLINED, assert_named, stripped};
-    use crate::harness::{Lab, Outcome, Running, assert_near, sleep_ms};
+    use crate::harness::{Lab, Outcome, Running, assert_near, sleep_ms, wait_until};
 
     fn response(status: u32, body: &[u8]) -> Vec<u8> {
         let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
         [head.as_bytes(), body].concat()
     }
 
+    fn build_id(lab: &Lab) -> String {
+        let notes = lab.out("readelf -n shares");
+        notes.split("Build ID: ").nth(1).unwrap().lines().next().unwrap().to_owned()
+    }
+
     /// Serves `debug/kept` under its build id, after a pause. Returns the URL.
     fn serve(lab: &Lab, pause_ms: u64) -> String {
-        let notes = lab.out("readelf -n shares");
-        let id = notes.split("Build ID: ").nth(1).unwrap().lines().next().unwrap().to_owned();
+        let id = build_id(lab);
         let file = std::fs::read(lab.path("debug/kept")).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -172,6 +176,7 @@ mod debuginfod {
     fn run(lab: &Lab, url: &str, line: &str) -> Outcome {
         let mut command = lab.command(line);
         command.env("DEBUGINFOD_URLS", url).env("DEBUGINFOD_CACHE_PATH", lab.path("cache"));
+        command.env("XDG_CACHE_HOME", lab.path("user-cache"));
         Running::start(&mut command).finish().succeeded()
     }
 
@@ -192,5 +197,44 @@ mod debuginfod {
         assert!(unnamed.sampled().weight() > 0 && unnamed.share(&INLINED) == 0.0, "{unnamed:?}");
         assert_eq!(run(&lab, &serve(&lab, 0), "nperf report -q -i out.data -o later.folded").err, "");
         assert_named(&lab.folded("later.folded"));
+    }
+
+    #[test]
+    fn a_fault_in_the_headers_file_is_reported_without_its_contents() {
+        let lab = stripped();
+        lab.record("./shares 100");
+        lab.write("headers", "X-Team: core\nBearer hunter2\n");
+        let url = serve(&lab, 0);
+        let said =
+            |file| run(&lab, &url, &format!("env DEBUGINFOD_HEADERS_FILE={file} ./nperf report -i out.data")).err;
+        let of_bad_line = said("headers");
+        assert!(of_bad_line.contains("line 2") && !of_bad_line.contains("hunter2"), "{of_bad_line}");
+        assert!(said("absent").contains("cannot read absent"));
+    }
+
+    #[test]
+    #[ignore = "needs openssl"]
+    fn a_server_is_trusted_if_the_systems_store_has_its_authority() {
+        let lab = stripped();
+        lab.record("./shares 300");
+        let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes";
+        lab.out(&format!("{certify} -subj /CN=company -keyout company.key -out company.pem"));
+        lab.out(&format!(
+            "{certify} -subj /CN=server -keyout server.key -out server.pem -CA company.pem -CAkey company.key \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        ));
+        lab.out(&format!("install -D debug/kept buildid/{}/debuginfo", build_id(&lab)));
+        lab.write("log", "");
+        let _server =
+            lab.start("sh -c 'exec openssl s_server -WWW -accept 127.0.0.1:0 -cert server.pem -key server.key > log'");
+        wait_until("the server listens", || lab.read("log").contains("ACCEPT "));
+        let url = format!("https://{}", lab.read("log").split("ACCEPT ").nth(1).unwrap().trim());
+
+        let report = "./nperf report -q -i out.data -o later.folded";
+        let refused = run(&lab, &url, report).err;
+        assert_eq!(lab.folded("later.folded").share(&INLINED), 0.0);
+        run(&lab, &url, &format!("env SSL_CERT_FILE=company.pem {report}"));
+        assert_named(&lab.folded("later.folded"));
+        assert!(refused.contains("SSL_CERT_FILE"), "{refused}");
     }
 }

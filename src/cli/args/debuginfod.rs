@@ -20,7 +20,13 @@ const BYTES_A_MEGABYTE: f64 = 1e6;
 pub(super) fn fetcher(console: Console) -> Option<Fetch> {
     let client = Arc::new(Debuginfod::from_env()?);
     let has_warned = Once::new();
+    let has_checked_headers = Once::new();
     Some(Arc::new(move |build_id| {
+        has_checked_headers.call_once(|| {
+            if let Some(warning) = client.headers_warning() {
+                console.warn(warning);
+            }
+        });
         let found = fetch_until_terminated(client.clone(), build_id.to_vec(), console);
         if found.is_none() && !client.unused_servers().is_empty() {
             has_warned.call_once(|| {
