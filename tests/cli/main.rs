@@ -16,6 +16,7 @@ mod learned;
 mod limits;
 mod names;
 mod perf_data;
+mod pprof;
 mod recipes;
 mod record;
 mod report;

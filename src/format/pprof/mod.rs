@@ -1,6 +1,7 @@
 //! pprof's gzipped protocol buffer, with the sample types that Go's CPU profiles have.
 
 pub(super) mod messages;
+mod program;
 
 use std::io::{self, Write};
 
@@ -12,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::frames::{Scale, event_name, period};
 use super::style::Style;
 use crate::base::nanoseconds;
-use crate::profile::tables::{Id, LocationId, ModuleId, Tables};
+use crate::profile::tables::{Id, LocationId, ModuleId, ModuleKind, Tables};
 use crate::profile::{NO_STACK, Profile, TRUNCATED, Total, Trace, Unit};
 use messages as pb;
 
@@ -23,6 +24,9 @@ const FRAMES_IN_A_BATCH: usize = 50_000;
 
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Rows::new(&profile.tables);
+    if let Some(program) = program::main_program(profile) {
+        rows.mapping(program);
+    }
     let mut types = Vec::new();
     for (kind, unit) in sample_types(profile) {
         types.push(pb::ValueType { kind: rows.text(kind), unit: rows.text(unit) });
@@ -236,7 +240,7 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Addresses are the file's own, so every mapping begins at 0.
+    /// Addresses are the module's own, so every mapping begins at 0.
     fn mapping(&mut self, id: ModuleId) -> u64 {
         if let Some(&row) = self.mappings.get(&id) {
             return row;
@@ -246,7 +250,8 @@ impl<'a> Rows<'a> {
         let row = self.mappings.len() as u64 + 1;
         let mapping = pb::Mapping {
             id: row,
-            memory_limit: 0,
+            // pprof shifts addresses by where it thinks a file was loaded, unless the mapping spans all of memory.
+            memory_limit: if module.kind == ModuleKind::Elf { u64::MAX } else { 0 },
             filename: self.text(&module.path),
             build_id: self.text(&build_id),
             // These keep a reader from naming the addresses again, from whatever file it finds at that path.

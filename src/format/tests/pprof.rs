@@ -2,17 +2,58 @@
 
 use prost::Message;
 
-use super::made_up::{bytes, large_profile, server};
+use super::made_up::{MS, bytes, large_profile, meta, server};
+use crate::base::{ModuleAddress, Pid, Tid};
 use crate::format::pprof::messages;
 use crate::format::{Format, Style};
-use crate::profile::Profile;
+use crate::profile::log::Entry;
+use crate::profile::tables::{Module, ModuleKind, StackId, Thread};
+use crate::profile::{Profile, ProfileBuilder, Quality, State, Trace};
+
+fn exported(profile: &Profile) -> messages::Profile {
+    let mut plain = Vec::new();
+    let packed = bytes(profile, Format::Pprof, &Style::default());
+    std::io::copy(&mut flate2::read::GzDecoder::new(&packed[..]), &mut plain).unwrap();
+    messages::Profile::decode(&plain[..]).unwrap()
+}
+
+/// A profile of stacks with these weights. Each frame is given by its file, outermost first.
+fn in_files(stacks: &[(&[&str], u64)]) -> Profile {
+    let mut builder = ProfileBuilder::new(meta(), Quality::default());
+    let thread = builder.thread(Thread { pid: Pid(1), tid: Tid(2), name: "worker".into(), process: "server".into() });
+    for &(paths, weight) in stacks {
+        let mut stack = StackId::EMPTY;
+        for path in paths {
+            let module = builder.module(Module::pseudo(ModuleKind::Elf, path));
+            let location = builder.unnamed_location(module, ModuleAddress(0x40_1010), ModuleAddress(0x40_1000));
+            stack = builder.stack(stack, location);
+        }
+        let trace = builder.trace(Trace::new(thread, stack, State::Running));
+        builder.push(Entry { time: meta().start, trace, cpu: None, weight });
+    }
+    builder.finish()
+}
+
+#[test]
+fn the_first_mapping_is_the_program_that_ran_most() {
+    let pprof = exported(&in_files(&[
+        (&["/lib/ld-linux-x86-64.so.2"], 9 * MS),
+        (&["/bin/sh", "/lib/libc.so.6"], MS),
+        (&["/lib/libc.so.6", "/opt/a.sort/node", "/opt/addon.node", "[vdso]"], 5 * MS),
+        (&["/opt/addon.node", "/lib/libz.so"], 2 * MS),
+    ]));
+    assert_eq!(pprof.string_table[pprof.mapping[0].filename as usize], "/opt/a.sort/node");
+}
+
+#[test]
+fn a_files_mapping_tells_pprof_to_take_its_addresses_as_they_are() {
+    let pprof = exported(&in_files(&[(&["/bin/server"], MS)]));
+    assert_eq!((pprof.mapping[0].memory_limit, pprof.location[0].address), (u64::MAX, 0x40_1010));
+}
 
 #[test]
 fn cpu_time_and_wall_time_have_a_column_each() {
-    let mut plain = Vec::new();
-    let packed = bytes(&server(), Format::Pprof, &Style::default());
-    std::io::copy(&mut flate2::read::GzDecoder::new(&packed[..]), &mut plain).unwrap();
-    let pprof = messages::Profile::decode(&plain[..]).unwrap();
+    let pprof = exported(&server());
     let column = |(at, kind): (usize, &messages::ValueType)| {
         (&*pprof.string_table[kind.kind as usize], pprof.sample.iter().map(|sample| sample.value[at]).sum())
     };

@@ -1,25 +1,29 @@
 //! Firefox Profiler's processed format: a track for each thread id, a category for each state, and spans as markers.
 
+mod samples;
+
 use std::io::{self, Write};
 use std::time::Duration;
 
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
 
-use super::frames::{Label, Labels, NANOSECONDS_IN_A_SECOND, Scale, event_name, period};
+use super::frames::{Label, Labels, Scale, event_name, period};
 use super::style::{GroupBy, Style};
 use super::timeline::{Track, each_track};
 use crate::base::{Pid, Time, nanoseconds, text};
 use crate::profile::log::Entry;
 use crate::profile::tables::{ModuleKind, SpanId, StackId, Tables, TraceId};
 use crate::profile::{Profile, State, Unit};
+use samples::{DEFAULT_INTERVAL_NS, Layout};
 
 /// The viewer counts in signed 32-bit numbers, so no entry may stand for more of its samples than this.
 const MAX_SAMPLES_IN_AN_ENTRY: u64 = 1 << 30;
 /// What one of the viewer's samples stands for in a profile of time that has no period: a microsecond.
 const DEFAULT_STEP_NS: u64 = 1000;
-/// The time between samples, where the profile does not tell it.
-const DEFAULT_INTERVAL_NS: u64 = 1_000_000;
+/// The most tracks that start visible in a profile with waits. Each one slows the viewer down.
+const MAX_VISIBLE_TRACKS: usize = 100;
+const NANOSECONDS_IN_A_MICROSECOND: f64 = 1000.0;
 
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer::new(profile, style)?;
@@ -27,6 +31,9 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
         writer.add_track(track);
         Ok(())
     })?;
+    if let Some(interval) = writer.layout.interval {
+        writer.out.set_interval(fx::SamplingInterval::from_nanos(interval));
+    }
     serde_json::to_writer(out, &writer.out)?;
     Ok(())
 }
@@ -71,14 +78,6 @@ impl Categories {
 /// One of the viewer's stacks. `None` is the empty one.
 type Stack = Option<fx::StackHandle>;
 
-/// What a track keeps for each of its traces.
-struct TraceState {
-    stack: Stack,
-    /// The weight that rounding has left over. It stays with its trace, so that many short waits add up on the
-    /// right stack.
-    remainder: u64,
-}
-
 /// A span that the entries so far have not left.
 struct OpenSpan {
     span: SpanId,
@@ -89,9 +88,9 @@ struct Writer<'a> {
     profile: &'a Profile,
     out: fx::Profile,
     labels: Labels<'a>,
-    scale: Scale,
-    /// The weight that one of the viewer's samples stands for.
-    step: u64,
+    layout: Layout<'a>,
+    /// How many more tracks are to start visible. With none at all, the viewer chooses, and hides those that only wait.
+    tracks_to_show: usize,
     categories: Categories,
     processes: FxHashMap<Pid, fx::ProcessHandle>,
     /// The current thread's stacks, by the markers that stand outside them.
@@ -103,14 +102,11 @@ impl<'a> Writer<'a> {
         let meta = &profile.meta;
         let scale = Scale::new(profile, style);
         let step = choose_step(profile, scale)?;
-        let interval = match meta.unit {
-            Unit::Nanoseconds => period(profile),
-            Unit::Events | Unit::Samples => NANOSECONDS_IN_A_SECOND.checked_div(meta.frequency),
-        };
+        let has_waits = profile.traces().any(|(_, trace, _)| !trace.state.is_on_cpu());
         let mut out = fx::Profile::new(
             &title(profile, style, scale, step),
             fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(meta.unix_start())),
-            fx::SamplingInterval::from_nanos(interval.unwrap_or(DEFAULT_INTERVAL_NS)),
+            fx::SamplingInterval::from_nanos(DEFAULT_INTERVAL_NS),
         );
         out.set_symbolicated(true);
         let categories = Categories::add_to(&mut out);
@@ -118,8 +114,8 @@ impl<'a> Writer<'a> {
             profile,
             out,
             labels: Labels::new(profile, GroupBy::None, |name| name.into()),
-            scale,
-            step,
+            layout: Layout::new(profile, scale, step),
+            tracks_to_show: if has_waits { MAX_VISIBLE_TRACKS } else { 0 },
             categories,
             processes: FxHashMap::default(),
             stacks: FxHashMap::default(),
@@ -135,21 +131,14 @@ impl<'a> Writer<'a> {
         if self.profile.meta.unit == Unit::Nanoseconds { entry.weight } else { 0 }
     }
 
-    fn cpu_time(&self, entry: &Entry) -> fx::CpuDelta {
-        if !self.profile.tables.traces[entry.trace].state.is_on_cpu() {
-            fx::CpuDelta::ZERO
-        } else if self.profile.meta.unit == Unit::Nanoseconds {
-            fx::CpuDelta::from_nanos(entry.weight)
-        } else {
-            // With no CPU time at all, the viewer would draw an empty track.
-            fx::CpuDelta::from_nanos(DEFAULT_INTERVAL_NS)
-        }
-    }
-
     fn add_track(&mut self, track: &Track) {
         let thread = self.add_thread(track);
+        if self.tracks_to_show > 0 {
+            self.tracks_to_show -= 1;
+            self.out.add_initial_visible_thread(thread);
+        }
         self.stacks.clear();
-        self.add_samples(thread, &track.entries);
+        self.add_samples(thread, track);
         if self.profile.meta.has_times() {
             self.add_span_markers(thread, &track.entries);
         }
@@ -166,29 +155,13 @@ impl<'a> Writer<'a> {
         thread
     }
 
-    fn add_samples(&mut self, thread: fx::ThreadHandle, entries: &[Entry]) {
-        let profile = self.profile;
-        let mut traces: FxHashMap<TraceId, TraceState> = FxHashMap::default();
-        for (number, entry) in entries.iter().enumerate() {
-            // To start with half a step rounds to the nearest sample.
-            let trace = traces
-                .entry(entry.trace)
-                .or_insert_with(|| TraceState { stack: self.stack(thread, entry.trace), remainder: self.step / 2 });
-            let weight = self.scale.weigh_entry(profile, entry).saturating_add(trace.remainder);
-            let mut samples = (weight / self.step) as i32;
-            trace.remainder = weight % self.step;
-
-            // Samples with no times are laid out a millisecond apart.
-            let mut time =
-                if profile.meta.has_times() { entry.time } else { Time::ZERO + Duration::from_millis(number as u64) };
-            // The viewer draws a stack only around its samples, so a long stretch gets one at either end.
-            let is_stretch = profile.tables.traces[entry.trace].state != State::Running && self.length(entry) > 0;
-            if is_stretch && samples > 1 {
-                self.out.add_sample(thread, self.timestamp(time), trace.stack, fx::CpuDelta::ZERO, 1);
-                time = time + Duration::from_nanos(entry.weight - 1);
-                samples -= 1;
-            }
-            self.out.add_sample(thread, self.timestamp(time), trace.stack, self.cpu_time(entry), samples);
+    fn add_samples(&mut self, thread: fx::ThreadHandle, track: &Track) {
+        let mut stacks: FxHashMap<TraceId, Stack> = FxHashMap::default();
+        for sample in self.layout.samples(track) {
+            let stack = *stacks.entry(sample.trace).or_insert_with(|| self.stack(thread, sample.trace));
+            let microseconds = (sample.cpu_time as f64 / NANOSECONDS_IN_A_MICROSECOND).round();
+            let cpu_time = fx::CpuDelta::from_micros(microseconds as u64);
+            self.out.add_sample(thread, self.timestamp(sample.time), stack, cpu_time, sample.count as i32);
         }
     }
 
