@@ -74,6 +74,12 @@ pub(crate) enum Notice {
     FileOverwritten {
         path: String,
     },
+    /// A `perf.data` has no build id for the binary at `path`, and `found` has its name.
+    #[cfg(feature = "perf-data")]
+    MatchedByPath {
+        path: String,
+        found: String,
+    },
     KernelUnnamed {
         why: String,
     },
@@ -201,6 +207,11 @@ impl Notice {
             Self::FileOverwritten { path } => {
                 format!("{path} was overwritten in place during the recording, so some of its frames have no names")
             }
+            #[cfg(feature = "perf-data")]
+            Self::MatchedByPath { path, found } => format!(
+                "{path} is named from {found}, but nperf could not check the match, as the recording has no build id \
+                 for it\n  if that file is from another build, the names are wrong; `perf record --buildid-mmap` notes the ids"
+            ),
             Self::KernelUnnamed { why } => format!("kernel frames have no names: {why}"),
             Self::DamagedNames(sentence) => sentence.clone(),
             Self::NamingPanicked { path } => {

@@ -1,6 +1,6 @@
 //! The machine of a stored recording. Its tasks are gone, and only some of its files can be found.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use nperf_sampler::{FileIdentity, Mmap};
@@ -24,6 +24,8 @@ impl Machine {
 pub(crate) struct RecordedFiles {
     /// By build id.
     copies: Mutex<FxHashMap<Box<[u8]>, PathBuf>>,
+    /// By the mapped path, and their own inode.
+    namesakes: Mutex<FxHashMap<(PathBuf, u64), PathBuf>>,
 }
 
 impl RecordedFiles {
@@ -31,14 +33,22 @@ impl RecordedFiles {
     pub fn offer_copy(&self, build_id: &[u8], path: PathBuf) {
         lock(&self.copies).insert(build_id.into(), path);
     }
+
+    /// Names a file to use for the mappings of `mapped` that are given its inode.
+    pub fn offer_namesake(&self, mapped: &Path, inode: u64, path: PathBuf) {
+        lock(&self.namesakes).insert((mapped.to_owned(), inode), path);
+    }
 }
 
 impl Files for RecordedFiles {
     fn paths_to(&self, map: &Mmap<'_>, _: Task) -> Box<dyn Iterator<Item = PathBuf>> {
-        let copy = match map.identity {
-            FileIdentity::BuildId(id) => lock(&self.copies).get(id).cloned(),
-            FileIdentity::Inode(_) => None,
-        };
-        Box::new([mapped_path(map).to_owned()].into_iter().chain(copy))
+        let mapped = mapped_path(map).to_owned();
+        match map.identity {
+            FileIdentity::BuildId(id) => Box::new([mapped].into_iter().chain(lock(&self.copies).get(id).cloned())),
+            FileIdentity::Inode(inode) => {
+                let namesake = lock(&self.namesakes).get(&(mapped.clone(), inode)).cloned();
+                Box::new([namesake.unwrap_or(mapped)].into_iter())
+            }
+        }
     }
 }

@@ -96,6 +96,53 @@ fn a_binary_overwritten_in_place_gives_a_warning_and_no_names() {
 }
 
 #[test]
+fn without_build_ids_a_binary_is_found_by_its_path_in_a_debug_dir() {
+    let lab = Lab::offline();
+    lab.write("perf.data", piped(&[1], &in_shares(&lab)));
+    let (whole, warnings) = read(&lab, "--debug-dir .");
+    assert_eq!((whole.mentioning("_part").weight(), warnings.as_str()), (100, ""));
+
+    // A file under the whole path comes before one that has only the name.
+    lab.out(&format!("install -D shares root{}", lab.path("shares").display()));
+    lab.build("workers.c", "-o root/shares");
+    lab.out("install -D shares flat/shares");
+    lab.out("install -D shares split/shares");
+    lab.out("objcopy --only-keep-debug shares split/any-name");
+    lab.out("strip split/shares");
+    lab.out("install -D perf.data junk/shares");
+    lab.out("rm shares");
+    for folder in ["root", "flat", "split"] {
+        let (stacks, warnings) = read(&lab, &format!("--debug-dir {folder}"));
+        assert_eq!(stacks, whole, "{folder}");
+        assert_eq!(warnings.matches("could not check").count(), 1, "{warnings}");
+        assert!(warnings.contains(&format!("{folder}/")), "{warnings}");
+    }
+    let (stacks, warnings) = read(&lab, "--debug-dir junk");
+    assert!(stacks.mentioning("_part").weight() == 0 && warnings.contains("cannot be read"), "{warnings}");
+
+    // A debug file has no code, so it vouches for the binary at the recorded path.
+    lab.out("install -D split/any-name only-debug/shares.debug");
+    sleep_ms(50);
+    lab.out("cp split/shares shares");
+    let (stacks, warnings) = read(&lab, "--debug-dir only-debug");
+    assert!(stacks == whole && warnings.contains("could not check"), "{warnings}");
+}
+
+#[test]
+fn a_stripped_binary_that_has_no_build_id_is_named_from_its_namesake() {
+    let lab = Lab::offline();
+    let records = in_shares(&lab);
+    lab.out("objcopy -R .note.gnu.build-id shares bare");
+    lab.out("install -D bare kept/shares");
+    lab.out("strip bare");
+    lab.out("cp bare shares");
+    lab.write("perf.data", piped(&[1], &records));
+    assert_eq!(read(&lab, "").0.mentioning("shares+0x").weight(), 100);
+    let (stacks, warnings) = read(&lab, "--debug-dir kept");
+    assert!(stacks.mentioning("_part").weight() == 100 && warnings.contains("could not check"), "{warnings}");
+}
+
+#[test]
 fn the_first_event_with_samples_is_taken_and_the_others_are_named() {
     let lab = Lab::offline();
     let records = [thread("worker"), sample(3, 1, 900, &[BASE]), sample(2, 2, 5, &[BASE])];

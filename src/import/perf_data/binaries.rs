@@ -19,7 +19,7 @@ use crate::base::{Notice, Pid, Time};
 use crate::machine::RecordedFiles;
 
 /// Matches no file, so the frames in that mapping get a warning and no names.
-const CHANGED: FileIdentity<'_> = FileIdentity::Inode(u64::MAX);
+pub(super) const CHANGED: FileIdentity<'_> = FileIdentity::Inode(u64::MAX);
 
 pub(super) fn path_of<'a>(map: &Mmap<'a>) -> &'a Path {
     Path::new(OsStr::from_bytes(map.path))

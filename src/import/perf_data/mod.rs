@@ -9,6 +9,7 @@ mod dates;
 mod event;
 mod header;
 mod kernel;
+mod namesakes;
 mod order;
 mod pass;
 mod read;

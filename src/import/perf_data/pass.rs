@@ -13,6 +13,7 @@ use super::dates::Dates;
 use super::event::MAX_PERIOD;
 use super::header::Header;
 use super::kernel::Kernel;
+use super::namesakes::Namesakes;
 use super::order::Order;
 use super::records::{BUILD_ID, DEFERRED_CHAIN, ROUND, SAMPLE, is_from_kernel};
 use super::stream;
@@ -54,6 +55,7 @@ pub(super) struct Pass {
 
     binaries: Binaries,
     copies: Copies,
+    namesakes: Namesakes,
     files: Arc<RecordedFiles>,
     kernel: Kernel,
     /// When each running process began its program, if that was recorded.
@@ -102,6 +104,7 @@ impl Pass {
             is_wanted,
             binaries: Binaries::new(&header, dates.clone()),
             copies: Copies::new(&origin.search.debug_dirs),
+            namesakes: Namesakes::new(&origin.search.debug_dirs),
             kernel: Kernel::default(),
             program_starts: FxHashMap::default(),
             sample_counts: vec![0; header.events.len()],
@@ -261,6 +264,7 @@ impl Pass {
                     match map.identity {
                         FileIdentity::BuildId(id) => self.copies.offer(id, &self.files),
                         FileIdentity::Inode(_) => {
+                            self.namesakes.offer(map, &self.files);
                             generating.insert(pid, self.program_starts.get(&pid).copied());
                         }
                     }
@@ -299,6 +303,7 @@ impl Pass {
     pub fn finish(mut self, name: &str) -> Profile {
         self.pipeline.conclude(self.end);
         self.name_kernel_frames();
+        self.warn_of_namesakes();
         self.warn_of_gaps(name);
         let mut profile = self.pipeline.finish().current;
 
@@ -332,6 +337,17 @@ impl Pass {
         };
         let symbol_at = |address: KernelAddress| running.as_ref()?.symbols_for(address)?.lookup(address.0);
         stacks.locations().name_kernel_frames(symbol_at, |address| self.kernel.offset_of(address), builder);
+    }
+
+    /// Only the files that some stack runs through get a warning.
+    fn warn_of_namesakes(&mut self) {
+        let builder = &mut self.pipeline.builder;
+        for module in builder.profile.tables.modules.ids() {
+            let path = builder.profile.tables.modules[module].path.to_string();
+            for notice in self.namesakes.notices(&path) {
+                builder.notify(Subject::Module(path.clone()), notice);
+            }
+        }
     }
 
     fn warn_of_gaps(&mut self, name: &str) {
