@@ -41,7 +41,8 @@ impl Extract<'_> {
 impl RawProfile {
     /// Whether `current` is the whole profile as it stands, provided that all its locations have frames.
     pub fn needs_no_copy(&self) -> bool {
-        self.earlier.is_none() && self.open_waits.is_empty() && !self.current.meta.has_raw_waits
+        let Meta { has_raw_waits, place_among_series, .. } = self.current.meta;
+        self.earlier.is_none() && self.open_waits.is_empty() && !has_raw_waits && place_among_series == 0
     }
 
     /// A finished profile of that part, in which every wait has the best stack that can be found for it.
@@ -53,6 +54,9 @@ impl RawProfile {
         if *may_spill {
             builder = builder.spilling();
         }
+        for series in &self.current.others {
+            builder.add_series(series.measure.clone(), series.quality.within(window))?;
+        }
 
         let mut current = self.current.clone();
         for entries in self.open_waits.chunks(CHUNK_ENTRIES) {
@@ -60,16 +64,17 @@ impl RawProfile {
         }
         // A stored earlier part has no facts of its own.
         let earlier = self.earlier.clone().map(|earlier| Profile { meta: meta.clone(), ..earlier });
-        for part in earlier.iter().chain([&current]) {
+        let parts = earlier.iter().chain([&current]);
+        for (series, part) in parts.flat_map(|part| current.series_ids().zip(part.each_series())) {
             let wanted = |entry: Entry| {
                 let thread = &part.tables.threads[part.tables.traces[entry.trace].thread];
                 let entry = part.clip(entry, window)?;
                 part.clip(entry, &narrow(thread, entry.time)?)
             };
-            let copier = Copier::new(part, &mut builder);
-            if meta.has_raw_waits {
+            let copier = Copier::new(&part, &mut builder).into_series(series);
+            if part.meta.has_raw_waits {
                 let lending = window.start - LENDING_TIME..window.end;
-                let mut estimator = Estimator::new(part, quality, &lending)?;
+                let mut estimator = Estimator::new(&part, quality, &lending)?;
                 copier.replay(lending.start, |entry, copier| estimator.copy(entry, wanted(entry), copier))?;
             } else {
                 copier.replay(window.start, |entry, copier| {
@@ -79,6 +84,8 @@ impl RawProfile {
                 })?;
             }
         }
-        Ok(builder.finish())
+        let mut profile = builder.finish();
+        profile.put_series_in_order();
+        Ok(profile)
     }
 }

@@ -242,6 +242,10 @@ impl Profile {
     ///
     /// Fails if the filter asks for times that the profile does not have.
     pub fn filter(&self, filter: &Filter) -> Result<Profile> {
+        self.map_series(|series| series.filter_series(filter))
+    }
+
+    fn filter_series(&self, filter: &Filter) -> Result<Profile> {
         let window = filter.window(&self.meta)?;
         let keeps_trace = filter.kept_traces(self);
         let is_hidden = self.tables.functions.map(|name| filter.hide.iter().any(|pattern| pattern.matches(name)));
@@ -285,7 +289,7 @@ impl Profile {
     }
 
     pub(crate) fn without_inlined_frames(&self) -> Result<Profile> {
-        self.copy(self.meta.clone(), &|frame| !frame.is_inlined, Some)
+        self.map_series(|series| series.copy(series.meta.clone(), &|frame| !frame.is_inlined, Some))
     }
 
     fn copy(

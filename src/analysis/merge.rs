@@ -10,7 +10,9 @@ use super::overlap::Coverage;
 use crate::base::{Error, ErrorKind, Pid, Result, Tid, Time};
 use crate::profile::log::Entry;
 use crate::profile::tables::Thread;
-use crate::profile::{Copier, Meta, Profile, ProfileBuilder, Quality, Subject, Unit};
+use crate::profile::{
+    Copier, Measure, Meta, Profile, ProfileBuilder, Quality, SeriesId, Subject, Unit, without_modifiers,
+};
 
 /// Linux gives out no process or thread id this high.
 const FIRST_SPARE_ID: u32 = 5_000_000;
@@ -18,8 +20,26 @@ const FIRST_SPARE_ID: u32 = 5_000_000;
 impl Profile {
     /// Each part comes with what messages call it. Times are aligned by the wall clock, and what several parts hold
     /// counts once.
-    pub(crate) fn merge(mut parts: Vec<(String, Profile)>) -> Result<Profile> {
+    pub(crate) fn merge(parts: Vec<(String, Profile)>) -> Result<Profile> {
         refuse_mixed_units(&parts)?;
+        if parts.iter().all(|(_, part)| part.others.is_empty()) {
+            return Self::merge_series(parts);
+        }
+        let shown = parts.iter().map(|(name, part)| (name.clone(), part.alone(SeriesId::SHOWN)));
+        let mut merged = vec![Self::merge_series(shown.collect())?];
+        let mut seen = FxHashSet::default();
+        for other in parts.iter().flat_map(|(_, part)| &part.others) {
+            if seen.insert(without_modifiers(&other.measure.event)) {
+                let of_event =
+                    parts.iter().map(|(name, part)| (name.clone(), other_series(name, part, &other.measure)));
+                merged.push(Self::merge_series(of_event.collect())?);
+            }
+        }
+        Self::combine(merged).map_err(|cause| Error::io("merge the profiles", &cause))
+    }
+
+    /// Each part has one series, and all are in one unit.
+    fn merge_series(mut parts: Vec<(String, Profile)>) -> Result<Profile> {
         let weights = parts.iter().flat_map(|(_, part)| part.totals.rows()).map(|total| u128::from(total.weight));
         if weights.sum::<u128>() > u64::MAX.into() {
             let message = "cannot merge the profiles: their weights add up to more than 64 bits hold";
@@ -80,9 +100,22 @@ fn add_part(
 pub(crate) fn measure(meta: &Meta) -> &str {
     match meta.unit {
         Unit::Nanoseconds => "nanoseconds",
-        Unit::Events => meta.event.split(':').next().unwrap_or_default(),
+        Unit::Events => without_modifiers(&meta.event),
         Unit::Samples => "samples",
     }
+}
+
+/// Of the series that a part does not show, the one of that event. Where there is none, an empty one stands in, so that
+/// the part still counts for the times and ids of the merged profile.
+fn other_series(name: &str, part: &Profile, wanted: &Measure) -> Profile {
+    let is_wanted = |measure: &Measure| without_modifiers(&measure.event) == without_modifiers(&wanted.event);
+    if let Some(index) = part.others.iter().position(|series| is_wanted(&series.measure)) {
+        return part.alone(SeriesId::of_other(index));
+    }
+    let mut empty = ProfileBuilder::new(part.meta.with_measure(wanted), Quality::default()).finish();
+    empty.tables.threads = part.tables.threads.clone();
+    empty.quality.warn(format!("{name} has no samples of {}, which other inputs have", wanted.event));
+    empty
 }
 
 fn refuse_mixed_units(parts: &[(String, Profile)]) -> Result<()> {

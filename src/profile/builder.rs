@@ -1,14 +1,17 @@
 //! Makes a profile: interns the rows of its tables, adds up entries and logs them.
 
 use std::hash::Hash;
+use std::io;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::data::{Profile, Total};
+use super::data::Profile;
 use super::log::{CHUNK_ENTRIES, Chunk, Entry, Log};
 use super::meta::Meta;
 use super::quality::{Quality, Subject};
+use super::series::{MAX_SERIES, Measure, Series, SeriesId, Total};
+use super::table::TotalId;
 use super::tables::*;
 use super::trace::Trace;
 use crate::base::{ModuleAddress, Notice, Vocabulary};
@@ -31,7 +34,9 @@ pub(crate) struct ProfileBuilder {
     pub packing: Packing,
     /// Whether the log goes to a temporary file as it grows, on the calling thread.
     spills: bool,
-    unsealed: Vec<Entry>,
+    /// For each series.
+    unsealed: Vec<Vec<Entry>>,
+    other_totals: FxHashMap<(SeriesId, TraceId), TotalId>,
     modules: FxHashMap<Module, ModuleId>,
     functions: FxHashMap<Arc<str>, FunctionId>,
     files: FxHashMap<Arc<str>, FileId>,
@@ -59,11 +64,13 @@ impl ProfileBuilder {
                 tables: Tables::default(),
                 totals: SharedTable::default(),
                 log: Log::default(),
+                others: Vec::new(),
             },
             vocabulary: Vocabulary::default(),
             packing: Packing::AtOnce,
             spills: false,
-            unsealed: Vec::new(),
+            unsealed: vec![Vec::new()],
+            other_totals: FxHashMap::default(),
             modules: FxHashMap::default(),
             functions: FxHashMap::default(),
             files: FxHashMap::from_iter([(Arc::default(), FileId::UNKNOWN)]),
@@ -153,38 +160,84 @@ impl ProfileBuilder {
         self.profile.tables.traces.push(trace)
     }
 
+    /// Adds a series that has no entries yet. `quality` has its counts.
+    pub fn add_series(&mut self, measure: Measure, quality: Quality) -> io::Result<SeriesId> {
+        if self.unsealed.len() == MAX_SERIES {
+            let message = format!("it has more events than the limit of {MAX_SERIES}");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        Ok(self.begin_series(Series { measure, quality, ..Series::default() }))
+    }
+
+    fn begin_series(&mut self, series: Series) -> SeriesId {
+        self.profile.others.push(series);
+        self.unsealed.push(Vec::new());
+        SeriesId::of_other(self.profile.others.len() - 1)
+    }
+
+    /// The usual weight of a sample in that series.
+    pub fn period(&self, series: SeriesId) -> u64 {
+        series.other().map_or(self.profile.meta.period, |index| self.profile.others[index].measure.period)
+    }
+
+    /// Adds an entry to the series that is shown.
     pub fn push(&mut self, entry: Entry) {
-        let total = &mut self.profile.totals[entry.trace];
-        total.weight = total.weight.saturating_add(entry.weight);
-        total.entries += 1;
-        self.unsealed.push(entry);
-        if self.unsealed.len() == CHUNK_ENTRIES {
-            self.seal();
+        self.push_to(SeriesId::SHOWN, entry);
+    }
+
+    pub fn push_to(&mut self, series: SeriesId, entry: Entry) {
+        self.add_to_totals(series, entry);
+        let unsealed = &mut self.unsealed[usize::from(series.0)];
+        unsealed.push(entry);
+        if unsealed.len() == CHUNK_ENTRIES {
+            self.seal_series(series);
         }
     }
 
-    /// Moves the newest entries to the log.
-    pub fn seal(&mut self) {
-        /// Packing this many takes about half a millisecond.
-        const LARGE: usize = 2048;
-        if self.unsealed.is_empty() {
-            return;
-        }
-        let is_large = self.unsealed.len() >= LARGE;
-        let chunk = match (self.packing, is_large) {
-            (Packing::AtOnce, _) | (Packing::LargeOnesElsewhere, false) => Chunk::encode(&self.unsealed),
-            (Packing::Elsewhere, _) | (Packing::LargeOnesElsewhere, true) => {
-                self.profile.log.needs_packing |= is_large;
-                Chunk::unpacked(self.unsealed.clone())
+    /// This alone is for an entry that comes in a chunk.
+    pub fn add_to_totals(&mut self, series: SeriesId, entry: Entry) {
+        let total = match series.other() {
+            None => &mut self.profile.totals[entry.trace],
+            Some(index) => {
+                let totals = &mut self.profile.others[index].totals;
+                let row = self.other_totals.entry((series, entry.trace));
+                let row = *row.or_insert_with(|| totals.push((entry.trace, Total::default())));
+                &mut totals[row].1
             }
         };
-        self.push_chunk(chunk);
-        self.unsealed.clear();
+        total.weight = total.weight.saturating_add(entry.weight);
+        total.entries += 1;
     }
 
-    /// Adds entries to the log whose weights are in the totals already.
-    pub fn push_chunk(&mut self, chunk: Chunk) {
-        let log = &mut self.profile.log;
+    /// Moves the newest entries to the logs.
+    pub fn seal(&mut self) {
+        for series in self.profile.series_ids() {
+            self.seal_series(series);
+        }
+    }
+
+    fn seal_series(&mut self, series: SeriesId) {
+        /// Packing this many takes about half a millisecond.
+        const LARGE: usize = 2048;
+        let unsealed = &mut self.unsealed[usize::from(series.0)];
+        if unsealed.is_empty() {
+            return;
+        }
+        let is_large = unsealed.len() >= LARGE;
+        let chunk = match (self.packing, is_large) {
+            (Packing::AtOnce, _) | (Packing::LargeOnesElsewhere, false) => Chunk::encode(unsealed),
+            (Packing::Elsewhere, _) | (Packing::LargeOnesElsewhere, true) => {
+                self.profile.log_of(series).needs_packing |= is_large;
+                Chunk::unpacked(unsealed.clone())
+            }
+        };
+        unsealed.clear();
+        self.push_chunk(series, chunk);
+    }
+
+    /// Adds entries to a series' log whose weights are in the totals already.
+    pub fn push_chunk(&mut self, series: SeriesId, chunk: Chunk) {
+        let log = self.profile.log_of(series);
         log.push(chunk);
         if self.spills && log.is_worth_spilling() {
             self.spills = log.spill().is_ok();
@@ -194,8 +247,11 @@ impl ProfileBuilder {
     /// Starts the tables and the log afresh, and returns the old ones. Those can still be given names, but no entries.
     pub fn start_afresh(&mut self) -> Self {
         self.seal();
-        let Profile { meta, quality, .. } = &self.profile;
+        let Profile { meta, quality, others, .. } = &self.profile;
         let mut fresh = Self::new(meta.clone(), quality.clone());
+        for Series { measure, quality, .. } in others {
+            fresh.begin_series(Series { measure: measure.clone(), quality: quality.clone(), ..Series::default() });
+        }
         fresh.vocabulary = self.vocabulary;
         fresh.packing = self.packing;
         let old = std::mem::replace(self, fresh);

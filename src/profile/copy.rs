@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::builder::ProfileBuilder;
 use super::data::Profile;
 use super::log::Entry;
+use super::series::SeriesId;
 use super::table::{FunctionId, LocationId, SpanId, StackId, TraceId};
 use super::tables::{Frame, Location};
 use super::trace::Trace;
@@ -23,6 +24,7 @@ pub(crate) struct FrameChoice {
 pub(crate) struct Copier<'a> {
     from: &'a Profile,
     pub into: &'a mut ProfileBuilder,
+    series: SeriesId,
     keeps_frame: &'a dyn Fn(FrameChoice) -> bool,
     /// What has been copied so far. `None` stands for a location that has no frame left.
     locations: FxHashMap<LocationId, Option<LocationId>>,
@@ -35,11 +37,17 @@ impl<'a> Copier<'a> {
         Self {
             from,
             into,
+            series: SeriesId::SHOWN,
             keeps_frame: &|_| true,
             locations: FxHashMap::default(),
             stacks: FxHashMap::from_iter([(StackId::EMPTY, StackId::EMPTY)]),
             traces: FxHashMap::default(),
         }
+    }
+
+    /// Adds the entries to that series of the copy.
+    pub fn into_series(self, series: SeriesId) -> Self {
+        Self { series, ..self }
     }
 
     /// Leaves out the frames that `keeps_frame` rejects.
@@ -66,7 +74,7 @@ impl<'a> Copier<'a> {
                 copy
             }
         };
-        self.into.push(Entry { trace, ..entry });
+        self.into.push_to(self.series, Entry { trace, ..entry });
     }
 
     /// Copies the rows that a trace of the source refers to, and gives it their new ids.

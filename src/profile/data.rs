@@ -7,12 +7,15 @@ use super::kinds::{State, Unit};
 use super::log::{Entry, Log};
 use super::meta::Meta;
 use super::quality::{Quality, overlap};
+use super::series::{Series, Total};
 use super::table::{SharedTable, TraceId};
 use super::tables::Tables;
 use super::trace::Trace;
 use crate::base::Time;
 
 /// The samples of one recording, with every name that they need. A clone shares nearly all its memory.
+///
+/// If several events were recorded, its methods are about the first. [`Profile::each_series`] gives the others.
 #[derive(Clone)]
 pub struct Profile {
     pub(crate) meta: Meta,
@@ -21,14 +24,8 @@ pub struct Profile {
     /// One row for each trace. Some may be empty.
     pub(crate) totals: SharedTable<TraceId, Total>,
     pub(crate) log: Log,
-}
-
-/// The sum of one trace's entries in the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Total {
-    pub weight: u64,
-    /// Only entries in [`State::Running`] are samples; the others are measured stretches of time.
-    pub entries: u64,
+    /// The series of the other events. All the fields above, but for the tables, are about the one that is shown.
+    pub(crate) others: Vec<Series>,
 }
 
 impl Profile {

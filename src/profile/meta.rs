@@ -33,6 +33,8 @@ pub(crate) struct Meta {
     pub as_root: bool,
     /// It is a stretch of something that went on, and not a whole run, so its length says nothing of the work.
     pub is_stretch: bool,
+    /// How many of the other series the user named before this one. It is 0 in a profile that has been read.
+    pub place_among_series: usize,
 }
 
 impl Meta {
@@ -49,6 +51,18 @@ impl Meta {
 
     pub fn set_end(&mut self, end: Time) {
         self.duration = end.since(self.start).max(Self::SHORTEST);
+    }
+
+    /// Widens it to take in the stretch of another, on the same clock.
+    pub fn extend_over(&mut self, other: &Self) {
+        if self.has_times() && other.has_times() {
+            let end = self.end().max(other.end());
+            if other.start < self.start {
+                self.start = other.start;
+                self.started_at = other.started_at;
+            }
+            self.set_end(end);
+        }
     }
 
     /// That of the part which lies in `window`.

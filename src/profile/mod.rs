@@ -1,6 +1,7 @@
 //! What a recording holds: tables of stacks and names, a total for each trace, and the log of samples.
 
 mod builder;
+mod combine;
 mod copy;
 mod cut;
 mod data;
@@ -9,6 +10,8 @@ mod kinds;
 pub(crate) mod log;
 mod meta;
 pub(crate) mod quality;
+mod series;
+mod showing;
 #[cfg(test)]
 pub(crate) mod sketch;
 mod table;
@@ -21,11 +24,11 @@ pub(crate) use builder::{Packing, ProfileBuilder};
 pub(crate) use copy::{Copier, FrameChoice};
 pub(crate) use cut::Cut;
 pub use data::Profile;
-pub(crate) use data::Total;
 pub(crate) use gap::Gap;
 pub(crate) use kinds::{BORROWED, NO_STACK, STATES, TRUNCATED, UNCERTAIN};
 pub use kinds::{State, Unit};
 pub(crate) use meta::Meta;
 pub(crate) use quality::{Quality, Subject, Tally};
+pub(crate) use series::{MAX_SERIES, Measure, Series, SeriesId, Total, without_modifiers};
 pub(crate) use trace::{Completion, StackSource, Trace, WaitFacts};
 pub use view::{Frame, Sample, Stack};

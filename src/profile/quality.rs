@@ -102,6 +102,11 @@ impl Quality {
         &self.counts
     }
 
+    /// The same without the warnings.
+    pub fn counts_alone(&self) -> Self {
+        Self { counts: self.counts.clone(), warnings: Vec::new() }
+    }
+
     pub fn total(&self, tally: Tally) -> u64 {
         self.counts.iter().filter(|count| count.tally == tally).map(|count| count.amount).fold(0, u64::saturating_add)
     }

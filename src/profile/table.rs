@@ -25,7 +25,7 @@ macro_rules! ids {
         }
     )*};
 }
-ids!(ModuleId, FunctionId, FileId, LocationId, StackId, ThreadId, SpanId, TraceId);
+ids!(ModuleId, FunctionId, FileId, LocationId, StackId, ThreadId, SpanId, TraceId, TotalId);
 
 impl FileId {
     pub const UNKNOWN: Self = Self(0);

@@ -170,6 +170,7 @@ impl Plan {
             as_root: sys::user_id() == 0,
             // A launched command is a whole run, and so is what a program does between starting and stopping.
             is_stretch: !options.targets.is_empty() || options.duration.is_some() || options.history.is_some(),
+            place_among_series: 0,
         };
         meta.set_end(start);
         meta

@@ -11,6 +11,7 @@ use clap::Args;
 use nperf_symbolize::Search;
 
 use super::debug_search::debug_search;
+use super::show::ShowArgs;
 use crate::cli::os::called_as_perf;
 use crate::cli::outputs::Outputs;
 use crate::cli::ui::Console;
@@ -24,6 +25,8 @@ pub(crate) struct InputArgs {
     /// perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub input: Vec<PathBuf>,
+    #[command(flatten)]
+    pub show: ShowArgs,
     /// Accepted for perf's sake
     #[arg(short, long, hide = true)]
     force: bool,
@@ -40,12 +43,15 @@ impl InputArgs {
             refuse_to_replace(&paths, &output)?;
         }
         let search = debug_search(&self.debug_dirs, console);
-        if let [path] = &paths[..] {
-            return open_with(path, &search);
-        }
         let mut profiles = Vec::new();
         for path in &paths {
-            profiles.push((path.display().to_string(), open_with(path, &search)?));
+            let name = path.display().to_string();
+            let mut profile = open_with(path, &search)?;
+            self.show.apply(&mut profile, &name)?;
+            if paths.len() == 1 {
+                return Ok(profile);
+            }
+            profiles.push((name, profile));
         }
         Profile::merge(profiles)
     }

@@ -10,5 +10,6 @@ mod perf_flags;
 pub(super) mod perf_line;
 pub(super) mod sampling;
 mod sampling_values;
+pub(super) mod show;
 mod time_range;
 pub(super) mod values;

@@ -11,8 +11,8 @@ use crate::base::{Pid, Time, nanoseconds};
 use crate::profile::log::Entry;
 use crate::profile::quality::{Count, Warning};
 use crate::profile::tables::TraceId;
-use crate::profile::varint::{narrow, put, take};
-use crate::profile::{Meta, Quality, Subject, Tally};
+use crate::profile::varint::{damaged, narrow, put, take};
+use crate::profile::{Measure, Meta, Profile, Quality, SeriesId, Subject, Tally};
 
 pub(super) fn encode_info(meta: &Meta) -> Vec<u8> {
     let mut out = Vec::new();
@@ -20,6 +20,7 @@ pub(super) fn encode_info(meta: &Meta) -> Vec<u8> {
     put_numbers(&mut out, [number_of(&UNITS, meta.unit), meta.period, meta.frequency, meta.off_cpu.into()]);
     put_numbers(&mut out, [meta.start.as_nanos(), meta.unix_start()]);
     put_numbers(&mut out, [meta.stack_bytes, meta.as_root.into(), meta.is_stretch.into(), meta.has_raw_waits.into()]);
+    put(&mut out, meta.place_among_series as u64);
     out
 }
 
@@ -53,7 +54,45 @@ pub(super) fn decode_info(bytes: &[u8], meta: &mut Meta) -> io::Result<Release> 
     meta.as_root = take_or_zero(bytes)? != 0;
     meta.is_stretch = take_or_zero(bytes)? != 0;
     meta.has_raw_waits = take_or_zero(bytes)? != 0;
+    meta.place_among_series = narrow(take_or_zero(bytes)?)? as usize;
     Ok(release)
+}
+
+pub(super) fn encode_measures(out: &mut Vec<u8>, measures: &[&Measure]) {
+    put_texts(out, measures.iter().map(|measure| measure.event.as_bytes()));
+    put_numbers(out, measures.iter().map(|measure| number_of(&UNITS, measure.unit)));
+    put_numbers(out, measures.iter().map(|measure| measure.period));
+    put_numbers(out, measures.iter().map(|measure| measure.frequency));
+    put_numbers(out, measures.iter().map(|measure| measure.off_cpu.into()));
+    put_numbers(out, measures.iter().map(|measure| measure.stack_bytes));
+}
+
+pub(super) fn decode_measures(mut columns: Columns<'_>) -> io::Result<Vec<Measure>> {
+    let events = columns.texts()?;
+    let units = columns.numbers()?;
+    let periods = columns.numbers()?;
+    let frequencies = columns.numbers()?;
+    let have_waits = columns.numbers()?;
+    let stack_bytes = columns.numbers()?;
+    let measure = |row: usize| {
+        Ok(Measure {
+            event: events[row].into(),
+            unit: value_of(&UNITS, units[row]).ok_or_else(|| too_new("a unit"))?,
+            period: periods[row],
+            frequency: frequencies[row],
+            off_cpu: have_waits[row] != 0,
+            stack_bytes: stack_bytes[row],
+        })
+    };
+    (0..columns.rows).map(measure).collect()
+}
+
+/// The series with that number, which must have been listed.
+pub(super) fn series_in(profile: &Profile, number: u64) -> io::Result<SeriesId> {
+    if number > profile.others.len() as u64 {
+        return Err(damaged("a row refers to an event that is not listed"));
+    }
+    Ok(SeriesId(number as u16))
 }
 
 /// The format grows by adding numbers to the end of a chunk, so those that a chunk lacks are 0.
@@ -103,21 +142,25 @@ impl Progress {
     }
 }
 
-pub(super) fn encode_counts(out: &mut Vec<u8>, counts: &[Count]) {
-    put_numbers(out, counts.iter().map(|count| count.tally as u64));
-    put_numbers(out, counts.iter().map(|count| count.amount));
-    put_steps(out, counts.iter().map(|count| count.during.start.as_nanos()));
-    put_numbers(out, counts.iter().map(|count| nanoseconds(count.during.end.since(count.during.start))));
+pub(super) fn encode_counts(out: &mut Vec<u8>, rows: &[(SeriesId, Count)]) {
+    let counts = || rows.iter().map(|(_, count)| count);
+    put_numbers(out, counts().map(|count| count.tally as u64));
+    put_numbers(out, counts().map(|count| count.amount));
+    put_steps(out, counts().map(|count| count.during.start.as_nanos()));
+    put_numbers(out, counts().map(|count| nanoseconds(count.during.end.since(count.during.start))));
+    put_numbers(out, rows.iter().map(|(series, _)| series.0.into()));
 }
 
-pub(super) fn decode_counts(mut columns: Columns<'_>, quality: &mut Quality) -> io::Result<()> {
+pub(super) fn decode_counts(mut columns: Columns<'_>, profile: &mut Profile) -> io::Result<()> {
     let tallies = columns.numbers()?;
     let amounts = columns.numbers()?;
     let starts = columns.steps()?;
     let lengths = columns.numbers()?;
+    let series = columns.numbers_or_zeros()?;
     for row in 0..columns.rows {
         if let Some(tally) = value_of(&Tally::ALL, tallies[row]) {
             let start = Time::from_nanos(starts[row]);
+            let quality = profile.quality_of(series_in(profile, series[row])?);
             quality.count(tally, amounts[row], start..start + Duration::from_nanos(lengths[row]));
         }
     }

@@ -28,6 +28,9 @@ pub(super) const TRACES: Kind = *b"TRAC";
 /// New stacks for traces that have been written.
 pub(super) const REVISIONS: Kind = *b"revs";
 pub(super) const SAMPLES: Kind = *b"SAMP";
+/// The events after the first, and the samples of one of those.
+pub(super) const SERIES: Kind = *b"seri";
+pub(super) const MORE_SAMPLES: Kind = *b"more";
 /// The tables start afresh.
 pub(super) const PART: Kind = *b"PART";
 pub(super) const END: Kind = *b"DONE";

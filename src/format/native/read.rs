@@ -3,10 +3,13 @@
 use std::io::{self, Read};
 
 use super::columns::Columns;
-use super::facts::{Progress, Release, decode_counts, decode_info, decode_open_waits, decode_warnings};
+use super::facts::{
+    Progress, Release, decode_counts, decode_info, decode_measures, decode_open_waits, decode_warnings, series_in,
+};
 use super::framing::{ChunkReader, Next};
 use super::layout::{
-    COUNTS, END, INFO, Kind, MAX_CHUNK, MAX_EXPANSION, OPEN_WAITS, PART, PROGRESS, SAMPLES, WARNINGS, too_new,
+    COUNTS, END, INFO, Kind, MAX_CHUNK, MAX_EXPANSION, MORE_SAMPLES, OPEN_WAITS, PART, PROGRESS, SAMPLES, SERIES,
+    WARNINGS, too_new,
 };
 use super::read_tables::{TableReader, add_weight, id_in};
 use crate::analysis::{Extract, RawProfile};
@@ -15,8 +18,8 @@ use crate::format::expansion::check_tables;
 use crate::profile::log::{Entry, inflate};
 use crate::profile::quality::Warning;
 use crate::profile::tables::Tables;
-use crate::profile::varint::damaged;
-use crate::profile::{Profile, Subject};
+use crate::profile::varint::{damaged, take};
+use crate::profile::{Profile, Quality, SeriesId, Subject};
 
 /// Reads a file that begins with [`MAGIC`]. `name` is what messages call it.
 pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
@@ -102,9 +105,19 @@ impl Reader {
                 profile.meta.duration = self.progress.duration;
             }
             WARNINGS => decode_warnings(Columns::new(&unpack()?)?, &mut profile.quality)?,
-            COUNTS => decode_counts(Columns::new(&unpack()?)?, &mut profile.quality)?,
+            COUNTS => decode_counts(Columns::new(&unpack()?)?, profile)?,
             OPEN_WAITS => self.open_waits = decode_open_waits(Columns::new(&unpack()?)?)?,
-            SAMPLES => self.tables.samples(payload, &mut self.total_weight)?,
+            SERIES => {
+                for measure in decode_measures(Columns::new(&unpack()?)?)? {
+                    self.tables.builder.add_series(measure, Quality::default())?;
+                }
+            }
+            SAMPLES => self.tables.samples(SeriesId::SHOWN, payload, &mut self.total_weight)?,
+            MORE_SAMPLES => {
+                let mut samples = payload;
+                let series = series_in(profile, take(&mut samples)?)?;
+                self.tables.samples(series, samples, &mut self.total_weight)?;
+            }
             PART if self.release.is_some() || self.earlier.is_some() => {
                 return Err(damaged("its tables start afresh out of turn"));
             }

@@ -14,7 +14,7 @@ use crate::base::{ModuleAddress, Pid, Tid};
 use crate::profile::log::{Chunk, Entry};
 use crate::profile::tables::{Frame, Id, Module, ModuleKind, SharedTable, SpanNode, StackNode, Tables, Thread};
 use crate::profile::varint::{damaged, narrow, take_step};
-use crate::profile::{Completion, Cut, Gap, Meta, Profile, ProfileBuilder, Quality, Total, Trace, WaitFacts};
+use crate::profile::{Completion, Cut, Gap, Meta, Profile, ProfileBuilder, Quality, SeriesId, Total, Trace, WaitFacts};
 
 /// Adds one chunk's rows to their table.
 pub(super) type AddRows = fn(&mut TableReader, Columns<'_>) -> io::Result<()>;
@@ -54,19 +54,16 @@ impl TableReader {
         })
     }
 
-    /// Adds a chunk to the log, and its weights to `total_weight`.
-    pub fn samples(&mut self, bytes: &[u8], total_weight: &mut u64) -> io::Result<()> {
+    /// Adds a chunk to a series' log, and its weights to `total_weight`.
+    pub fn samples(&mut self, series: SeriesId, bytes: &[u8], total_weight: &mut u64) -> io::Result<()> {
         Chunk::decode(bytes, &mut self.entries)?;
-        let totals = &mut self.builder.profile.totals;
-        for entry in &self.entries {
+        for &entry in &self.entries {
             add_weight(total_weight, entry.weight)?;
-            let trace = id_in(totals, entry.trace.0.into())?;
-            let total = &mut totals[trace];
-            total.weight += entry.weight;
-            total.entries += 1;
+            id_in(&self.builder.profile.totals, entry.trace.0.into())?;
+            self.builder.add_to_totals(series, entry);
         }
         if !self.entries.is_empty() {
-            self.builder.push_chunk(Chunk::from_encoded(bytes.into(), &self.entries));
+            self.builder.push_chunk(series, Chunk::from_encoded(bytes.into(), &self.entries));
         }
         Ok(())
     }

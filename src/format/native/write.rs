@@ -2,15 +2,16 @@
 
 use std::io::{self, Write};
 
-use super::facts::{Progress, encode_counts, encode_info, encode_open_waits, encode_warnings};
+use super::facts::{Progress, encode_counts, encode_info, encode_measures, encode_open_waits, encode_warnings};
 use super::framing::ChunkWriter;
-use super::layout::{COUNTS, END, INFO, OPEN_WAITS, PART, PROGRESS, SAMPLES, WARNINGS};
+use super::layout::{COUNTS, END, INFO, MORE_SAMPLES, OPEN_WAITS, PART, PROGRESS, SAMPLES, SERIES, WARNINGS};
 use super::write_tables::TableWriter;
 use crate::base::Time;
 use crate::profile::log::{Chunk, Entry, Position};
 use crate::profile::quality::Warning;
 use crate::profile::tables::LocationId;
-use crate::profile::{Meta, Profile};
+use crate::profile::varint::put;
+use crate::profile::{Meta, Profile, Series, SeriesId};
 
 /// Saves a whole profile.
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
@@ -29,11 +30,17 @@ struct Written {
     since: Time,
     info: Vec<u8>,
     progress: Option<Progress>,
-    counts: usize,
+    /// For each series that has been listed.
+    series: Vec<WrittenSeries>,
     warnings: Vec<Warning>,
     tables: TableWriter,
-    log: Position,
     open_waits: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct WrittenSeries {
+    counts: usize,
+    log: Position,
 }
 
 impl<W: Write> Writer<W> {
@@ -43,10 +50,9 @@ impl<W: Write> Writer<W> {
             since,
             info: Vec::new(),
             progress: None,
-            counts: 0,
+            series: vec![WrittenSeries::default()],
             warnings: Vec::new(),
             tables: TableWriter::new(),
-            log: Position::START,
             open_waits: encode_open_waits(&[]),
         };
         Ok(Self { chunks: ChunkWriter::new(out)?, written })
@@ -60,7 +66,10 @@ impl<W: Write> Writer<W> {
     /// Writes the samples of tables that have been put aside. This comes before all else.
     pub fn put_earlier_part(&mut self, part: &Profile) -> io::Result<()> {
         TableWriter::new().put(&mut self.chunks, &part.tables, &[])?;
-        self.put_log(part, Position::START)?;
+        self.list_series(&part.others)?;
+        for series in part.series_ids() {
+            self.put_log(part, series, Position::START)?;
+        }
         self.chunks.put(PART, &[])
     }
 
@@ -73,6 +82,8 @@ impl<W: Write> Writer<W> {
             self.chunks.put(INFO, &info)?;
             self.written.info = info;
         }
+        self.list_series(&profile.others[self.written.series.len() - 1..])?;
+        self.written.series.resize(profile.others.len() + 1, WrittenSeries::default());
         self.written.tables.put(&mut self.chunks, &profile.tables, renamed)?;
         // In this order, a file that is cut at any point has no wait twice, and none for longer than it was.
         let open_waits = encode_open_waits(open_waits);
@@ -81,8 +92,9 @@ impl<W: Write> Writer<W> {
             self.written.open_waits = open_waits;
         }
         self.put_progress(profile, &meta)?;
-        self.put_log(profile, self.written.log)?;
-        self.written.log = profile.log.end();
+        for (index, series) in profile.series_ids().enumerate() {
+            self.written.series[index].log = self.put_log(profile, series, self.written.series[index].log)?;
+        }
         self.chunks.out.flush()
     }
 
@@ -93,14 +105,22 @@ impl<W: Write> Writer<W> {
         self.chunks.out.flush()
     }
 
-    fn put_progress(&mut self, Profile { quality, .. }: &Profile, meta: &Meta) -> io::Result<()> {
-        let new_counts = &quality.counts()[self.written.counts..];
-        let new_counts: Vec<_> =
-            new_counts.iter().filter(|count| count.during.end > self.written.since).cloned().collect();
-        self.written.counts = quality.counts().len();
+    fn list_series(&mut self, series: &[Series]) -> io::Result<()> {
+        let measures: Vec<_> = series.iter().map(|series| &series.measure).collect();
+        self.chunks.put_rows(SERIES, &measures, encode_measures)
+    }
+
+    fn put_progress(&mut self, Profile { quality, others, .. }: &Profile, meta: &Meta) -> io::Result<()> {
+        let qualities = [quality].into_iter().chain(others.iter().map(|series| &series.quality));
+        let mut new_counts = Vec::new();
+        for ((id, written), quality) in (0..).map(SeriesId).zip(&mut self.written.series).zip(qualities) {
+            let new = quality.counts()[written.counts..].iter().filter(|count| count.during.end > self.written.since);
+            new_counts.extend(new.map(|count| (id, count.clone())));
+            written.counts = quality.counts().len();
+        }
         let mut progress = self.written.progress.unwrap_or_default();
         progress.duration = meta.duration;
-        for count in &new_counts {
+        for (_, count) in new_counts.iter().filter(|(series, _)| *series == SeriesId::SHOWN) {
             progress.add(count);
         }
         if Some(progress) != self.written.progress {
@@ -115,19 +135,32 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    fn put_log(&mut self, profile: &Profile, from: Position) -> io::Result<()> {
+    /// Returns where the series' log ends.
+    fn put_log(&mut self, profile: &Profile, series: SeriesId, from: Position) -> io::Result<Position> {
+        let log = series.other().map_or(&profile.log, |index| &profile.others[index].log);
         let kept = self.written.since..Time::MAX;
         let mut entries = Vec::new();
-        profile.log.each_chunk(from, kept.start, |bytes| {
+        log.each_chunk(from, kept.start, |bytes| {
             if kept.start == Time::ZERO {
-                return self.chunks.put(SAMPLES, bytes);
+                return self.put_samples(series, bytes);
             }
             Chunk::decode(bytes, &mut entries)?;
             if entries.iter().all(|entry| entry.time >= kept.start) {
-                return self.chunks.put(SAMPLES, bytes);
+                return self.put_samples(series, bytes);
             }
             let clipped: Vec<_> = entries.iter().filter_map(|&entry| profile.clip(entry, &kept)).collect();
-            self.chunks.put(SAMPLES, &Chunk::encode(&clipped).bytes())
-        })
+            self.put_samples(series, &Chunk::encode(&clipped).bytes())
+        })?;
+        Ok(log.end())
+    }
+
+    fn put_samples(&mut self, series: SeriesId, bytes: &[u8]) -> io::Result<()> {
+        if series == SeriesId::SHOWN {
+            return self.chunks.put(SAMPLES, bytes);
+        }
+        let mut payload = Vec::new();
+        put(&mut payload, series.0.into());
+        payload.extend(bytes);
+        self.chunks.put(MORE_SAMPLES, &payload)
     }
 }

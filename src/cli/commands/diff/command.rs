@@ -82,7 +82,9 @@ fn write_all(
 }
 
 fn load(path: &Path, filter: &Filters, args: &DiffArgs, console: Console) -> Result<Profile> {
-    let whole = inputs::open(path)?;
+    let mut whole = inputs::open(path)?;
+    args.show.apply(&mut whole, &path.display().to_string())?;
+    whole.others.clear();
     let profile = filter.apply(&whole, console)?;
     let summary = profile.summary();
     for warning in warnings::of_stored(&profile, &summary) {

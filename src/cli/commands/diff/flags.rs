@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use crate::analysis::diff::Basis;
 use crate::cli::args::filters::FilterArgs;
 use crate::cli::args::inputs;
+use crate::cli::args::show::ShowArgs;
 use crate::cli::ui::FLAGS;
 use crate::format::file::{Destination, Earlier};
 use crate::format::{GroupBy, Style, SvgStyle};
@@ -47,6 +48,8 @@ pub(crate) struct DiffArgs {
     /// Drop inlined frames
     #[arg(long)]
     pub(super) no_inline: bool,
+    #[command(flatten)]
+    pub show: ShowArgs,
     #[command(flatten)]
     pub(super) filters: FilterArgs,
 }
