@@ -16,6 +16,8 @@ use crate::procfs;
 pub enum Role {
     /// Samples the event that was asked for, and reports what a `Tracker` does.
     Main,
+    /// Samples the event with that index among all that were asked for, which is not the first.
+    Further(u16),
     /// Reports mappings, names, forks and exits where nothing is sampled.
     Tracker,
     /// Reports every context switch. If the kernel may be sampled, a thread that leaves its CPU is also sampled just
@@ -274,7 +276,7 @@ impl Granted {
                 // The sample of the event in `Role::Switches` has the kernel's frames.
                 attr.set_exclude_callchain_kernel(1);
             }
-            Role::Tracker => {}
+            Role::Tracker | Role::Further(_) => {}
         }
         if matches!(role, Role::Main | Role::Tracker) {
             attr.set_mmap(1);

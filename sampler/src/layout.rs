@@ -86,6 +86,24 @@ impl Layout {
         Fields(raw.body).word_at(index).map(EventId)
     }
 
+    /// The counts of a group's events, each with its id, if a sample has them. perf asks for that with `:S`.
+    pub fn group_counts(&self, raw: RawRecord<'_>) -> impl Iterator<Item = (EventId, u64)> {
+        const BEFORE_COUNTS: u32 = TRAILER_FIELDS | PERF_SAMPLE_IP | PERF_SAMPLE_ADDR | PERF_SAMPLE_PERIOD;
+        let count = |formats: u32| u64::from((self.read_format & u64::from(formats)).count_ones());
+        let has_counts = raw.kind == PERF_RECORD_SAMPLE
+            && self.has(PERF_SAMPLE_READ)
+            && count(PERF_FORMAT_GROUP | PERF_FORMAT_ID) == 2;
+        let fields = Fields(raw.body);
+        let start = self.count(BEFORE_COUNTS);
+        let members = if has_counts { fields.word_at(start).unwrap_or(0) } else { 0 };
+        let first = start + 1 + count(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING);
+        let words_per_member = 2 + count(PERF_FORMAT_LOST);
+        (0..members).map_while(move |member| {
+            let value_at = first + member * words_per_member;
+            Some((EventId(fields.word_at(value_at + 1)?), fields.word_at(value_at)?))
+        })
+    }
+
     #[inline]
     pub(crate) fn has(&self, field: u32) -> bool {
         self.sample_type & u64::from(field) != 0

@@ -2,12 +2,13 @@
 
 use crate::base::{Tid, Time};
 use crate::profile::tables::SpanId;
-use crate::profile::{State, WaitFacts};
+use crate::profile::{SeriesId, State, WaitFacts};
 use crate::stacks::{KernelFrames, Stack};
 
 /// A sample or a wait whose trace is not final.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Draft {
+    pub series: SeriesId,
     pub tid: Tid,
     pub time: Time,
     pub cpu: Option<u32>,

@@ -27,7 +27,7 @@ impl Journal {
         self.samples += u64::from(draft.state == State::Running);
         if self.held.is_empty() && draft.stack.join.is_none() {
             let entry = Self::entry(thread, draft, stacks, builder);
-            builder.push(entry);
+            builder.push_to(draft.series, entry);
         } else {
             self.held.push_back((thread, draft));
         }
@@ -38,7 +38,7 @@ impl Journal {
         let is_due = |(_, draft): &mut (ThreadId, Draft)| draft.stack.join.is_none_or(|join| join.time + HOLD <= now);
         while let Some((thread, draft)) = self.held.pop_front_if(is_due) {
             let entry = Self::entry(thread, draft, stacks, builder);
-            builder.push(entry);
+            builder.push_to(draft.series, entry);
         }
     }
 

@@ -17,6 +17,8 @@ mod overlap;
 pub(crate) mod pattern;
 pub(crate) mod ranking;
 #[cfg(feature = "cli")]
+pub(crate) mod ratios;
+#[cfg(feature = "cli")]
 mod rename;
 mod stretches;
 pub(crate) mod summary;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::stages::{Events, Pipeline};
 use crate::account::Draft;
 use crate::base::{Notice, Pid, Task, Time};
-use crate::profile::{State, Subject, WaitFacts};
+use crate::profile::{SeriesId, State, Subject, WaitFacts};
 use crate::stacks::{KernelFrames, SampleAt};
 
 /// A record, and the role of the event that wrote it.
@@ -105,8 +105,10 @@ impl Pipeline {
     /// Walks the samples that belong in the profile, and returns their places in `run`.
     fn walk_samples(&mut self, run: &[Input<'_>]) -> Vec<usize> {
         let samples = || run.iter().enumerate().filter_map(|(index, input)| Some((index, input.sample_to_walk()?)));
-        for (_, at) in samples().filter(|(_, at)| at.task.is_real()) {
-            self.tasks.prepare_walk(at.task, at.time, self.clock.horizon, &mut self.builder);
+        for (_, at) in samples() {
+            if at.task.is_real() && !self.is_stranger(at.task) {
+                self.tasks.prepare_walk(at.task, at.time, self.clock.horizon, &mut self.builder);
+            }
         }
         let wanted: Vec<_> = samples().filter(|(_, at)| self.tasks.wants(at.task)).collect();
         self.stacks.walk(wanted.iter().map(|&(_, at)| at), &self.tasks);
@@ -123,6 +125,12 @@ impl Pipeline {
         wanted.into_iter().map(|(index, _)| index).collect()
     }
 
+    /// Some tracepoints of the scheduler are also reported to the thread that they are about, with the stack of whichever
+    /// process caused them. Unless records were lost, every process that is a target is known by then.
+    fn is_stranger(&self, task: Task) -> bool {
+        self.hears_of_strangers && self.losses.records == 0 && self.tasks.process(task.pid).is_none()
+    }
+
     /// `job` is the number of the sample's walk, and `later` the records after it that are at hand.
     fn add_stack(&mut self, record: &Record<'_>, sample: &Sample<'_>, role: Role, job: usize, later: &[Input<'_>]) {
         let &Record { task, time, cpu, .. } = record;
@@ -136,11 +144,13 @@ impl Pipeline {
             }
             return;
         }
+        let series = if let Role::Further(index) = role { SeriesId(index) } else { SeriesId::SHOWN };
         let draft = Draft {
+            series,
             tid: task.tid,
             time,
             cpu,
-            weight: sample.period.unwrap_or(self.builder.profile.meta.period),
+            weight: sample.period.unwrap_or(self.builder.period(series)),
             state: State::Running,
             span: self.spans.at(task.tid, time, &mut self.builder),
             stack: self.stacks.with_kernel_of(user, sample, &mut self.builder),

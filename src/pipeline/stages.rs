@@ -60,6 +60,8 @@ pub(crate) struct Pipeline {
     /// What it held when its tables last started afresh, while that is kept.
     pub earlier: Option<ProfileBuilder>,
     pub clock: Clock,
+    /// The events follow threads, and some are tracepoints.
+    pub hears_of_strangers: bool,
     pub(super) events: Events,
     pub(super) open_waits: OpenWaits,
 }
@@ -117,6 +119,7 @@ impl Pipeline {
             builder: ProfileBuilder::new(meta, Quality::default()),
             earlier: None,
             clock,
+            hears_of_strangers: false,
             events: settings.events,
             open_waits: OpenWaits::default(),
             tasks,

@@ -77,7 +77,7 @@ impl Follower {
     /// Returns whether the thread is a target, and was not attached before.
     fn attach(&mut self, Newcomer { task, born }: Newcomer, sampler: &mut Sampler, pipeline: &mut Pipeline) -> bool {
         let thread = pipeline.tasks.thread(task.tid);
-        if sampler.is_attached(task.tid) || !thread.is_some_and(|thread| thread.exited.is_none()) {
+        if sampler.is_attached(task.tid) || thread.is_none_or(|thread| thread.exited.is_some()) {
             return false;
         }
         if !thread.is_some_and(|thread| thread.is_sampled) || is_profiler_thread(task) {

@@ -41,10 +41,14 @@ impl History {
         let now = pipeline.clock.horizon;
         let oldest = now - self.length - SPARE;
         let profile = &mut pipeline.builder.profile;
-        profile.log.forget_before(oldest);
+        for series in profile.series_ids() {
+            profile.log_of(series).forget_before(oldest);
+        }
         // Sinks write everything afresh after each trim, so they hold between one history and two.
         if self.trimming.is_due((self.length / 4 * 3).max(Duration::from_secs(1)), now) {
-            profile.quality.forget_before(oldest);
+            for series in profile.series_ids() {
+                profile.quality_of(series).forget_before(oldest);
+            }
             self.trims += 1;
         }
 

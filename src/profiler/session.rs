@@ -123,7 +123,8 @@ struct Session {
     scope_clock: ScopeClock,
     reading: Timer,
 
-    spool: Spool,
+    /// One for each series.
+    spools: Vec<Spool>,
     history: Option<History>,
     sinks: Vec<Arc<Mailbox>>,
     updating: Timer,
@@ -141,6 +142,7 @@ impl Session {
         let history = plan.options.history.map(|length| History::new(length, plan.options.turnover, start));
         let attaches_threads = plan.sampler.choice.layout == EventLayout::PerThread
             && pipeline.tasks.processes().any(|process| process.is_followed);
+        let storage = if history.is_some() { Storage::Memory } else { Storage::TemporaryFile };
         let staleness = pipeline.tasks.machine.proc.staleness();
         let session = Self {
             repeats: plan.sampler.may_repeat().then(Repeats::default),
@@ -150,7 +152,7 @@ impl Session {
             children: Children::new(&plan.targets.children_left_out),
             scope_clock: ScopeClock::start(&plan.targets, &plan.sampler, staleness),
             reading: Timer::starting_at(start),
-            spool: Spool::new(if history.is_some() { Storage::Memory } else { Storage::TemporaryFile }),
+            spools: pipeline.builder.profile.series_ids().map(|_| Spool::new(storage)).collect(),
             history,
             sinks: Vec::new(),
             updating: Timer::starting_at(start),
@@ -286,8 +288,10 @@ impl Session {
         }
         self.pipeline.builder.seal();
         let builder = &mut self.pipeline.builder;
-        if let Err(cause) = self.spool.update(&mut builder.profile.log, |tid| self.plan.placement.add(tid)) {
-            builder.notify(Subject::Recording, Notice::NoTemporaryFile { why: cause.to_string() });
+        for (series, spool) in builder.profile.series_ids().zip(&mut self.spools) {
+            if let Err(cause) = spool.update(builder.profile.log_of(series), |tid| self.plan.placement.add(tid)) {
+                builder.notify(Subject::Recording, Notice::NoTemporaryFile { why: cause.to_string() });
+            }
         }
         if let Some(history) = &mut self.history {
             history.forget_old(&mut self.pipeline);

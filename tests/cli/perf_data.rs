@@ -96,6 +96,7 @@ fn a_binary_overwritten_in_place_gives_a_warning_and_no_names() {
 }
 
 #[test]
+<<<<<<< HEAD
 fn without_build_ids_a_binary_is_found_by_its_path_in_a_debug_dir() {
     let lab = Lab::offline();
     lab.write("perf.data", piped(&[1], &in_shares(&lab)));
@@ -144,12 +145,34 @@ fn a_stripped_binary_that_has_no_build_id_is_named_from_its_namesake() {
 
 #[test]
 fn the_first_event_with_samples_is_taken_and_the_others_are_named() {
+=======
+fn each_event_is_a_series_and_the_first_with_samples_is_shown() {
+>>>>>>> fe1061e (Read every event of a perf.data, and show ratios in report)
     let lab = Lab::offline();
     let records = [thread("worker"), sample(3, 1, 900, &[BASE]), sample(2, 2, 5, &[BASE])];
     lab.write("perf.data", piped(&[0, 2, 1], &records));
-    let Outcome { out, err, .. } = lab.run("sh -c 'cat perf.data | ./nperf script -i -'").succeeded();
-    assert!(out.contains(" 5 page-faults:") && !out.contains("900"), "{out}");
-    assert!(err.contains("also has samples of task-clock (1)"), "{err}");
+    assert_eq!(lab.summary("perf.data")["events"], serde_json::json!(["page-faults", "cpu-clock", "task-clock"]));
+    assert_eq!([read(&lab, "").0.weight(), read(&lab, "--show task-clock").0.weight()], [5, 900]);
+    let said = lab.out("sh -c 'cat perf.data | ./nperf report -i -'");
+    assert!(said.contains("also 1 sample of task-clock"), "{said}");
+}
+
+#[test]
+fn report_divides_instructions_by_cycles_for_each_function() {
+    const CYCLES: u64 = 4 << 32;
+    const INSTRUCTIONS: u64 = CYCLES | 1;
+    let lab = Lab::offline();
+    let mut records =
+        vec![thread("worker"), mapping(BASE, "/nonexistent/a", 1), mapping(2 * BASE, "/nonexistent/b", 2)];
+    for time in 1..=20 {
+        records.extend([sample(1, time, 100, &[BASE]), sample(2, time, 250, &[BASE])]);
+        records.extend([sample(1, time, 100, &[2 * BASE]), sample(2, time, 40, &[2 * BASE])]);
+    }
+    lab.write("perf.data", piped(&[CYCLES, INSTRUCTIONS], &records));
+    for flags in ["", "--show instructions", "--thread worker"] {
+        let table = lab.out(&format!("nperf report {flags}"));
+        assert!(["insn/cycle", "2.50  a\n", "0.40  b\n"].iter().all(|part| table.contains(part)), "{table}");
+    }
 }
 
 #[test]
@@ -159,7 +182,7 @@ fn a_hybrid_cpu_keeps_the_samples_of_both_types_of_core() {
     lab.write("perf.data", piped(&[10 << 32, 4 << 32, 2], &[&[thread("worker")], &samples[..]].concat()));
     let summary = lab.summary("perf.data");
     assert_eq!((&summary["event"], &summary["weight"]), (&"cycles".into(), &1000.into()));
-    assert!(summary["warnings"][0].as_str().unwrap().ends_with("also has samples of page-faults (1)"), "{summary}");
+    assert_eq!(summary["events"], serde_json::json!(["cycles", "page-faults"]));
 }
 
 #[test]
@@ -343,5 +366,23 @@ fn damage_to_a_real_recording_causes_no_panic() {
     for way in ["-z --call-graph dwarf", "--call-graph dwarf,512"] {
         perf(&lab, &format!("record -e task-clock:u -F 499 -o perf.data {way} sh -c \"./shares 20; ./shares 20\""));
         open_mutants(&lab, &std::fs::read(lab.path("perf.data")).unwrap(), 60, &mut dice);
+    }
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn several_events_have_the_totals_that_perf_gives_them_also_in_a_group_that_its_leader_samples() {
+    let lab = Lab::new();
+    lab.build("faults.c", "");
+    for events in ["task-clock,page-faults", "{task-clock,page-faults}:S"] {
+        perf(&lab, &format!("record -q -N -e \"{events}\" -o perf.data -- ./faults"));
+        perf(&lab, "script -F period,event > periods");
+        let lines = lab.read("periods");
+        for event in ["task-clock", "page-faults"] {
+            let periods = lines.lines().filter(|line| line.contains(event));
+            let total: u64 = periods.map(|line| line.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum();
+            assert!(total > 1000, "{events}: {lines}");
+            assert_near(read(&lab, &format!("--show {event}")).0.weight() as f64 / total as f64, 1.0, 0.02);
+        }
     }
 }

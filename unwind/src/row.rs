@@ -24,6 +24,7 @@ const MAX_OPERATIONS: u32 = 256;
 
 /// The section that a row comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(clippy::enum_variant_names, reason = "these are the sections' names")]
 pub enum Source {
     EhFrame,
     /// See [`crate::augmentation`].

@@ -9,7 +9,7 @@ use super::sums::Sums;
 use crate::account::draft::Draft;
 use crate::base::{Tid, Time, nanoseconds};
 use crate::profile::tables::{SpanId, StackId};
-use crate::profile::{Cut, StackSource, State, WaitFacts};
+use crate::profile::{Cut, SeriesId, StackSource, State, WaitFacts};
 use crate::stacks::{KernelFrames, Probe, Stack, SwitchPlace};
 
 /// A wait that has begun and not ended.
@@ -151,6 +151,7 @@ impl ThreadWaits {
             Stack::new(leaf, Some(why))
         });
         Some(Draft {
+            series: SeriesId::SHOWN,
             tid: self.tid,
             time: wait.since,
             cpu: wait.cpu,

@@ -1,5 +1,7 @@
 //! Sums a profile up in a few lines.
 
+use std::cmp::Reverse;
+
 use nperf_unwind::StepCounts;
 
 use super::vocabulary::FLAGS;
@@ -26,6 +28,7 @@ pub(crate) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summ
         lines.push(share_of_process(ProcessShare { chosen_time: summary.on_cpu_ns, process_time }));
     }
     lines.extend(flaws_of_stacks(profile, summary));
+    lines.extend(other_series(profile));
     lines.join("\n") + "\n"
 }
 
@@ -61,6 +64,24 @@ fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> St
         text += &format!("; {}", whole_stacks(summary));
     }
     text
+}
+
+/// A line on each series that is not shown: first those that lost samples, and then the largest.
+fn other_series(profile: &Profile) -> Vec<String> {
+    const MOST_LISTED: usize = 8;
+    let mut series: Vec<_> = profile.each_series().skip(1).map(|series| (series.summary(), series)).collect();
+    series.sort_by_key(|(summary, series)| Reverse((series.lost_samples(), summary.samples)));
+    let mut lines = Vec::new();
+    for (summary, series) in series.iter().take(MOST_LISTED) {
+        lines.push(format!("also {}", headline(series, summary, None)));
+    }
+    if series.len() > MOST_LISTED {
+        lines.push(format!("and {}", counted((series.len() - MOST_LISTED) as u64, "more event")));
+    }
+    if !series.is_empty() {
+        lines.push("  `nperf report --show EVENT` shows another event".into());
+    }
+    lines
 }
 
 /// As in "99.9% of stacks whole". It is rounded down, so that 100% means every one.

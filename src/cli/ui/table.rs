@@ -5,11 +5,13 @@ use std::borrow::Cow;
 use super::shorten::shorten;
 use crate::Unit;
 use crate::analysis::ranking::FunctionWeight;
+use crate::analysis::ratios::{Ratio, RatioKind};
 use crate::base::text::{self, percent};
 
 const COLUMN_GAP: &str = "  ";
 /// However narrow the terminal is, names get this many characters.
 const LEAST_NAME_WIDTH: usize = 16;
+const LONGEST_EVENT_IN_HEADING: usize = 32;
 
 /// A weight in its unit, such as `1.25 s` or `12,345`.
 pub(crate) fn amount(weight: u64, unit: Unit) -> String {
@@ -74,22 +76,45 @@ impl Table {
     }
 }
 
-/// A line for each function, with its own and total weight as shares of `whole` and in `unit`.
-pub(crate) fn functions(rows: &[FunctionWeight], whole: u64, unit: Unit, width: Option<usize>) -> String {
+/// A line for each function, with its own and total weight as shares of `whole` and in `unit`, and its `ratios`.
+pub(crate) fn functions(
+    rows: &[FunctionWeight],
+    whole: u64,
+    unit: Unit,
+    ratios: &[Ratio],
+    width: Option<usize>,
+) -> String {
+    let ratio_headings: Vec<_> = ratios.iter().map(ratio_heading).collect();
     let mut headings = vec!["self", "", "total", ""];
+    headings.extend(ratio_headings.iter().map(String::as_str));
     if rows.iter().any(|row| row.off_cpu > 0) {
         headings.push("off CPU");
     }
     let mut table = Table::new(&headings, "function");
     for row in rows {
-        let figures = [
-            share(row.own, whole),
-            amount(row.own, unit),
-            share(row.total, whole),
-            amount(row.total, unit),
-            amount(row.off_cpu, unit),
-        ];
+        let mut figures =
+            vec![share(row.own, whole), amount(row.own, unit), share(row.total, whole), amount(row.total, unit)];
+        figures.extend(ratios.iter().map(|ratio| ratio_of(row, ratio).unwrap_or_default()));
+        figures.push(amount(row.off_cpu, unit));
         table.push(figures, row.name);
     }
     table.render(width, shorten)
+}
+
+fn ratio_heading(ratio: &Ratio) -> String {
+    let event = shorten(&ratio.event, LONGEST_EVENT_IN_HEADING);
+    match ratio.kind {
+        RatioKind::PerCycle => "insn/cycle".into(),
+        RatioKind::Share => event.into(),
+        RatioKind::PerSecond => format!("{event}/s"),
+    }
+}
+
+fn ratio_of(row: &FunctionWeight, ratio: &Ratio) -> Option<String> {
+    let value = *ratio.by_function.get(&row.function?)?;
+    Some(match ratio.kind {
+        RatioKind::PerCycle => format!("{value:.2}"),
+        RatioKind::Share => format!("{:.1}%", 100.0 * value),
+        RatioKind::PerSecond => text::count(value.round() as u64),
+    })
 }

@@ -16,6 +16,7 @@ const REGISTER_MASK: u64 = 10;
 const STACK_BYTES_AND_CLOCK: u64 = 11;
 
 // The bits of the attribute's flags.
+const INHERIT: u64 = 1 << 1;
 const EXCLUDE_USER: u64 = 1 << 4;
 const EXCLUDE_KERNEL: u64 = 1 << 5;
 const BY_FREQUENCY: u64 = 1 << 10;
@@ -79,6 +80,10 @@ impl Event {
     /// A PMU is named by the type or, for a generic hardware event, by the high half of the config.
     fn pmu(&self) -> (u32, u64) {
         (self.type_, self.config >> 32)
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.flags & INHERIT != 0
     }
 
     pub fn is_monotonic(&self) -> bool {

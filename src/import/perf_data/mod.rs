@@ -14,6 +14,7 @@ mod order;
 mod pass;
 mod read;
 mod records;
+mod series;
 mod stream;
 
 pub(super) use read::{read_file, read_stream};

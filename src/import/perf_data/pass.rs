@@ -1,4 +1,4 @@
-//! One pass over a recording: hands one event's samples to the pipeline, with the tasks and mappings around them.
+//! One pass over a recording: hands its samples to the pipeline, with the tasks and mappings around them.
 
 use std::io::{self, BufRead};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use super::kernel::Kernel;
 use super::namesakes::Namesakes;
 use super::order::Order;
 use super::records::{BUILD_ID, DEFERRED_CHAIN, ROUND, SAMPLE, is_from_kernel};
+use super::series::{EventSeries, first_event, show_first_with_samples};
 use super::stream;
 use crate::account::Terms;
 use crate::base::text::count;
@@ -25,7 +26,7 @@ use crate::import::origin::Origin;
 use crate::machine::{Machine, RecordedFiles};
 use crate::pipeline::{Events, Input, Pipeline, Settings};
 use crate::profile::tables::ModuleKind;
-use crate::profile::{Meta, Profile, Subject, Tally};
+use crate::profile::{Meta, Profile, SeriesId, Subject, Tally};
 use crate::stacks::Unwinding;
 use crate::tasks::Selection;
 
@@ -39,6 +40,7 @@ const REAPED: Task = Task::main(Pid(u32::MAX));
 
 /// A loss or a throttling that the kernel reported.
 struct Report {
+    series: SeriesId,
     tally: Tally,
     amount: u64,
     time: Time,
@@ -46,10 +48,7 @@ struct Report {
 
 pub(super) struct Pass {
     header: Header,
-    /// The place of the event whose samples are wanted.
-    chosen: usize,
-    /// For each event, whether it is that one, on its own or another type of core.
-    is_wanted: Vec<bool>,
+    series: EventSeries,
     pipeline: Pipeline,
     dates: Dates,
 
@@ -61,11 +60,9 @@ pub(super) struct Pass {
     /// When each running process began its program, if that was recorded.
     program_starts: FxHashMap<Pid, Time>,
 
-    /// For each event.
-    sample_counts: Vec<u64>,
     reports: Vec<Report>,
-    /// The total that perf may add at the end, beside the kernel's reports of each loss.
-    lost_samples: u64,
+    /// The totals that perf may add at the end, beside the kernel's reports of each loss.
+    lost_samples: FxHashMap<SeriesId, u64>,
     malformed: u64,
     /// The times of the first record that has one, and of the last.
     start: Time,
@@ -73,7 +70,7 @@ pub(super) struct Pass {
 }
 
 impl Pass {
-    pub fn new(header: Header, chosen: usize, origin: Origin<'_>) -> io::Result<Self> {
+    pub fn new(header: Header, origin: Origin<'_>) -> io::Result<Self> {
         let files = Arc::<RecordedFiles>::default();
         let workers = std::thread::available_parallelism().map_or(1, usize::from);
         let settings = Settings {
@@ -88,7 +85,7 @@ impl Pass {
             vocabulary: Vocabulary::default(),
         };
         let meta =
-            Meta { target: describe(&header.command_line), host: header.host.clone(), ..header.events[chosen].meta() };
+            Meta { target: describe(&header.command_line), host: header.host.clone(), ..first_event(&header).meta() };
         let mut pipeline = Pipeline::new(settings, meta)?;
         for (task, name) in [(IDLE, "swapper"), (REAPED, ":-1")] {
             pipeline.tasks.meet(task);
@@ -96,25 +93,19 @@ impl Pass {
         }
 
         let dates = Dates::new(&header, origin.written);
-        let mut is_wanted = Vec::new();
-        for (index, event) in header.events.iter().enumerate() {
-            is_wanted.push(index == chosen || event.is_on_other_cores(&header.events[chosen]));
-        }
         Ok(Self {
-            is_wanted,
+            series: EventSeries::new(&header, &mut pipeline.builder)?,
             binaries: Binaries::new(&header, dates.clone()),
             copies: Copies::new(&origin.search.debug_dirs),
             namesakes: Namesakes::new(&origin.search.debug_dirs),
             kernel: Kernel::default(),
             program_starts: FxHashMap::default(),
-            sample_counts: vec![0; header.events.len()],
             reports: Vec::new(),
-            lost_samples: 0,
+            lost_samples: FxHashMap::default(),
             malformed: 0,
             start: Time::ZERO,
             end: Time::ZERO,
             header,
-            chosen,
             pipeline,
             dates,
             files,
@@ -219,19 +210,23 @@ impl Pass {
             self.malformed += 1;
             return None;
         };
-        let event = self.event_of(raw);
-        let is_wanted = event.is_some_and(|event| self.is_wanted[event]);
-        match body {
-            Body::Sample(_) => {
-                self.sample_counts[event?] += 1;
-                return is_wanted.then_some(time);
-            }
-            Body::Mmap(_) | Body::KernelMmap(_) | Body::Comm { .. } | Body::Fork { .. } | Body::Exit => {
+        let series = self.event_of(raw).and_then(|event| self.series.of(event));
+        match (body, series) {
+            (Body::Sample(_), Some(_))
+            | (Body::Mmap(_) | Body::KernelMmap(_) | Body::Comm { .. } | Body::Fork { .. } | Body::Exit, _) => {
                 return Some(time);
             }
-            Body::Lost(records) => self.reports.push(Report { tally: Tally::Lost, amount: records, time }),
-            Body::LostSamples(samples) if is_wanted => self.lost_samples = self.lost_samples.saturating_add(samples),
-            Body::Throttle if is_wanted => self.reports.push(Report { tally: Tally::Throttled, amount: 1, time }),
+            // The events share their rings, and this names only the one that next found room.
+            (Body::Lost(amount), _) => {
+                self.reports.push(Report { series: series.unwrap_or_default(), tally: Tally::Lost, amount, time });
+            }
+            (Body::LostSamples(samples), Some(series)) => {
+                let lost = self.lost_samples.entry(series).or_default();
+                *lost = lost.saturating_add(samples);
+            }
+            (Body::Throttle, Some(series)) => {
+                self.reports.push(Report { series, tally: Tally::Throttled, amount: 1, time })
+            }
             _ => {}
         }
         None
@@ -243,7 +238,7 @@ impl Pass {
             self.start = batch.iter().map(|&(time, _)| time).find(|&time| time > Time::ZERO).unwrap_or_default();
             self.pipeline.builder.profile.meta.start = self.start;
         }
-        let has_jitdumps_clock = self.header.events[self.chosen].is_monotonic();
+        let has_jitdumps_clock = first_event(&self.header).is_monotonic();
         let mut inputs = Vec::with_capacity(batch.len());
         // The processes that have mapped what may be generated code, with when their programs began.
         let mut generating = FxHashMap::default();
@@ -253,6 +248,11 @@ impl Pass {
             self.end = self.end.max(record.time);
             let pid = record.task.pid;
             match &mut record.body {
+                Body::Sample(_) => {
+                    let event = self.event_of(raw).unwrap_or(0);
+                    self.series.add_samples(&self.header, event, (raw, record), &mut inputs);
+                    continue;
+                }
                 Body::KernelMmap(map) => self.kernel.note(map),
                 Body::Mmap(map) if is_jitdump(path_of(map)) && !has_jitdumps_clock => {
                     let warning = "a jitdump is not used, because only `perf record -k mono` shares its clock";
@@ -288,34 +288,28 @@ impl Pass {
         self.pipeline.tick();
     }
 
-    /// The first event with samples, if the chosen one has none.
-    pub fn better_event(&self) -> Option<usize> {
-        if self.has_samples() {
-            return None;
-        }
-        self.sample_counts.iter().position(|&samples| samples > 0)
-    }
-
-    fn has_samples(&self) -> bool {
-        self.sample_counts.iter().zip(&self.is_wanted).any(|(&samples, &is_wanted)| is_wanted && samples > 0)
-    }
-
     pub fn finish(mut self, name: &str) -> Profile {
         self.pipeline.conclude(self.end);
         self.name_kernel_frames();
         self.warn_of_namesakes();
-        self.warn_of_gaps(name);
+        self.warn_if_foreign(name);
         let mut profile = self.pipeline.finish().current;
 
-        let Profile { meta, quality, .. } = &mut profile;
-        let last_moment = meta.end() - Duration::from_nanos(1);
-        for Report { tally, amount, time } in self.reports {
-            let time = time.clamp(meta.start, last_moment);
-            quality.count(tally, amount, time..time);
+        let whole = profile.meta.start..profile.meta.end();
+        let last_moment = whole.end - Duration::from_nanos(1);
+        for Report { series, tally, amount, time } in self.reports {
+            let time = time.clamp(whole.start, last_moment);
+            profile.quality_of(series).count(tally, amount, time..time);
         }
-        let unreported = self.lost_samples.saturating_sub(quality.total(Tally::Lost));
-        quality.count(Tally::Lost, unreported, meta.start..meta.end());
+        for (series, lost) in self.lost_samples {
+            let quality = profile.quality_of(series);
+            quality.count(Tally::Lost, lost.saturating_sub(quality.total(Tally::Lost)), whole.clone());
+        }
+        if !show_first_with_samples(&mut profile) {
+            profile.quality.warn(format!("{name} holds no samples"));
+        }
 
+        let meta = &mut profile.meta;
         meta.set_unix_start(nanoseconds(self.dates.start_of(self.start..self.end)));
         if self.end == Time::ZERO {
             meta.duration = Duration::ZERO;
@@ -350,22 +344,8 @@ impl Pass {
         }
     }
 
-    fn warn_of_gaps(&mut self, name: &str) {
-        let events = &self.header.events;
-        let mut others = Vec::new();
-        for (index, &samples) in self.sample_counts.iter().enumerate() {
-            if samples > 0 && !self.is_wanted[index] {
-                others.push(format!("{} ({})", events[index].name(), count(samples)));
-            }
-        }
-        let event = events[self.chosen].name();
-        let copies_stacks = events[self.chosen].layout.copies_stacks();
-        if !others.is_empty() {
-            let others = others.join(", ");
-            self.warn(format!("a profile has one event: this is {event}, and {name} also has samples of {others}"));
-        } else if !self.has_samples() {
-            self.warn(format!("{name} holds no samples"));
-        }
+    fn warn_if_foreign(&mut self, name: &str) {
+        let copies_stacks = self.header.events.iter().any(|event| event.layout.copies_stacks());
         if self.header.is_foreign() && copies_stacks {
             let arch = self.header.arch.clone();
             self.warn(format!("{name} was recorded on {arch}, and only nperf for {arch} can unwind its stacks"));

@@ -27,7 +27,7 @@ pub(crate) fn read_file(mut file: &File, origin: Origin<'_>) -> Result<Profile> 
     read_records(header, file, data, origin).map_err(failed)
 }
 
-/// Only a piped recording of one event can be read in one go. Any other goes to a temporary file first.
+/// Only a piped recording can be read in one go. Any other goes to a temporary file first.
 pub(crate) fn read_stream(input: &mut dyn BufRead, origin: Origin<'_>) -> Result<Profile> {
     let failed = |cause| failure(cause, origin);
     let start = read_start(input).map_err(failed)?;
@@ -35,31 +35,17 @@ pub(crate) fn read_stream(input: &mut dyn BufRead, origin: Origin<'_>) -> Result
         return read_file(&spool(&mut Cursor::new(start).chain(input))?, origin);
     }
     let (header, next) = Header::of_pipe(input).ok_or_else(|| damaged(origin))?;
-    let mut input = Cursor::new(next).chain(input);
-    if header.events.iter().filter(|event| !event.is_dummy()).count() > 1 {
-        return read_records(header, &spool(&mut input)?, 0..u64::MAX, origin).map_err(failed);
-    }
-    let first = first_event(&header);
-    let mut pass = Pass::new(header, first, origin).map_err(failed)?;
-    pass.read(&mut input, origin.name);
-    Ok(pass.finish(origin.name))
+    read_once(header, &mut Cursor::new(next).chain(input), origin).map_err(failed)
 }
 
-/// Reads the first event. If that has no samples and another has, it reads the file again for that one.
 fn read_records(header: Header, mut file: &File, data: Range<u64>, origin: Origin<'_>) -> io::Result<Profile> {
-    let mut read_event = |event: usize| -> io::Result<Pass> {
-        file.seek(SeekFrom::Start(data.start))?;
-        let mut records = BufReader::with_capacity(BUFFER_BYTES, file.take(data.end - data.start));
-        let mut pass = Pass::new(header.clone(), event, origin)?;
-        pass.read(&mut records, origin.name);
-        Ok(pass)
-    };
-    let mut pass = read_event(first_event(&header))?;
-    if let Some(event) = pass.better_event() {
-        // The first pass's threads and memory go before the second's come.
-        drop(pass);
-        pass = read_event(event)?;
-    }
+    file.seek(SeekFrom::Start(data.start))?;
+    read_once(header, &mut BufReader::with_capacity(BUFFER_BYTES, file.take(data.end - data.start)), origin)
+}
+
+fn read_once(header: Header, records: &mut dyn BufRead, origin: Origin<'_>) -> io::Result<Profile> {
+    let mut pass = Pass::new(header, origin)?;
+    pass.read(records, origin.name);
     Ok(pass.finish(origin.name))
 }
 
@@ -70,10 +56,6 @@ fn failure(cause: io::Error, origin: Origin<'_>) -> Error {
 fn damaged(origin: Origin<'_>) -> Error {
     let message = format!("cannot read {}: it is a perf.data whose header is cut or damaged", origin.name);
     Error::new(ErrorKind::InvalidData, message).with_cure("copy it again, or record again")
-}
-
-fn first_event(header: &Header) -> usize {
-    header.events.iter().position(|event| !event.is_dummy()).unwrap_or(0)
 }
 
 /// The magic number and the header's length.

@@ -177,7 +177,7 @@ fn print_summary(profile: &Profile, files: &[String], console: Console) {
         hottest.retain(|row| row.own > 0);
         hottest.truncate(HOTTEST);
         let width = TerminalSize::of(&io::stderr()).map_or(WIDTH_WITHOUT_TERMINAL, |size| size.columns);
-        text = format!("{text}\n{}", table::functions(&hottest, summary.weight, profile.unit(), Some(width)));
+        text = format!("{text}\n{}", table::functions(&hottest, summary.weight, profile.unit(), &[], Some(width)));
     }
     if !files.is_empty() {
         text = format!("{text}\nwrote {}", files.join(", "));

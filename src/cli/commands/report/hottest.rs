@@ -69,7 +69,7 @@ impl Ranking {
             row.off_cpu = scale.round(row.off_cpu);
         }
 
-        let mut text = table::functions(&rows, scale.round(whole), scale.unit, width);
+        let mut text = table::functions(&rows, scale.round(whole), scale.unit, &profile.ratios(), width);
         if left_out > 0 && self.limit.is_none() {
             text += &format!("and {left_out} more; use --limit or a pipe to see them\n");
         }

@@ -17,6 +17,7 @@ pub(super) fn of(profile: &Profile, summary: &Summary, whole: Option<&Summary>) 
         "target": meta.target,
         "host": meta.host,
         "event": meta.event,
+        "events": profile.events().collect::<Vec<_>>(),
         "unit": unit_name(meta.unit),
         "frequency": known(meta.frequency),
         "started_unix_ns": known(meta.unix_start()),
