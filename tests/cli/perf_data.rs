@@ -96,7 +96,6 @@ fn a_binary_overwritten_in_place_gives_a_warning_and_no_names() {
 }
 
 #[test]
-<<<<<<< HEAD
 fn without_build_ids_a_binary_is_found_by_its_path_in_a_debug_dir() {
     let lab = Lab::offline();
     lab.write("perf.data", piped(&[1], &in_shares(&lab)));
@@ -144,10 +143,7 @@ fn a_stripped_binary_that_has_no_build_id_is_named_from_its_namesake() {
 }
 
 #[test]
-fn the_first_event_with_samples_is_taken_and_the_others_are_named() {
-=======
 fn each_event_is_a_series_and_the_first_with_samples_is_shown() {
->>>>>>> fe1061e (Read every event of a perf.data, and show ratios in report)
     let lab = Lab::offline();
     let records = [thread("worker"), sample(3, 1, 900, &[BASE]), sample(2, 2, 5, &[BASE])];
     lab.write("perf.data", piped(&[0, 2, 1], &records));
