@@ -142,8 +142,8 @@ fn usual_count_per_second(event: &Event) -> u64 {
         EventKind::Clock => NANOSECONDS_PER_SECOND,
         EventKind::Hardware if event.name.contains("miss") => 30_000_000,
         EventKind::Hardware => 3_000_000_000,
-        EventKind::Cache => 100_000_000,
-        EventKind::Software => 100_000,
+        EventKind::Cache | EventKind::Raw | EventKind::Pmu => 100_000_000,
+        EventKind::Software | EventKind::Tracepoint => 100_000,
     }
 }
 
@@ -247,10 +247,7 @@ impl Granted {
         attr.set_exclude_callchain_kernel((!self.event.kernel).into());
         match role {
             Role::Main => {
-                attr.type_ = self.event.type_();
-                attr.config = self.event.config;
-                attr.set_exclude_user((!self.event.user).into());
-                attr.set_exclude_kernel((!self.event.kernel).into());
+                self.event.write_to(&mut attr);
                 attr.read_format = if self.counts_loss { PERF_FORMAT_LOST.into() } else { 0 };
                 match self.fixed_period() {
                     Some(period) => attr.__bindgen_anon_1.sample_period = period,

@@ -33,7 +33,7 @@ pub use choice::{Choice, EventLayout, Reason};
 pub use config::{Config, Granted, Rate, Role, Switches};
 pub use drain::{Batch, Pace, Waker};
 pub use error::{Error, Subject};
-pub use event::{Event, EventKind};
+pub use event::{Coverage, Event, EventKind, EventText, Pmu, Pmus, SyntaxError, Term, TermError, Tracefs};
 pub use fields::{Fields, RawRecord, RecordHeader};
 pub use ids::{EventId, KernelAddress, Pid, ProcessAddress, Task, Tid};
 pub use layout::Layout;

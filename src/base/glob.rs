@@ -1,4 +1,4 @@
-//! Shell-style patterns for thread names.
+//! Shell-style patterns for the names of threads and events.
 
 use glob::Pattern;
 
@@ -32,6 +32,11 @@ impl Glob {
         // A start that ends inside a class is no pattern.
         let starts = (1..=start_len).filter_map(|len| Pattern::new(&String::from_iter(&characters[..len])).ok());
         Ok(Self { whole, starts: starts.collect() })
+    }
+
+    /// For a name that is never cut, such as an event's.
+    pub fn matches_whole(&self, name: &str) -> bool {
+        self.whole.matches(name)
     }
 
     /// A name as long as the kernel keeps also matches a pattern that spells it out and goes on.

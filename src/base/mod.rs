@@ -3,6 +3,7 @@
 mod address;
 mod error;
 mod glob;
+mod nearest;
 mod notice;
 pub(crate) mod privileges;
 mod runtime;
@@ -14,6 +15,7 @@ mod vocabulary;
 pub(crate) use address::{Bias, ModuleAddress};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use glob::Glob;
+pub(crate) use nearest::nearest_names;
 pub(crate) use notice::{Notice, UnnamedCode, no_such_threads};
 pub(crate) use nperf_sampler::{KernelAddress, Pid, ProcessAddress, Task, Tid, Time, nanoseconds};
 pub(crate) use nperf_symbolize::{ElfAddress, FileOffset};

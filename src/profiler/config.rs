@@ -1,11 +1,12 @@
 //! Checks the options, turns them into what to ask the kernel for, and compares that with what it granted.
 
-use nperf_sampler::{Config, Event, EventKind, Granted, Rate, Switches};
+use nperf_sampler::{Config, EventKind, Granted, Rate, Switches};
 use nperf_unwind::Registers;
 
+use super::events::{EventRequest, parse_events};
 use super::layout::Layout;
 use super::options::Options;
-use crate::base::{Error, ErrorKind, Notice, Result, Setting, Vocabulary};
+use crate::base::{Error, ErrorKind, Notice, Result, Setting};
 
 /// With the kernel's chain of frame pointers, this much stack is still copied. It takes a walk out of a function that
 /// has yet to set up its frame, and out of the C library, which seldom keeps frame pointers.
@@ -15,40 +16,16 @@ fn invalid(message: String, cure: &str) -> Error {
     Error::new(ErrorKind::InvalidInput, message).with_cure(cure)
 }
 
-/// Parses perf's spelling of one event, with its modifiers.
-fn parse_event(text: &str, vocabulary: Vocabulary) -> Result<Event> {
-    let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
-    // nperf unwinds from the interrupt's registers, so asking for a precise address changes nothing.
-    let has_known_modifiers = modifiers.chars().all(|letter| "ukpPH".contains(letter));
-    match Event::named(name) {
-        _ if text.contains([',', '{']) && !text.contains('/') => Err(invalid(
-            format!("`{text}` names several events, and a recording has one"),
-            "record each of them by itself",
-        )),
-        Some(event) if has_known_modifiers => {
-            let user = modifiers.contains('u');
-            let kernel = modifiers.contains('k');
-            Ok(Event { user: user || !kernel, kernel: kernel || !user, ..event })
-        }
-        Some(_) => Err(invalid(
-            format!("the modifier in `{text}` is not supported"),
-            "use :u for user code or :k for the kernel",
-        )),
-        None if !has_known_modifiers => Err(invalid(
-            format!("`{text}` looks like a tracepoint, and nperf samples none"),
-            &format!("for waits use {}; `nperf list` shows the events", vocabulary.setting(Setting::OffCpu)),
-        )),
-        None => {
-            Err(invalid(format!("there is no event named `{text}`"), "`nperf list` shows the events of this machine"))
-        }
-    }
-}
-
 /// What to ask the kernel for.
 pub(crate) fn config(options: &Options) -> Result<Config> {
-    let event = parse_event(&options.event, options.vocabulary)?;
+    let Ok([EventRequest { event, rate }]) = <[_; 1]>::try_from(parse_events(&options.event, options.vocabulary)?)
+    else {
+        let message = format!("`{}` names several events, and a recording has one", options.event);
+        return Err(invalid(message, "record each of them by itself"));
+    };
+    let rate = rate.unwrap_or(options.rate);
     let name_of = |setting| options.vocabulary.setting(setting);
-    match options.rate {
+    match rate {
         Rate::Frequency(0) => {
             return Err(invalid(
                 format!("the frequency ({}) is 0", name_of(Setting::Frequency)),
@@ -82,7 +59,7 @@ pub(crate) fn config(options: &Options) -> Result<Config> {
             format!("whole CPUs and cgroups cannot be sampled thread by thread ({})", name_of(Setting::PerThread));
         return Err(invalid(message, "leave the layout to nperf, or name processes or threads"));
     }
-    let Options { rate, ring_bytes, frame_pointers: user_chains, .. } = *options;
+    let Options { ring_bytes, frame_pointers: user_chains, .. } = *options;
     let stack_bytes = if user_chains { Some(COPY_BESIDE_CHAIN) } else { options.stack_bytes };
     let switches = if options.off_cpu { Switches::WithFewStacks } else { Switches::Off };
     Ok(Config {

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use nperf_sampler::{Error as Refusal, Event, Subject, procfs, sys};
+use nperf_sampler::{Error as Refusal, Event, EventKind, Subject, procfs, sys};
 
-use crate::base::privileges::gain;
+use crate::base::privileges::{gain, root_lacks};
 use crate::base::{Error, ErrorKind, Pid, Setting, Task, Vocabulary};
 
 pub(crate) fn sampler_error(refusal: Refusal, event: &Event, vocabulary: Vocabulary) -> Error {
@@ -14,8 +14,18 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event, vocabulary: Vocabul
             (ErrorKind::Other, "cannot open perf events: no descriptor is left".into(), "raise `ulimit -n`".into())
         }
         Refusal::Open(subject, cause) => return cannot_open(subject, &cause),
+        Refusal::EventUnavailable(cause) if event.kind == EventKind::Tracepoint && is_denial(&cause) => (
+            ErrorKind::PermissionDenied,
+            format!("cannot sample the tracepoint `{name}`: that takes CAP_PERFMON"),
+            gain("PERFMON", Some("kernel.perf_event_paranoid=-1")),
+        ),
+        Refusal::EventUnavailable(cause) if event.kind == EventKind::Pmu => (
+            ErrorKind::Unsupported,
+            format!("cannot sample `{name}`: {cause}"),
+            "many PMUs count but cannot sample; try it with `nperf stat`".into(),
+        ),
         Refusal::EventUnavailable(cause)
-            if event.is_hardware()
+            if event.needs_pmu()
                 && matches!(
                     cause.raw_os_error(),
                     Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL)
@@ -57,6 +67,37 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event, vocabulary: Vocabul
     Error::new(kind, message).with_cure(cure)
 }
 
+fn is_denial(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::PermissionDenied
+}
+
+/// Why the tracepoints, which `what` names or describes, cannot be looked up.
+pub(crate) fn no_tracefs(what: &str, cause: &io::Error) -> Error {
+    let (kind, why, cure) = match cause.raw_os_error() {
+        Some(libc::EACCES) => (
+            ErrorKind::PermissionDenied,
+            "this user may not read tracefs, which takes CAP_DAC_READ_SEARCH".into(),
+            gain("DAC_READ_SEARCH", None),
+        ),
+        // Before Linux 5.2, or under a container's filter, there is no `fsopen`.
+        Some(libc::EPERM | libc::ENOSYS) => (
+            ErrorKind::PermissionDenied,
+            "tracefs is not mounted, and reading it without a mount takes CAP_SYS_ADMIN".into(),
+            if sys::user_id() == 0 {
+                format!("{}, or mount tracefs on /sys/kernel/tracing", root_lacks("SYS_ADMIN"))
+            } else {
+                "run as root, or first: sudo mount -t tracefs tracefs /sys/kernel/tracing".into()
+            },
+        ),
+        _ => (
+            ErrorKind::Unsupported,
+            format!("tracefs cannot be read: {cause}"),
+            "run on a kernel with CONFIG_EVENT_TRACING".into(),
+        ),
+    };
+    Error::new(kind, format!("cannot look up {what}: {why}")).with_cure(cure)
+}
+
 pub(super) fn has_seccomp_filter() -> bool {
     let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
     String::from_utf8_lossy(&status).lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"]))
@@ -90,7 +131,7 @@ fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
         }
     };
     let errno = cause.raw_os_error().unwrap_or(0);
-    let is_denied = matches!(errno, libc::EACCES | libc::EPERM);
+    let is_denied = is_denial(cause);
     let sysctl = |level: i64| {
         let why = format!("kernel.perf_event_paranoid is {}", paranoid.unwrap_or(2));
         (why, gain("PERFMON", Some(&format!("kernel.perf_event_paranoid={level}"))))

@@ -5,6 +5,7 @@ mod callbacks;
 mod children;
 pub(crate) mod config;
 mod cpu_choice;
+pub(crate) mod events;
 pub(crate) mod explain;
 mod follow;
 mod gate;

@@ -191,7 +191,7 @@ fn bad_input_is_refused_by_name_before_the_command_runs() {
         ("-c 0", 2, "-c"),
         ("-e nonsense", 2, "nonsense"),
         ("-e cycles,faults", 2, "several"),
-        ("-e sched:sched_switch", 2, "tracepoint"),
+        ("-e page-fualts", 2, "page-faults"),
         ("-e faults --off-cpu", 2, "faults"),
         ("-t 12,1x", 2, "1x"),
         ("--thread [a", 2, "character 1"),

@@ -36,6 +36,7 @@ pub(super) fn run(args: ListArgs, console: Console) -> Result<ExitCode> {
             EventKind::Clock | EventKind::Software => (Kind::Sw, "Software event"),
             EventKind::Hardware => (Kind::Hw, "Hardware event"),
             EventKind::Cache => (Kind::Cache, "Hardware cache event"),
+            EventKind::Tracepoint | EventKind::Raw | EventKind::Pmu => continue,
         };
         if !args.kinds.is_empty() && !args.kinds.contains(&kind) {
             continue;
