@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use nperf_sampler::{Config, Event, Pace, Pid, Rate, Sampler, Scope, Switches, Task, Time, procfs, sys};
+use nperf_sampler::{Config, Event, Pace, Pid, Rate, Sampled, Sampler, Scope, Switches, Task, Time, procfs, sys};
 
 #[inline(never)]
 fn spin_under(kibibytes: u32, done: &AtomicBool) {
@@ -20,8 +20,8 @@ fn spin_under(kibibytes: u32, done: &AtomicBool) {
 
 fn measure(task: Task) -> f64 {
     let config = Config {
-        event: Event::named("task-clock").expect("a known event"),
-        rate: Rate::Frequency(10_000),
+        main: Sampled { event: Event::named("task-clock").expect("a known event"), rate: Rate::Frequency(10_000) },
+        further: Vec::new(),
         register_mask: 0xff,
         stack_bytes: None,
         ring_bytes: None,

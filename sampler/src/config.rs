@@ -10,13 +10,14 @@ use crate::event::{Event, EventKind};
 use crate::fd::{EventFd, Follow};
 use crate::layout::Layout;
 use crate::procfs;
+use crate::sampled::{Rate, Sampled};
 
 /// What an event is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
-    /// Samples the event that was asked for, and reports what a `Tracker` does.
+    /// Samples the main event, and reports what a `Tracker` does.
     Main,
-    /// Samples the event with that index among all that were asked for, which is not the first.
+    /// Samples the event at that place among all, where the main one is at 0.
     Further(u16),
     /// Reports mappings, names, forks and exits where nothing is sampled.
     Tracker,
@@ -27,22 +28,13 @@ pub enum Role {
     SwitchStacks,
 }
 
-/// How often to sample.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rate {
-    /// That many times for each second that a thread runs.
-    Frequency(u64),
-    /// Once in that many events, or nanoseconds for a clock.
-    Period(u64),
-}
-
 /// What to sample.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The event.
-    pub event: Event,
-    /// The rate, which is not 0.
-    pub rate: Rate,
+    /// The main event.
+    pub main: Sampled,
+    /// Any others, which write to the same rings.
+    pub further: Vec<Sampled>,
     /// Which user registers a sample holds.
     pub register_mask: u64,
     /// Bytes of stack to copy; by default as many as the rate and the rings allow.
@@ -73,11 +65,11 @@ pub enum Switches {
 /// What a [`Config`] comes to on this machine, for this user.
 #[derive(Clone, Debug)]
 pub struct Granted {
-    /// The event, less the kernel if that is denied.
-    pub event: Event,
-    /// The rate, within the kernel's maximum.
-    pub rate: Rate,
-    /// The kernel's maximum frequency, if the rate had to come down to it.
+    /// The main event, less the kernel if that is denied, and at a rate within the kernel's maximum.
+    pub main: Sampled,
+    /// The others, likewise.
+    pub further: Vec<Sampled>,
+    /// The kernel's maximum frequency, if a rate had to come down to it.
     pub clamped_to: Option<u64>,
     /// Some CPU runs without a tick. An event that keeps up a frequency would restart it, so none is opened.
     pub is_tickless: bool,
@@ -85,14 +77,16 @@ pub struct Granted {
     pub may_sample_kernel: bool,
     /// Bytes of stack in a sample, at most.
     pub stack_bytes: usize,
+    /// The same for the further events.
+    pub further_stack_bytes: usize,
     /// The size of each ring.
     pub ring_bytes: usize,
     /// The size that it would have had with enough lockable memory.
     pub wanted_ring_bytes: usize,
     /// As it was asked for.
     pub switches: Switches,
-    /// What samples hold.
-    pub layout: Layout,
+    /// What the samples hold that state no period, and what those hold that do.
+    pub(crate) layouts: [Layout; 2],
     /// Each event counts the records that it lost (Linux 6.0).
     pub counts_loss: bool,
     /// The event that keeps a thread's sampling period its own passes to new threads (Linux 6.12).
@@ -104,7 +98,6 @@ pub struct Granted {
     pub(crate) user_chains: bool,
 }
 
-const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 /// What the kernel allows unless it says otherwise.
 const USUAL_MAX_FREQUENCY: u64 = 100_000;
 /// For [`Switches::WithFewStacks`], one switch in this many is sampled. A CPU can switch only so often, so this bounds
@@ -136,17 +129,6 @@ pub(crate) fn make_inherited_guard(attr: &mut perf_event_attr) {
     attr.set_inherit(1);
 }
 
-/// A guess at how often a busy thread causes an event, on the high side.
-fn usual_count_per_second(event: &Event) -> u64 {
-    match event.kind {
-        EventKind::Clock => NANOSECONDS_PER_SECOND,
-        EventKind::Hardware if event.name.contains("miss") => 30_000_000,
-        EventKind::Hardware => 3_000_000_000,
-        EventKind::Cache | EventKind::Raw | EventKind::Pmu => 100_000_000,
-        EventKind::Software | EventKind::Tracepoint => 100_000,
-    }
-}
-
 /// Whether the kernel takes a dummy event with this change.
 fn probe(change: impl FnOnce(&mut perf_event_attr)) -> io::Result<()> {
     let mut attr = dummy();
@@ -159,42 +141,41 @@ impl Config {
     pub fn negotiate(&self) -> Result<Granted, Error> {
         probe(|_| ()).map_err(|cause| Error::Open(Subject::Itself, cause))?;
         let may_sample_kernel = probe(|attr| attr.set_exclude_kernel(0)).is_ok();
-        let event = Event { kernel: self.event.kernel && may_sample_kernel, ..self.event.clone() };
-        if event.needs_kernel() && !may_sample_kernel {
-            return Err(Error::KernelDenied);
-        }
         let limit =
             procfs::sysctl("perf_event_max_sample_rate").map_or(USUAL_MAX_FREQUENCY, |limit| limit.max(1) as u64);
-        let too_fast = match self.rate {
-            Rate::Frequency(hertz) => hertz > limit,
-            Rate::Period(period) => event.kind == EventKind::Clock && period < NANOSECONDS_PER_SECOND / limit,
-        };
-        let mut rate = if too_fast { Rate::Frequency(limit) } else { self.rate };
         let is_tickless = !procfs::tickless_cpus().is_empty();
-        if is_tickless
-            && event.kind != EventKind::Clock
-            && let Rate::Frequency(hertz) = rate
-        {
-            rate = Rate::Period((usual_count_per_second(&event) / hertz).max(1));
-        }
-        // Samples state their period only if it varies. Asked for it, a software event with a fixed one is sampled
-        // every time that it happens.
-        let mut layout = Layout::of_own_events(self.register_mask);
-        if event.kind != EventKind::Clock && matches!(rate, Rate::Frequency(_)) {
-            layout = layout.with_period();
+        let grant = |asked: &Sampled| {
+            if asked.event.needs_kernel() && !may_sample_kernel {
+                return Err(Error::KernelDenied(Box::new(asked.event.clone())));
+            }
+            let event = Event { kernel: asked.event.kernel && may_sample_kernel, ..asked.event.clone() };
+            let mut granted =
+                Sampled { event, rate: if asked.exceeds(limit) { Rate::Frequency(limit) } else { asked.rate } };
+            if is_tickless {
+                granted.fix_period();
+            }
+            Ok(granted)
+        };
+        let main = grant(&self.main)?;
+        let further = self.further.iter().map(grant).collect::<Result<Vec<_>, _>>()?;
+        let mut plain = Layout::of_own_events(self.register_mask);
+        let with_period = plain.with_period();
+        if main.states_period() || further.iter().any(Sampled::states_period) {
+            plain = plain.as_long_as_with_period();
         }
         let granted = Granted {
-            event,
-            rate,
-            clamped_to: too_fast.then_some(limit),
+            main,
+            further,
+            clamped_to: self.events().any(|asked| asked.exceeds(limit)).then_some(limit),
             is_tickless,
             user_chains: self.user_chains,
             may_sample_kernel,
             stack_bytes: 0,
+            further_stack_bytes: 0,
             ring_bytes: 0,
             wanted_ring_bytes: 0,
             switches: self.switches,
-            layout,
+            layouts: [plain, with_period],
             counts_loss: probe(|attr| attr.read_format = PERF_FORMAT_LOST.into()).is_ok(),
             inherits_guards: probe(make_inherited_guard).is_ok(),
             inherits_by_thread: probe(|attr| {
@@ -204,54 +185,77 @@ impl Config {
             .is_ok(),
             reports_build_ids: probe(|attr| attr.set_build_id(1)).is_ok(),
         };
-        EventFd::open(&granted.attr(Role::Main, 1), Follow::CallingThread, None).map_err(Error::EventUnavailable)?;
+        for role in granted.sampling_roles() {
+            let Some(Sampled { event, .. }) = granted.sampled(role) else { continue };
+            // Closing a tracepoint takes tens of milliseconds, and all of a group's need the same.
+            if role == Role::Main || event.kind != EventKind::Tracepoint {
+                EventFd::open(&granted.attr(role, 1), Follow::CallingThread, None)
+                    .map_err(|cause| Error::EventUnavailable(Box::new(event.clone()), cause))?;
+            }
+        }
         Ok(granted)
+    }
+
+    /// The main event, and then the others.
+    pub fn events(&self) -> impl Iterator<Item = &Sampled> {
+        [&self.main].into_iter().chain(&self.further)
     }
 }
 
 impl Granted {
-    /// The weight of each sample, unless the kernel varies it to keep up a frequency.
-    pub fn fixed_period(&self) -> Option<u64> {
-        match self.rate {
-            Rate::Period(period) => Some(period),
-            Rate::Frequency(hertz) => (self.event.kind == EventKind::Clock).then_some(NANOSECONDS_PER_SECOND / hertz),
+    /// The main event, and then the others.
+    pub fn events(&self) -> impl Iterator<Item = &Sampled> {
+        [&self.main].into_iter().chain(&self.further)
+    }
+
+    /// The role of each of those.
+    pub fn sampling_roles(&self) -> impl Iterator<Item = Role> + use<> {
+        [Role::Main].into_iter().chain((1..=self.further.len() as u16).map(Role::Further))
+    }
+
+    /// What an event in that role samples, unless it only serves the others.
+    pub(crate) fn sampled(&self, role: Role) -> Option<&Sampled> {
+        match role {
+            Role::Main => Some(&self.main),
+            Role::Further(place) => self.further.get(usize::from(place).checked_sub(1)?),
+            Role::Tracker | Role::Switches | Role::SwitchStacks => None,
         }
     }
 
-    /// Samples a second on a busy CPU. For a period of events it is a guess, on the high side.
-    pub fn expected_frequency(&self) -> u64 {
-        match self.rate {
-            Rate::Frequency(hertz) => hertz,
-            Rate::Period(period) if self.event.kind == EventKind::Clock => (NANOSECONDS_PER_SECOND / period).max(1),
-            Rate::Period(_) => 40_000,
-        }
+    /// What the samples of an event in that role hold.
+    pub(crate) fn layout(&self, role: Role) -> Layout {
+        self.layouts[usize::from(self.sampled(role).is_some_and(Sampled::states_period))]
     }
 
     /// The events that a sampled thread or CPU needs, the main one first.
-    pub(crate) fn roles(&self) -> &'static [Role] {
-        match self.switches {
-            Switches::Off => &[Role::Main],
-            _ if self.may_sample_kernel => &[Role::Main, Role::Switches, Role::SwitchStacks],
-            _ => &[Role::Main, Role::Switches],
-        }
+    pub(crate) fn roles(&self) -> Vec<Role> {
+        let for_switches: &[Role] = match self.switches {
+            Switches::Off => &[],
+            _ if self.may_sample_kernel => &[Role::Switches, Role::SwitchStacks],
+            _ => &[Role::Switches],
+        };
+        self.sampling_roles().chain(for_switches.iter().copied()).collect()
     }
 
     /// The attributes of an event in that role on one of so many threads, as yet without inheritance.
     pub(crate) fn attr(&self, role: Role, threads: usize) -> perf_event_attr {
         let mut attr = dummy();
-        attr.sample_type = self.layout.sample_type;
-        attr.sample_regs_user = self.layout.register_mask;
-        attr.sample_stack_user = self.stack_bytes as u32;
+        let layout = self.layout(role);
+        let sampled = self.sampled(role).unwrap_or(&self.main);
+        attr.sample_type = layout.sample_type;
+        attr.sample_regs_user = layout.register_mask;
+        let is_further = matches!(role, Role::Further(_));
+        attr.sample_stack_user = if is_further { self.further_stack_bytes } else { self.stack_bytes } as u32;
         attr.set_sample_id_all(1);
         attr.set_exclude_callchain_user((!self.user_chains || role == Role::Switches).into());
-        attr.set_exclude_callchain_kernel((!self.event.kernel).into());
+        attr.set_exclude_callchain_kernel((!sampled.event.kernel).into());
         match role {
-            Role::Main => {
-                self.event.write_to(&mut attr);
+            Role::Main | Role::Further(_) => {
+                sampled.event.write_to(&mut attr);
                 attr.read_format = if self.counts_loss { PERF_FORMAT_LOST.into() } else { 0 };
-                match self.fixed_period() {
+                match sampled.fixed_period() {
                     Some(period) => attr.__bindgen_anon_1.sample_period = period,
-                    None => set_frequency(&mut attr, self.expected_frequency()),
+                    None => set_frequency(&mut attr, sampled.expected_frequency()),
                 }
             }
             Role::Switches => {
@@ -268,12 +272,12 @@ impl Granted {
                 } else if self.switches == Switches::WithManyStacks {
                     // The kernel thins out each thread's switches by itself, and samples all of a thread that has few.
                     let share = (MANY_STACKS_FREQUENCY / threads.max(1) as u64).clamp(20, 1000);
-                    set_frequency(&mut attr, share.min(self.expected_frequency()));
+                    set_frequency(&mut attr, share.min(sampled.expected_frequency()));
                 }
                 // The sample of the event in `Role::Switches` has the kernel's frames.
                 attr.set_exclude_callchain_kernel(1);
             }
-            Role::Tracker | Role::Further(_) => {}
+            Role::Tracker => {}
         }
         if matches!(role, Role::Main | Role::Tracker) {
             attr.set_mmap(1);

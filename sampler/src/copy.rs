@@ -2,7 +2,7 @@
 //!
 //! This runs on the drain's thread, so it finds its few fields by their places in [`Layout::of_own_events`].
 
-use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_SAMPLE_PERIOD};
+use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, PERF_SAMPLE_ADDR, PERF_SAMPLE_PERIOD};
 
 use crate::fields::RecordHeader;
 use crate::ids::{ProcessAddress, Task};
@@ -77,7 +77,7 @@ fn find_stack(layout: &Layout, window: Window<'_>, len: usize, tops: &StackTops)
     }
     // No count or size in a record can be as large as the record.
     let number_at = |at| window.word(at).filter(|&word| word < len as u64).map(|word| word as usize);
-    let chain_at = AFTER_CPU + if layout.has(PERF_SAMPLE_PERIOD) { WORD } else { 0 };
+    let chain_at = AFTER_CPU + if layout.has(PERF_SAMPLE_PERIOD | PERF_SAMPLE_ADDR) { WORD } else { 0 };
     let abi_at = chain_at + WORD + WORD * number_at(chain_at)?;
     let registers_at = abi_at + WORD;
     let has_registers = number_at(abi_at)? != 0;

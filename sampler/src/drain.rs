@@ -14,6 +14,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use crate::copy::{copy_record, peek};
+use crate::fields::{Fields, RawRecord};
 use crate::ids::Tid;
 use crate::layout::Layout;
 use crate::members::Members;
@@ -42,9 +43,14 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The records.
+    /// The records, as the main event lays them out. With further events, use [`Sampler::records`](crate::Sampler::records).
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         self.layout.records(&self.bytes)
+    }
+
+    pub(crate) fn raw_records(&self) -> impl Iterator<Item = RawRecord<'_>> {
+        let mut rest = Fields(&self.bytes);
+        std::iter::from_fn(move || RawRecord::take(&mut rest))
     }
 }
 

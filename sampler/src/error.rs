@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::event::Event;
 use crate::ids::Task;
 
 /// What an event was to be opened on.
@@ -21,9 +22,9 @@ pub enum Error {
     /// `perf_event_open` failed.
     Open(Subject, io::Error),
     /// Events open, but not the one asked for.
-    EventUnavailable(io::Error),
+    EventUnavailable(Box<Event>, io::Error),
     /// The event only happens in the kernel, which this user may not sample.
-    KernelDenied,
+    KernelDenied(Box<Event>),
     /// The events would pass the hard limit on descriptors.
     Descriptors {
         /// About how many it takes.

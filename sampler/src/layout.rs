@@ -33,7 +33,7 @@ const TRAILER_FIELDS: u32 = PERF_SAMPLE_TID
     | PERF_SAMPLE_IDENTIFIER;
 
 impl Layout {
-    /// That of the events which nperf opens. They share it, since they share their rings.
+    /// That of the events which nperf opens. They share their rings, and differ at most in stating a period.
     pub fn of_own_events(register_mask: u64) -> Self {
         let fields = PERF_SAMPLE_IDENTIFIER
             | PERF_SAMPLE_IP
@@ -49,6 +49,11 @@ impl Layout {
     /// The same, with each sample stating its period.
     pub fn with_period(self) -> Self {
         Self { sample_type: self.sample_type | u64::from(PERF_SAMPLE_PERIOD), ..self }
+    }
+
+    /// The same with another word before the chain, so that the drain finds the stack where a sample with a period has it.
+    pub(crate) fn as_long_as_with_period(self) -> Self {
+        Self { sample_type: self.sample_type | u64::from(PERF_SAMPLE_ADDR), ..self }
     }
 
     /// Whether samples hold a copy of the user stack.

@@ -7,8 +7,9 @@ use crate::config::{Config, Granted, Role};
 use crate::drain::{Batch, Drain, Pace, Waker};
 use crate::error::Error;
 use crate::events::{EventSet, Inherited, Opener, PerCpu, PerThread, Reach};
-use crate::ids::{EventId, Pid, ProcessAddress, Task, Tid};
+use crate::ids::{Pid, ProcessAddress, Task, Tid};
 use crate::members::Members;
+use crate::record::Record;
 use crate::scope::Scope;
 use crate::sizes::Sizes;
 use crate::survey::{SPARE_DESCRIPTORS, choose_layout, online_cpus};
@@ -62,7 +63,7 @@ impl Sampler {
             }
         };
 
-        let drain = Drain::start(opener.granted.layout, members, cpus.len());
+        let drain = Drain::start(opener.granted.layout(Role::Main), members, cpus.len());
         let drain = drain.map_err(|cause| Error::Os("start a thread", cause))?;
         let mut sampler = Self { choice, cpus, tasks, opener, layout, drain };
         sampler.hand_over_rings()?;
@@ -163,11 +164,17 @@ impl Sampler {
         matches!(&self.layout, OpenLayout::Inherited(layout) if layout.may_repeat)
     }
 
-    /// What the event with that id is for, and the CPU that it counts on, if it is only one.
-    pub fn role_and_cpu(&self, id: EventId) -> Option<(Role, Option<u32>)> {
-        Some(match self.opener.events.get(id)? {
-            (role, Reach::Cpu(cpu)) => (role, Some(cpu)),
-            (role, Reach::Thread(_)) => (role, None),
+    /// A batch's records, each with the role of its event and the CPU that this counts on, if it is only one.
+    pub fn records<'a>(&self, batch: &'a Batch) -> impl Iterator<Item = (Record<'a>, Role, Option<u32>)> {
+        let Opener { granted, events, .. } = &self.opener;
+        let main_layout = granted.layout(Role::Main);
+        batch.raw_records().filter_map(move |raw| {
+            let (role, cpu) = match main_layout.event_of(raw).and_then(|id| events.get(id)) {
+                Some((role, Reach::Cpu(cpu))) => (role, Some(cpu)),
+                Some((role, Reach::Thread(_))) => (role, None),
+                None => (Role::Tracker, None),
+            };
+            Some((granted.layout(role).parse(raw)?, role, cpu))
         })
     }
 
@@ -179,13 +186,13 @@ impl Sampler {
     /// The sum of the main events' counts, with those of their inherited copies, past and present. This interrupts
     /// the CPUs where they run.
     pub fn total_count(&self) -> u64 {
-        self.opener.events.counts().value
+        self.opener.events.counts(Role::Main).value
     }
 
-    /// How many records the main events have lost, which are nearly all samples, if the kernel counts that. Those on
+    /// How many records the events in that role have lost, which are nearly all samples, if the kernel counts that. Those on
     /// isolated CPUs are in the count only once the events have been stopped.
-    pub fn lost_samples(&self) -> Option<u64> {
-        self.granted().counts_loss.then(|| self.opener.events.counts_without_disturbing().lost)
+    pub fn lost_samples(&self, role: Role) -> Option<u64> {
+        self.granted().counts_loss.then(|| self.opener.events.counts_without_disturbing(role).lost)
     }
 
     /// Whether some ring has been nearly full, or has had to wait for a free batch.

@@ -3,7 +3,8 @@
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::config::{Config, Granted, Switches};
+use crate::config::{Config, Granted, Role, Switches};
+use crate::event::EventKind;
 use crate::scope::Scope;
 use crate::{procfs, sys};
 
@@ -14,6 +15,10 @@ const MIB: usize = 1024 * KIB;
 const MAX_STACK_BYTES: usize = 65_528;
 /// The least that is copied at a high rate, and the least when the rings are small.
 const LEAST_FAST_COPY: usize = 16 * KIB;
+/// A tracepoint is most often far rarer than it could be, and its stack is gone before it can be stitched.
+const LEAST_TRACEPOINT_COPY: usize = 32 * KIB;
+/// However many events there are, a CPU has no time for more samples a second.
+const MOST_SAMPLES_PER_SECOND: usize = 100_000;
 const LEAST_COPY: usize = 4 * KIB;
 /// The target pays for the kernel's copy, at about 4 GB/s. This many bytes a second cost it at most 6% of its time.
 const COPY_RATE: usize = 240_000_000;
@@ -26,11 +31,33 @@ const USUAL_LEAST_THREAD_RING: usize = 128 * KIB;
 /// The rings of threads may take this much together, even on few CPUs.
 const LEAST_FOR_ALL_THREADS: usize = 64 * MIB;
 
+/// What some events write to the ring of a busy thread or CPU.
+#[derive(Clone, Copy)]
+struct Load {
+    samples_per_second: usize,
+    stack_bytes: usize,
+}
+
+impl Load {
+    fn new(samples_per_second: usize, has_tracepoint: bool, asked_stack_bytes: Option<usize>) -> Self {
+        let least = if has_tracepoint { LEAST_TRACEPOINT_COPY } else { LEAST_FAST_COPY };
+        let stack_bytes = match asked_stack_bytes {
+            Some(asked) => asked.next_multiple_of(8).clamp(8, MAX_STACK_BYTES),
+            None => (COPY_RATE / samples_per_second.max(1) / 8 * 8).clamp(least, MAX_STACK_BYTES),
+        };
+        Self { samples_per_second, stack_bytes }
+    }
+
+    fn bytes_per_second(self) -> usize {
+        self.stack_bytes * self.samples_per_second
+    }
+}
+
 /// The sizes that follow from what a busy thread or CPU writes to its ring.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizes {
-    samples_per_second: usize,
-    stack_bytes: usize,
+    main: Load,
+    further: Load,
     asked_stack_bytes: Option<usize>,
     asked_ring_bytes: Option<usize>,
     has_switches: bool,
@@ -41,14 +68,12 @@ impl Sizes {
     pub fn new(config: &Config, granted: &Granted, cpus: usize) -> Self {
         let has_switches = config.switches != Switches::Off;
         // The records of a storm of switches take about as much room as the samples.
-        let samples_per_second = if has_switches { 2 } else { 1 } * granted.expected_frequency() as usize;
-        let stack_bytes = match config.stack_bytes {
-            Some(asked) => asked.next_multiple_of(8).clamp(8, MAX_STACK_BYTES),
-            None => (COPY_RATE / samples_per_second / 8 * 8).clamp(LEAST_FAST_COPY, MAX_STACK_BYTES),
-        };
+        let main_rate = if has_switches { 2 } else { 1 } * granted.main.expected_frequency() as usize;
+        let further_rate: usize = granted.further.iter().map(|further| further.expected_frequency() as usize).sum();
+        let further_has_tracepoint = granted.further.iter().any(|further| further.event.kind == EventKind::Tracepoint);
         Self {
-            samples_per_second,
-            stack_bytes,
+            main: Load::new(main_rate, granted.main.event.kind == EventKind::Tracepoint, config.stack_bytes),
+            further: Load::new(further_rate.min(MOST_SAMPLES_PER_SECOND), further_has_tracepoint, config.stack_bytes),
             asked_stack_bytes: config.stack_bytes,
             asked_ring_bytes: config.ring_bytes,
             has_switches,
@@ -57,7 +82,7 @@ impl Sizes {
     }
 
     fn bytes_in(self, milliseconds: usize) -> usize {
-        self.stack_bytes * self.samples_per_second * milliseconds / 1000
+        (self.main.bytes_per_second() + self.further.bytes_per_second()) * milliseconds / 1000
     }
 
     /// Each wake finds cold caches, so a ring holds 50 ms of samples, or 100 ms where that takes little memory.
@@ -87,15 +112,16 @@ impl Sizes {
 
     /// A small ring still has to hold 8 ms of samples, and at least 16 of them, or 8 at a low rate. A size that was asked
     /// for may take a quarter of it.
-    pub fn stack_copy(self, ring_bytes: usize) -> usize {
+    pub fn stack_copy(self, role: Role, ring_bytes: usize) -> usize {
         const LOW_RATE: usize = 250;
-        let least_held = if self.samples_per_second <= LOW_RATE { 8 } else { 16 };
-        let samples_held = (self.samples_per_second * 8 / 1000).max(least_held).next_power_of_two();
+        let load = if matches!(role, Role::Further(_)) { self.further } else { self.main };
+        let least_held = if load.samples_per_second <= LOW_RATE { 8 } else { 16 };
+        let samples_held = (load.samples_per_second * 8 / 1000).max(least_held).next_power_of_two();
         let largest = match self.asked_stack_bytes {
             Some(_) => ring_bytes / 4,
             None => (ring_bytes / samples_held).max(LEAST_COPY),
         };
-        self.stack_bytes.min(largest)
+        load.stack_bytes.min(largest)
     }
 
     /// How full a ring is when the drain is woken. If it can, that leaves room for the drain to be 30 ms late.

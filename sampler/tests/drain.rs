@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nperf_sampler::{Body, Config, Event, Pid, Rate, Sampler, Scope, Switches, Task, Time, sys};
+use nperf_sampler::{Body, Config, Event, Pid, Rate, Sampled, Sampler, Scope, Switches, Task, Time, sys};
 
 static WATCHED_THREAD: AtomicU32 = AtomicU32::new(0);
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
@@ -50,8 +50,8 @@ fn with_sampler(test: impl FnOnce(&mut Sampler)) {
         }
         let threads = tids.iter().take(2).map(|tid| Task { pid: Pid::own(), tid }).collect();
         let config = Config {
-            event: Event::named("task-clock").unwrap(),
-            rate: Rate::Frequency(4000),
+            main: Sampled { event: Event::named("task-clock").unwrap(), rate: Rate::Frequency(4000) },
+            further: Vec::new(),
             register_mask: 0xff,
             stack_bytes: Some(1000),
             ring_bytes: Some(64 * 1024),
@@ -111,12 +111,16 @@ fn the_drain_merges_rings_in_time_order_without_allocating() {
 fn a_stalled_consumer_costs_counted_samples() {
     with_sampler(|sampler| {
         let deadline = Instant::now() + Duration::from_secs(5);
-        while sampler.lost_samples().is_none_or(|lost| lost < 100) && Instant::now() < deadline {
+        while sampler.lost_samples(nperf_sampler::Role::Main).is_none_or(|lost| lost < 100) && Instant::now() < deadline
+        {
             // Each wake takes a batch from the pool, however little is in it.
             sampler.waker().wake();
             std::thread::sleep(Duration::from_millis(20));
         }
         let reported = take_samples(sampler, 8000);
-        assert!(reported >= 100 && sampler.lost_samples().is_none_or(|counted| counted >= reported));
+        assert!(
+            reported >= 100
+                && sampler.lost_samples(nperf_sampler::Role::Main).is_none_or(|counted| counted >= reported)
+        );
     });
 }

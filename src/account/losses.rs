@@ -9,7 +9,7 @@ use nperf_sampler::{Body, Record};
 use rustc_hash::FxHashMap;
 
 use crate::base::{Notice, Tid, Time};
-use crate::profile::{ProfileBuilder, Subject, Tally};
+use crate::profile::{ProfileBuilder, SeriesId, Subject, Tally};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rings {
@@ -47,8 +47,8 @@ pub(crate) struct Losses {
     rings: Rings,
     /// The records of any kind that the kernel has reported lost.
     pub records: u64,
-    /// The samples that have been counted as lost.
-    pub samples: u64,
+    /// The samples that have been counted as lost, in each series that has any.
+    samples: FxHashMap<SeriesId, u64>,
     /// What has been reported since the last count.
     new_records: Reported,
     new_throttlings: Reported,
@@ -61,7 +61,7 @@ impl Losses {
             rings,
             last_written: FxHashMap::default(),
             records: 0,
-            samples: 0,
+            samples: FxHashMap::default(),
             new_records: Reported::default(),
             new_throttlings: Reported::default(),
         }
@@ -87,48 +87,74 @@ impl Losses {
         }
     }
 
-    /// Adds what has been reported to the profile, and returns how many more samples are lost.
-    /// `events_count` gives the sampled events' own count, if the kernel keeps one. It is called only after a loss.
-    pub fn count(&mut self, events_count: impl FnOnce() -> Option<u64>, builder: &mut ProfileBuilder) -> u64 {
+    /// The samples of all series that have been counted as lost.
+    pub fn samples(&self) -> u64 {
+        self.samples.values().sum()
+    }
+
+    /// Adds what has been reported to the profile, and returns how many more of the main event's samples are lost.
+    ///
+    /// `events_count` gives the own count of a series' events. It is called only after a loss. If the kernel keeps none,
+    /// any lost record may have been a sample of any series, and is counted for each.
+    pub fn count(&mut self, events_count: impl Fn(SeriesId) -> Option<u64>, builder: &mut ProfileBuilder) -> u64 {
         if let Reported { amount, during: Some(during) } = std::mem::take(&mut self.new_throttlings) {
             builder.profile.quality.count(Tally::Throttled, amount, during);
         }
         let Reported { amount: records, during: Some(during) } = std::mem::take(&mut self.new_records) else {
             return 0;
         };
-        let counted = events_count();
-        let samples =
-            self.reach(counted.map_or(self.records, |counted| counted.min(self.records)), during.clone(), builder);
-        let may_include_switches = counted.is_none() || records > samples;
-        if builder.profile.meta.off_cpu && may_include_switches {
+        let mut of_main = 0;
+        let mut explained = 0;
+        for series in builder.profile.series_ids() {
+            let counted = events_count(series);
+            let new = self.reach(series, counted.unwrap_or(u64::MAX).min(self.records), during.clone(), builder);
+            if counted.is_some() {
+                explained += new;
+            }
+            if series == SeriesId::SHOWN {
+                of_main = new;
+            }
+        }
+        if builder.profile.meta.off_cpu && records > explained {
             builder.profile.quality.count(Tally::LostSwitches, records, during.clone());
             builder.notify(Subject::Stretch(during), Notice::SwitchesLost);
         }
-        samples
+        of_main
     }
 
-    /// The last loss is never reported if no record comes after it, so the events' own count has the last word.
-    /// Returns how many more samples are lost. Call [`Losses::count`] first.
+    /// The last loss is never reported if no record comes after it, so the events' own counts have the last word.
+    /// Returns how many more of the main event's samples are lost. Call [`Losses::count`] first.
     pub fn conclude(
         &mut self,
-        events_count: u64,
+        events_count: impl Fn(SeriesId) -> Option<u64>,
         rings_were_full: bool,
         end: Time,
         builder: &mut ProfileBuilder,
     ) -> u64 {
-        if !rings_were_full {
-            builder.profile.quality.count(Tally::Skipped, events_count.saturating_sub(self.samples), self.start..end);
-            return 0;
+        let last_written = self.last_written.values().copied().min().unwrap_or(self.start);
+        let since = last_written.min(end - std::time::Duration::from_nanos(1));
+        let mut of_main = 0;
+        for series in builder.profile.series_ids() {
+            let counted = events_count(series).unwrap_or(0);
+            if rings_were_full {
+                let new = self.reach(series, counted, since..end, builder);
+                if series == SeriesId::SHOWN {
+                    of_main = new;
+                }
+            } else {
+                let skipped = counted.saturating_sub(self.samples.get(&series).copied().unwrap_or(0));
+                builder.profile.quality_of(series).count(Tally::Skipped, skipped, self.start..end);
+            }
         }
-        let since = self.last_written.values().copied().min().unwrap_or(self.start);
-        self.reach(events_count, since.min(end - std::time::Duration::from_nanos(1))..end, builder)
+        of_main
     }
 
-    /// The lost samples have reached `total`. Returns how many of them are new.
-    fn reach(&mut self, total: u64, during: Range<Time>, builder: &mut ProfileBuilder) -> u64 {
-        let new = total.saturating_sub(self.samples);
-        self.samples += new;
-        builder.profile.quality.count(Tally::Lost, new, during);
+    /// The lost samples of a series have reached `total`. Returns how many of them are new.
+    fn reach(&mut self, series: SeriesId, total: u64, during: Range<Time>, builder: &mut ProfileBuilder) -> u64 {
+        let samples = self.samples.entry(series).or_default();
+        let new = total.saturating_sub(*samples);
+        *samples += new;
+        builder.profile.quality_of(series).count(Tally::Lost, new, during);
         new
     }
 }
@@ -152,7 +178,7 @@ mod tests {
         for record in [record(0, 100, Body::SwitchIn), record(1, 150, Body::SwitchIn), record(0, 200, Body::Lost(30))] {
             losses.observe(&record);
         }
-        assert_eq!(losses.count(|| Some(10), &mut builder), 10);
+        assert_eq!(losses.count(|_| Some(10), &mut builder), 10);
         let counts = builder.profile.quality.counts();
         let during = Time::from_nanos(100)..Time::from_nanos(200);
         assert!(counts.iter().map(|count| count.tally).eq([Tally::Lost, Tally::LostSwitches]));

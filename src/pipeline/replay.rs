@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use nperf_sampler::{Batch, Config, Event, Rate, Role, Sampler, Scope, Switches, Task, sys};
+use nperf_sampler::{Batch, Config, Event, Rate, Role, Sampled, Sampler, Scope, Switches, Task, sys};
 use nperf_unwind::{Method, Registers};
 
 use super::{Events, Input, Pipeline, Settings};
@@ -39,8 +39,11 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
         });
         let task = Task { pid: Pid::own(), tid: tid.recv().unwrap() };
         let config = Config {
-            event: Event { kernel: false, ..Event::named("task-clock").unwrap() },
-            rate: Rate::Frequency(10_000),
+            main: Sampled {
+                event: Event { kernel: false, ..Event::named("task-clock").unwrap() },
+                rate: Rate::Frequency(10_000),
+            },
+            further: Vec::new(),
             register_mask: Registers::PERF_MASK,
             stack_bytes: Some(16 << 10),
             ring_bytes: None,

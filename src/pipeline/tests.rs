@@ -211,7 +211,7 @@ impl Recording {
     fn lose_until(&mut self, end: Time) {
         let lost = self.take_events(end).len() as u64;
         self.pipeline.handle(&[input(end, PID.main_thread(), Body::Lost(lost), Role::Main)], end);
-        self.pipeline.losses.count(|| None, &mut self.pipeline.builder);
+        self.pipeline.losses.count(|_| None, &mut self.pipeline.builder);
     }
 
     fn finish_at(mut self, end: Time) -> Profile {

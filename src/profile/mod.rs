@@ -29,6 +29,6 @@ pub(crate) use kinds::{BORROWED, NO_STACK, STATES, TRUNCATED, UNCERTAIN};
 pub use kinds::{State, Unit};
 pub(crate) use meta::Meta;
 pub(crate) use quality::{Quality, Subject, Tally};
-pub(crate) use series::{Measure, Series, SeriesId, Total, without_modifiers};
+pub(crate) use series::{MAX_SERIES, Measure, Series, SeriesId, Total, without_modifiers};
 pub(crate) use trace::{Completion, StackSource, Trace, WaitFacts};
 pub use view::{Frame, Sample, Stack};

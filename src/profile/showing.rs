@@ -56,6 +56,15 @@ impl Profile {
         }
     }
 
+    /// A pattern of tracepoints names many that never fire, and the first of those would show nothing.
+    pub(crate) fn show_first_with_samples(&mut self) {
+        if self.traces().next().is_none()
+            && let Some(index) = self.others.iter().position(|series| series.totals.len() > 0)
+        {
+            self.show(SeriesId::of_other(index));
+        }
+    }
+
     /// A recorder makes a clock its main event wherever the user named it. This restores the user's order.
     pub(crate) fn put_series_in_order(&mut self) {
         let place = std::mem::take(&mut self.meta.place_among_series).min(self.others.len());

@@ -36,17 +36,19 @@ impl Builder {
     /// Samples a second of each running thread; 997 by default. Above the kernel's maximum it is lowered,
     /// with a warning in the profile.
     pub fn frequency(mut self, hertz: u32) -> Self {
-        self.options.rate = Rate::Frequency(hertz.into());
+        self.options.rate = Some(Rate::Frequency(hertz.into()));
         self
     }
 
     /// Samples once in that many events instead of at a frequency. A clock's events are nanoseconds.
     pub fn period(mut self, events: u64) -> Self {
-        self.options.rate = Rate::Period(events);
+        self.options.rate = Some(Rate::Period(events));
         self
     }
 
     /// The event by perf's name, such as `page-faults` or `cycles:u`; `task-clock` by default.
+    ///
+    /// A list such as `task-clock,page-faults/period=10/` records a [series](crate::Profile::each_series) for each.
     pub fn event(mut self, name: &str) -> Self {
         self.options.event = name.into();
         self

@@ -3,9 +3,9 @@
 use nperf_sampler::{Config, EventKind, Granted, Rate, Switches};
 use nperf_unwind::Registers;
 
-use super::events::{EventRequest, parse_events};
 use super::layout::Layout;
 use super::options::Options;
+use super::series::Events;
 use crate::base::{Error, ErrorKind, Notice, Result, Setting};
 
 /// With the kernel's chain of frame pointers, this much stack is still copied. It takes a walk out of a function that
@@ -17,32 +17,16 @@ fn invalid(message: String, cure: &str) -> Error {
 }
 
 /// What to ask the kernel for.
+#[cfg(feature = "cli")]
 pub(crate) fn config(options: &Options) -> Result<Config> {
-    let Ok([EventRequest { event, rate }]) = <[_; 1]>::try_from(parse_events(&options.event, options.vocabulary)?)
-    else {
-        let message = format!("`{}` names several events, and a recording has one", options.event);
-        return Err(invalid(message, "record each of them by itself"));
-    };
-    let rate = rate.unwrap_or(options.rate);
+    config_with(options, Events::of(options)?)
+}
+
+pub(super) fn config_with(options: &Options, Events { main, further, .. }: Events) -> Result<Config> {
     let name_of = |setting| options.vocabulary.setting(setting);
-    match rate {
-        Rate::Frequency(0) => {
-            return Err(invalid(
-                format!("the frequency ({}) is 0", name_of(Setting::Frequency)),
-                "give samples a second, such as 997",
-            ));
-        }
-        Rate::Period(period) if period.cast_signed() <= 0 => {
-            return Err(invalid(
-                format!("the period ({}) of {period} is out of range", name_of(Setting::Period)),
-                "give events for each sample, such as 1000",
-            ));
-        }
-        _ => {}
-    }
-    if options.off_cpu && event.kind != EventKind::Clock {
+    if options.off_cpu && main.event.kind != EventKind::Clock {
         let message = format!("off-CPU time cannot be added to `{}`, which is not a time", options.event);
-        return Err(invalid(message, "use the event task-clock"));
+        return Err(invalid(message, "use the event task-clock, alone or beside it"));
     }
     if options.off_cpu && options.targets.cpus.is_some() {
         let message = format!(
@@ -63,8 +47,8 @@ pub(crate) fn config(options: &Options) -> Result<Config> {
     let stack_bytes = if user_chains { Some(COPY_BESIDE_CHAIN) } else { options.stack_bytes };
     let switches = if options.off_cpu { Switches::WithFewStacks } else { Switches::Off };
     Ok(Config {
-        event,
-        rate,
+        main,
+        further,
         register_mask: Registers::PERF_MASK,
         stack_bytes,
         user_chains,
@@ -81,18 +65,22 @@ pub(super) fn shortfalls(config: &Config, granted: &Granted) -> Vec<Notice> {
     if let Some(limit) = granted.clamped_to {
         notices.push(Notice::FrequencyLowered { limit });
     }
-    if let (Rate::Frequency(_), Rate::Period(period)) = (config.rate, granted.rate) {
-        notices.push(Notice::FixedPeriod { event: config.event.name.clone(), period });
+    for (asked, given) in config.events().zip(granted.events()) {
+        let event = asked.event.name.clone();
+        if let (Rate::Frequency(_), Rate::Period(period)) = (asked.rate, given.rate) {
+            notices.push(Notice::FixedPeriod { event: event.clone(), period });
+        }
+        // Time in the kernel is still counted, and a system call is always a user's. Other events there are missed.
+        let is_whole = matches!(asked.event.kind, EventKind::Clock | EventKind::Tracepoint);
+        if asked.event.kernel && !given.event.kernel && !is_whole {
+            notices.push(Notice::KernelEventsHidden { event });
+        }
     }
     let &Granted { ring_bytes, wanted_ring_bytes: wanted_bytes, stack_bytes, .. } = granted;
     // The kernel may round a stack copy down by a word.
     let was_asked = config.ring_bytes.is_some() || config.stack_bytes.is_some_and(|bytes| bytes > stack_bytes + 8);
     if ring_bytes < wanted_bytes && (was_asked || rings_are_tight(granted)) {
         notices.push(Notice::RingsShrunk { ring_bytes, wanted_bytes, stack_bytes });
-    }
-    // Time in the kernel is still counted, but other events there are not.
-    if config.event.kernel && !granted.event.kernel && config.event.kind != EventKind::Clock {
-        notices.push(Notice::KernelEventsHidden { event: config.event.name.clone() });
     }
     notices
 }
@@ -101,6 +89,6 @@ pub(super) fn shortfalls(config: &Config, granted: &Granted) -> Vec<Notice> {
 fn rings_are_tight(granted: &Granted) -> bool {
     const SMALL_RING: usize = 512 << 10;
     let samples_held = (granted.ring_bytes / granted.stack_bytes) as u64;
-    let samples_in_10_ms = granted.expected_frequency() / 100;
+    let samples_in_10_ms = granted.main.expected_frequency() / 100;
     samples_held < samples_in_10_ms || granted.ring_bytes <= SMALL_RING
 }

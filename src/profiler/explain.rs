@@ -2,29 +2,28 @@
 
 use std::io;
 
-use nperf_sampler::{Error as Refusal, Event, EventKind, Subject, procfs, sys};
+use nperf_sampler::{Error as Refusal, EventKind, Subject, procfs, sys};
 
 use crate::base::privileges::{gain, root_lacks};
 use crate::base::{Error, ErrorKind, Pid, Setting, Task, Vocabulary};
 
-pub(crate) fn sampler_error(refusal: Refusal, event: &Event, vocabulary: Vocabulary) -> Error {
-    let name = &event.name;
+pub(crate) fn sampler_error(refusal: Refusal, vocabulary: Vocabulary) -> Error {
     let (kind, message, cure) = match refusal {
         Refusal::Open(_, cause) if cause.raw_os_error() == Some(libc::EMFILE) => {
             (ErrorKind::Other, "cannot open perf events: no descriptor is left".into(), "raise `ulimit -n`".into())
         }
         Refusal::Open(subject, cause) => return cannot_open(subject, &cause),
-        Refusal::EventUnavailable(cause) if event.kind == EventKind::Tracepoint && is_denial(&cause) => (
+        Refusal::EventUnavailable(event, cause) if event.kind == EventKind::Tracepoint && is_denial(&cause) => (
             ErrorKind::PermissionDenied,
-            format!("cannot sample the tracepoint `{name}`: that takes CAP_PERFMON"),
+            format!("cannot sample the tracepoint `{}`: that takes CAP_PERFMON", event.name),
             gain("PERFMON", Some("kernel.perf_event_paranoid=-1")),
         ),
-        Refusal::EventUnavailable(cause) if event.kind == EventKind::Pmu => (
+        Refusal::EventUnavailable(event, cause) if event.kind == EventKind::Pmu => (
             ErrorKind::Unsupported,
-            format!("cannot sample `{name}`: {cause}"),
+            format!("cannot sample `{}`: {cause}", event.name),
             "many PMUs count but cannot sample; try it with `nperf stat`".into(),
         ),
-        Refusal::EventUnavailable(cause)
+        Refusal::EventUnavailable(event, cause)
             if event.needs_pmu()
                 && matches!(
                     cause.raw_os_error(),
@@ -33,18 +32,21 @@ pub(crate) fn sampler_error(refusal: Refusal, event: &Event, vocabulary: Vocabul
         {
             (
                 ErrorKind::Unsupported,
-                format!("cannot sample `{name}`: this machine has no hardware counter for it, like most virtual ones"),
+                format!(
+                    "cannot sample `{}`: this machine has no hardware counter for it, like most virtual ones",
+                    event.name
+                ),
                 "use task-clock or cpu-clock, which need none; `nperf list` shows what opens here".into(),
             )
         }
-        Refusal::EventUnavailable(cause) => (
+        Refusal::EventUnavailable(event, cause) => (
             ErrorKind::Unsupported,
-            format!("cannot sample `{name}` with stacks: {cause}"),
+            format!("cannot sample `{}` with stacks: {cause}", event.name),
             "`nperf doctor` shows what this kernel can do".into(),
         ),
-        Refusal::KernelDenied => (
+        Refusal::KernelDenied(event) => (
             ErrorKind::PermissionDenied,
-            format!("cannot sample `{name}` in the kernel: this user may sample only user code"),
+            format!("cannot sample `{}` in the kernel: this user may sample only user code", event.name),
             gain("PERFMON", Some("kernel.perf_event_paranoid=1")),
         ),
         Refusal::Descriptors { needed, limit } => (

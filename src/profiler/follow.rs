@@ -89,7 +89,7 @@ impl Follower {
             Ok(true) => pipeline.attach_late(task, born, sys::now()),
             Ok(false) => pipeline.exit(task, sys::now()),
             Err(refusal) => {
-                let error = sampler_error(refusal, &sampler.granted().event, pipeline.builder.vocabulary);
+                let error = sampler_error(refusal, pipeline.builder.vocabulary);
                 pipeline.builder.notify(Subject::Recording, Notice::ThreadsNotAttached { why: error.to_string() });
                 pipeline.tasks.exit(task.tid, born);
                 return false;
@@ -191,7 +191,7 @@ fn cover_targets(sampler: &mut Sampler, pipeline: &mut Pipeline) {
     let has_moved = match sampler.cover(&threads) {
         Ok(has_moved) => has_moved,
         Err(refusal) => {
-            let error = sampler_error(refusal, &sampler.granted().event, pipeline.builder.vocabulary);
+            let error = sampler_error(refusal, pipeline.builder.vocabulary);
             return pipeline.builder.notify(Subject::Recording, Notice::ThreadsNotAttached { why: error.to_string() });
         }
     };

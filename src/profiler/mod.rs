@@ -16,13 +16,14 @@ pub(crate) mod layout;
 mod link;
 #[cfg(feature = "cli")]
 mod native_file;
-mod options;
+pub(crate) mod options;
 mod pace;
 mod placement;
 mod plan;
 mod repeats;
 mod resolve;
 mod scope_clock;
+mod series;
 mod session;
 mod sink;
 mod snapshot;

@@ -10,12 +10,22 @@ use super::layout::Layout;
 use super::targets::Targets;
 use crate::base::Vocabulary;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command has flags for it"))]
+pub(crate) enum Side {
+    User,
+    Kernel,
+}
+
 #[derive(Clone)]
 pub(crate) struct Options {
     pub targets: Targets,
     pub thread_names: Vec<String>,
     pub event: String,
-    pub rate: Rate,
+    /// For the events that have none of their own.
+    pub rate: Option<Rate>,
+    /// Overrides where each event is counted.
+    pub only: Option<Side>,
     pub frame_pointers: bool,
     pub stack_bytes: Option<usize>,
     pub ring_bytes: Option<usize>,
@@ -40,7 +50,8 @@ impl Default for Options {
             targets: Targets::default(),
             thread_names: Vec::new(),
             event: "task-clock".into(),
-            rate: Rate::Frequency(997),
+            rate: None,
+            only: None,
             frame_pointers: false,
             stack_bytes: None,
             ring_bytes: None,

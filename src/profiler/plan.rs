@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use nperf_sampler::{Event, EventKind, EventLayout, Rate, Sampler, Switches, procfs, sys};
+use nperf_sampler::{Event, EventKind, EventLayout, Sampler, Switches, procfs, sys};
 use nperf_unwind::Method;
 
-use super::config::{config, shortfalls};
+use super::config::{config_with, shortfalls};
 use super::explain::sampler_error;
 use super::gate::Gate;
 use super::layout::price;
 use super::options::Options;
 use super::placement::Placement;
 use super::resolve::resolve;
+use super::series::{self, SeriesOfEvents};
 use super::targets::{Resolved, family_of};
 use crate::account::{Basis, Terms};
 use crate::base::{Error, Glob, Notice, Pid, Result, Task, Time};
@@ -21,7 +22,7 @@ use crate::code::KernelNames;
 use crate::instrument::SpanReader;
 use crate::machine::Machine;
 use crate::pipeline::{Events, Pipeline, Settings};
-use crate::profile::{Meta, Subject, Unit};
+use crate::profile::{Meta, Quality, SeriesId, Subject};
 use crate::stacks::Unwinding;
 use crate::tasks::Selection;
 
@@ -38,8 +39,10 @@ pub(super) struct Plan {
     pub notices: Vec<Notice>,
     /// The most threads to unwind on.
     pub workers: usize,
-    /// The event as it was asked for.
+    pub series: SeriesOfEvents,
+    /// The main event as it was asked for, and how many series were named before it.
     event: Event,
+    place_of_main: usize,
     selection: Selection,
     gate: Option<Gate>,
 }
@@ -47,9 +50,11 @@ pub(super) struct Plan {
 impl Plan {
     /// Opens the events, disabled.
     pub fn open(options: Options, mut gate: Option<Gate>) -> Result<Self> {
-        let mut config = config(&options)?;
-        let event = config.event.clone();
-        let refuse = |refusal| sampler_error(refusal, &event, options.vocabulary);
+        let events = series::Events::of(&options)?;
+        let place_of_main = events.place_of_main;
+        let event = events.main.event.clone();
+        let mut config = config_with(&options, events)?;
+        let refuse = |refusal| sampler_error(refusal, options.vocabulary);
         let needed = procfs::open_descriptors() + FIRST_DESCRIPTORS;
         sys::reserve_descriptors(needed)
             .map_err(|limit| refuse(nperf_sampler::Error::Descriptors { needed, limit }))?;
@@ -89,7 +94,20 @@ impl Plan {
         // Half of the CPUs, but both of two.
         let cpus = placement.cpu_count();
         let workers = cpus.div_ceil(2).max(cpus.min(2)).min(MOST_WORKERS);
-        Ok(Self { options, targets, sampler, placement, notices, workers, event, selection, gate })
+        let series = SeriesOfEvents::new(&config, sampler.granted());
+        Ok(Self {
+            options,
+            targets,
+            sampler,
+            placement,
+            notices,
+            workers,
+            series,
+            event,
+            place_of_main,
+            selection,
+            gate,
+        })
     }
 
     /// Starts the events, and tells a new pipeline of the threads and mappings that are already there.
@@ -98,6 +116,12 @@ impl Plan {
         let meta = self.meta(start);
         let mut pipeline =
             Pipeline::new(self.settings(start), meta).map_err(|cause| Error::io("start a thread", &cause))?;
+        for measure in &self.series.measures[1..] {
+            let added = pipeline.builder.add_series(measure.clone(), Quality::default());
+            added.map_err(|cause| Error::io("begin the profile", &cause))?;
+        }
+        pipeline.hears_of_strangers = self.sampler.choice.layout != EventLayout::PerCpu
+            && self.sampler.granted().events().any(|sampled| sampled.event.kind == EventKind::Tracepoint);
         self.placement.add(pipeline.stacks.locations().namer.tid);
         match self.gate.take() {
             Some(gate) => {
@@ -145,32 +169,26 @@ impl Plan {
         Some(processes)
     }
 
+    /// How many samples the events of a series have lost, if the kernel counts that.
+    pub fn lost_samples(&self, series: SeriesId) -> Option<u64> {
+        self.series.roles_of(series).map(|role| self.sampler.lost_samples(role)).sum()
+    }
+
     fn meta(&self, start: Time) -> Meta {
         let started_at = Some(SystemTime::now());
         let options = &self.options;
-        let granted = self.sampler.granted();
-        let modifier = match (granted.event.user, granted.event.kernel) {
-            (true, true) => "",
-            (true, false) => ":u",
-            (false, _) => ":k",
-        };
         let mut meta = Meta {
             target: self.targets.description.clone(),
             host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
-            event: format!("{}{modifier}", granted.event.name),
-            unit: if granted.event.kind == EventKind::Clock { Unit::Nanoseconds } else { Unit::Events },
-            period: granted.fixed_period().unwrap_or(0),
-            frequency: if let Rate::Frequency(hertz) = granted.rate { hertz } else { 0 },
-            off_cpu: options.off_cpu,
             has_raw_waits: options.off_cpu,
             start,
             started_at,
             duration: Duration::ZERO,
-            stack_bytes: granted.stack_bytes as u64,
             as_root: sys::user_id() == 0,
             // A launched command is a whole run, and so is what a program does between starting and stopping.
             is_stretch: !options.targets.is_empty() || options.duration.is_some() || options.history.is_some(),
-            place_among_series: 0,
+            place_among_series: self.place_of_main,
+            ..Meta::default().with_measure(&self.series.measures[0])
         };
         meta.set_end(start);
         meta
@@ -206,9 +224,9 @@ impl Plan {
             spans: has_spans.then(SpanReader::new),
             terms: Terms {
                 basis: if is_all_cpu_time { basis } else { Basis::Nothing },
-                period: Duration::from_nanos(granted.fixed_period().unwrap_or(0)),
+                period: Duration::from_nanos(granted.main.fixed_period().unwrap_or(0)),
                 cpus: if layout == EventLayout::PerThread { 1 } else { self.sampler.cpus.len() as u32 },
-                kernel_is_hidden: !granted.event.kernel,
+                kernel_is_hidden: !granted.main.event.kernel,
                 swaps_timers: layout == EventLayout::Inherited && !granted.inherits_guards,
                 attaches_late: layout == EventLayout::PerThread,
                 start,

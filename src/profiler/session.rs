@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use nperf_sampler::{Batch, EventLayout, Pace, Role, Waker, sys};
+use nperf_sampler::{EventLayout, Pace, Waker, sys};
 
 use super::children::Children;
 use super::follow::Follower;
@@ -147,7 +147,7 @@ impl Session {
         let session = Self {
             repeats: plan.sampler.may_repeat().then(Repeats::default),
             follower: Follower::default(),
-            pacer: Pacer::new(plan.sampler.granted().expected_frequency(), attaches_threads, start),
+            pacer: Pacer::new(plan.sampler.granted().main.expected_frequency(), attaches_threads, start),
             watch: Watch::new(start),
             children: Children::new(&plan.targets.children_left_out),
             scope_clock: ScopeClock::start(&plan.targets, &plan.sampler, staleness),
@@ -221,10 +221,9 @@ impl Session {
         let batches: Vec<_> = [first].into_iter().chain(waiting).take(most).collect();
 
         let mut inputs = Vec::with_capacity(128);
-        for record in batches.iter().flat_map(Batch::records) {
-            let (role, cpu) = sampler.role_and_cpu(record.event).unwrap_or((Role::Tracker, None));
+        for (record, role, cpu) in batches.iter().flat_map(|batch| sampler.records(batch)) {
             if !self.repeats.as_mut().is_some_and(|repeats| repeats.is_repeat(&record, cpu, role)) {
-                inputs.push(Input { record, role });
+                inputs.push(Input { record, role: self.plan.series.for_pipeline(role) });
             }
         }
         let horizon = batches.iter().map(|batch| batch.horizon).max().unwrap_or_default();
@@ -252,8 +251,8 @@ impl Session {
 
     fn count_losses(&mut self) {
         let Pipeline { losses, builder, cpu_time, .. } = &mut self.pipeline;
-        cpu_time.books.causes.lose(losses.count(|| self.plan.sampler.lost_samples(), builder));
-        self.shared.lost_samples.store(losses.samples, Ordering::Relaxed);
+        cpu_time.books.causes.lose(losses.count(|series| self.plan.lost_samples(series), builder));
+        self.shared.lost_samples.store(losses.samples(), Ordering::Relaxed);
     }
 
     fn begin_snapshot(&mut self, reply: Reply) {
@@ -339,7 +338,7 @@ impl Session {
         let sampler = &self.plan.sampler;
         let Pipeline { losses, builder, cpu_time, .. } = &mut self.pipeline;
         let unreported =
-            losses.conclude(sampler.lost_samples().unwrap_or(0), sampler.may_have_overflowed(), end, builder);
+            losses.conclude(|series| self.plan.lost_samples(series), sampler.may_have_overflowed(), end, builder);
         cpu_time.books.causes.lose(unreported);
         check_cpus(sampler, &mut self.pipeline);
         if self.plan.targets.cgroup.as_ref().is_some_and(|folder| !folder.exists()) {

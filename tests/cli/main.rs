@@ -23,6 +23,7 @@ mod report;
 mod roots;
 mod sandboxes;
 mod secrets;
+mod series;
 mod serve;
 mod stacks;
 mod stalled;

@@ -372,7 +372,7 @@ fn several_events_have_the_totals_that_perf_gives_them_also_in_a_group_that_its_
     lab.build("faults.c", "");
     for events in ["task-clock,page-faults", "{task-clock,page-faults}:S"] {
         perf(&lab, &format!("record -q -N -e \"{events}\" -o perf.data -- ./faults"));
-        perf(&lab, "script -F period,event > periods");
+        perf(&lab, "script -i perf.data -F period,event > periods");
         let lines = lab.read("periods");
         for event in ["task-clock", "page-faults"] {
             let periods = lines.lines().filter(|line| line.contains(event));

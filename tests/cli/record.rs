@@ -190,7 +190,7 @@ fn bad_input_is_refused_by_name_before_the_command_runs() {
         ("-F 0", 2, "-F"),
         ("-c 0", 2, "-c"),
         ("-e nonsense", 2, "nonsense"),
-        ("-e cycles,faults", 2, "several"),
+        ("-e faults,page-faults", 2, "twice"),
         ("-e page-fualts", 2, "page-faults"),
         ("-e faults --off-cpu", 2, "faults"),
         ("-t 12,1x", 2, "1x"),

@@ -104,12 +104,12 @@ impl Inherited {
             }
             self.guards.push(EventFd::open(&guard, Follow::Thread(tid), None)?);
         }
-        for &role in opener.granted.roles() {
-            let mut attr = opener.granted.attr(role, self.thread_count);
-            attr.set_enable_on_exec(self.starts_at_exec.into());
-            attr.set_inherit((inherit != Inherit::No).into());
-            attr.set_inherit_thread(to_threads_only.into());
-            for output in &self.outputs {
+        for output in &self.outputs {
+            for role in opener.roles_on(output.cpu) {
+                let mut attr = opener.granted.attr(role, self.thread_count);
+                attr.set_enable_on_exec(self.starts_at_exec.into());
+                attr.set_inherit((inherit != Inherit::No).into());
+                attr.set_inherit_thread(to_threads_only.into());
                 opener.open_on_cpu(attr, role, Follow::Thread(tid), output)?;
             }
         }

@@ -32,14 +32,19 @@ pub(crate) struct Opener {
 
 impl Opener {
     pub fn new(granted: Granted, sizes: Sizes, events: EventSet) -> Self {
-        let pmus = if granted.event.is_hardware() { CorePmus::read() } else { CorePmus::default() };
+        let pmus = if granted.events().any(|sampled| sampled.event.is_hardware()) {
+            CorePmus::read()
+        } else {
+            CorePmus::default()
+        };
         Self { granted, events, new_rings: Vec::new(), sizes, pmus }
     }
 
     pub(super) fn set_ring_size(&mut self, bytes: usize, wanted_bytes: usize) {
         self.granted.ring_bytes = bytes;
         self.granted.wanted_ring_bytes = wanted_bytes;
-        self.granted.stack_bytes = self.sizes.stack_copy(bytes);
+        self.granted.stack_bytes = self.sizes.stack_copy(Role::Main, bytes);
+        self.granted.further_stack_bytes = self.sizes.stack_copy(Role::Further(1), bytes);
     }
 
     /// Maps a ring for each CPU, as large as wanted or else as fits.
@@ -69,6 +74,17 @@ impl Opener {
         attr.__bindgen_anon_2.wakeup_watermark = self.sizes.watermark(ring_bytes) as u32;
     }
 
+    /// The events that a CPU needs. One of a certain kind of core is left out on the others, where a tracker then stands
+    /// in for the main one.
+    pub(super) fn roles_on(&self, cpu: u32) -> Vec<Role> {
+        let mut roles = self.granted.roles();
+        roles.retain(|&role| self.granted.sampled(role).is_none_or(|sampled| sampled.event.opens_on(cpu)));
+        if !roles.contains(&Role::Main) {
+            roles.push(Role::Tracker);
+        }
+        roles
+    }
+
     /// Opens an event that counts on one CPU, and writes to that CPU's ring.
     pub(super) fn open_on_cpu(
         &mut self,
@@ -78,7 +94,8 @@ impl Opener {
         output: &CpuOutput,
     ) -> io::Result<EventId> {
         let cpu = output.cpu;
-        let pmu = if role == Role::Main { self.pmus.config_bits(cpu) } else { 0 };
+        let is_hardware = self.granted.sampled(role).is_some_and(|sampled| sampled.event.is_hardware());
+        let pmu = if is_hardware { self.pmus.config_bits(cpu) } else { 0 };
         let fd = match EventFd::open(&perf_event_attr { config: attr.config | pmu, ..attr }, follow, Some(cpu)) {
             // Arm's PMUs on older kernels refuse to be named, and are picked by the CPU instead.
             Err(_) if pmu != 0 => EventFd::open(&attr, follow, Some(cpu))?,

@@ -88,18 +88,20 @@ impl PerCpu {
         let mut events = Vec::new();
         let isolated = procfs::isolated_cpus();
         for output in &self.outputs {
-            let roles: &[Role] = if sampled.contains(&output.cpu) {
-                opener.granted.roles()
+            let roles = if sampled.contains(&output.cpu) {
+                opener.roles_on(output.cpu)
             } else if isolated.contains(&output.cpu) {
                 // Even opening an event would interrupt it.
-                &[]
+                Vec::new()
             } else {
                 // A process may map its code on one CPU and run it on another.
-                &[Role::Tracker]
+                vec![Role::Tracker]
             };
-            for &role in roles {
+            for role in roles {
                 let mut attr = opener.granted.attr(role, 1);
-                attr.set_exclude_idle((role == Role::Main && opener.granted.event.kind == EventKind::Clock).into());
+                let is_clock =
+                    opener.granted.sampled(role).is_some_and(|sampled| sampled.event.kind == EventKind::Clock);
+                attr.set_exclude_idle(is_clock.into());
                 match opener.open_on_cpu(attr, role, follow, output) {
                     Ok(id) => events.push(id),
                     // It has gone offline since it was listed.

@@ -82,7 +82,7 @@ impl PerThread {
         let refused = |cause| Error::Open(Subject::Thread(task), cause);
         let open = |role| {
             let mut attr = opener.granted.attr(role, self.first_thread_count);
-            attr.sample_stack_user = attr.sample_stack_user.min(opener.sizes.stack_copy(size) as u32);
+            attr.sample_stack_user = attr.sample_stack_user.min(opener.sizes.stack_copy(role, size) as u32);
             attr.set_enable_on_exec(self.starts_at_exec.into());
             opener.set_watermark(&mut attr, size);
             let fd = EventFd::open(&attr, Follow::Thread(task.tid), None).map_err(refused)?;
@@ -94,7 +94,7 @@ impl PerThread {
         };
         let ring = map_ring(open(Role::Main)?, size)?;
         let mut others = Vec::new();
-        for &role in opener.granted.roles().iter().filter(|&&role| role != Role::Main) {
+        for role in opener.granted.roles().into_iter().filter(|&role| role != Role::Main) {
             let fd = open(role)?;
             fd.redirect(&ring.owner).map_err(refused)?;
             others.push((role, Arc::new(fd)));

@@ -26,8 +26,8 @@ struct Opened {
 
 pub(crate) struct EventSet {
     open: FxHashMap<EventId, Opened>,
-    /// What the main events that have been closed had counted.
-    closed: Counts,
+    /// What the events that have been closed had counted, in each role that samples.
+    closed: FxHashMap<Role, Counts>,
     /// Whether the events may be running.
     is_enabled: bool,
     isolated_cpus: Vec<u32>,
@@ -37,7 +37,7 @@ impl EventSet {
     /// Events that are `enabled_at_exec` start by themselves.
     pub fn new(enabled_at_exec: bool) -> Self {
         let isolated_cpus = procfs::isolated_cpus();
-        Self { open: FxHashMap::default(), closed: Counts::default(), is_enabled: enabled_at_exec, isolated_cpus }
+        Self { open: FxHashMap::default(), closed: FxHashMap::default(), is_enabled: enabled_at_exec, isolated_cpus }
     }
 
     pub fn add(&mut self, fd: Arc<EventFd>, role: Role, reach: Reach) -> io::Result<EventId> {
@@ -48,9 +48,10 @@ impl EventSet {
 
     pub fn close(&mut self, id: EventId) {
         if let Some(event) = self.open.remove(&id)
-            && event.role == Role::Main
+            && matches!(event.role, Role::Main | Role::Further(_))
         {
-            self.closed = self.closed.plus(event.fd.counts().unwrap_or_default());
+            let closed = self.closed.entry(event.role).or_default();
+            *closed = closed.plus(event.fd.counts().unwrap_or_default());
         }
     }
 
@@ -78,25 +79,27 @@ impl EventSet {
         !self.isolated_cpus.is_empty()
     }
 
-    /// The sum for the main events and their inherited copies, past and present. This interrupts the CPUs where they run.
-    pub fn counts(&self) -> Counts {
-        self.counts_of(|_| true)
+    /// The sum for the events in a role and their inherited copies, past and present. This interrupts the CPUs where
+    /// they run.
+    pub fn counts(&self, role: Role) -> Counts {
+        self.counts_of(role, |_| true)
     }
 
     /// The same, less the events that may be running on an isolated CPU.
-    pub fn counts_without_disturbing(&self) -> Counts {
+    pub fn counts_without_disturbing(&self, role: Role) -> Counts {
         if !self.is_enabled || !self.has_isolated_cpus() {
-            return self.counts();
+            return self.counts(role);
         }
         let is_isolated = |cpu: &u32| self.isolated_cpus.contains(cpu);
-        self.counts_of(|reach| match reach {
+        self.counts_of(role, |reach| match reach {
             Reach::Cpu(cpu) => !is_isolated(&cpu),
             Reach::Thread(tid) => !sys::affinity(tid).unwrap_or_default().iter().any(is_isolated),
         })
     }
 
-    fn counts_of(&self, may_read: impl Fn(Reach) -> bool) -> Counts {
-        let main = self.open.values().filter(|event| event.role == Role::Main && may_read(event.reach));
-        main.filter_map(|event| event.fd.counts().ok()).fold(self.closed, Counts::plus)
+    fn counts_of(&self, role: Role, may_read: impl Fn(Reach) -> bool) -> Counts {
+        let open = self.open.values().filter(|event| event.role == role && may_read(event.reach));
+        let closed = self.closed.get(&role).copied().unwrap_or_default();
+        open.filter_map(|event| event.fd.counts().ok()).fold(closed, Counts::plus)
     }
 }

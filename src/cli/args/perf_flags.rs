@@ -37,7 +37,7 @@ const ROWS: &[Row] = &[
     ("record", "max-size=", Some("use -d or --history")),
     ("record", "switch-events off-cpu-thresh=", Some("--off-cpu alone counts every wait")),
     ("record", "control=", Some("use -D and -d, or the library's spans")),
-    ("record", "group", Some("a recording has one event")),
+    ("record", "group", Some("nperf samples each event by itself")),
     ("record", "strict-freq", Some("it lowers the frequency to the kernel's maximum, with a warning")),
     ("record", "kcore vmlinux=", KALLSYMS),
     ("record", "kernel-callchains", Some("use --hide to drop frames")),
@@ -65,7 +65,7 @@ const ROWS: &[Row] = &[
     ),
     ("script", "call-trace? call-ret-trace? insn-trace? xed? max-blocks=", NO_BRANCHES),
     ("script", "deltatime", Some("use --reltime")),
-    ("script", "per-event-dump", Some("a profile has one event; redirect stdout")),
+    ("script", "per-event-dump", Some("use --show, and redirect stdout")),
     ("script", "show-kernel-path", KALLSYMS),
     (
         "script inject",

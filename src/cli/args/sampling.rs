@@ -14,6 +14,7 @@ use crate::base::{Pid, Tid};
 use crate::cli::os::called_as_perf;
 use crate::cli::ui::{Console, FLAGS};
 use crate::profiler::config;
+use crate::profiler::options::Side;
 use crate::profiler::targets::processes_named;
 use crate::{Builder, Error, ErrorKind, Layout, Profiler, Result};
 
@@ -57,7 +58,7 @@ pub(crate) struct SamplingArgs {
     /// Samples a second of each running thread, or `max` [default: 997]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, help_heading = "Sampling")]
     freq: Option<u64>,
-    /// The event, by perf's name; see `nperf list` [default: task-clock]
+    /// The events, by perf's names, as in cycles,page-faults/period=10/; see `nperf list` [default: task-clock]
     #[arg(short, long, help_heading = "Sampling")]
     event: Vec<String>,
     /// Sample once in this many events, instead of at a frequency
@@ -150,9 +151,9 @@ impl SamplingArgs {
     fn set_tunings(&self, builder: &mut Builder) {
         let options = &mut builder.options;
         if let Some(period) = self.count {
-            options.rate = Rate::Period(period);
+            options.rate = Some(Rate::Period(period));
         } else if let Some(hertz) = self.freq {
-            options.rate = Rate::Frequency(hertz);
+            options.rate = Some(Rate::Frequency(hertz));
         }
         let call_graph = self.call_graph.unwrap_or_default();
         options.frame_pointers = call_graph.frame_pointers;
@@ -186,8 +187,7 @@ impl SamplingArgs {
             }
         }
         if self.all_user || self.all_kernel {
-            let name = options.event.split(':').next().unwrap_or_default();
-            options.event = format!("{name}:{}", if self.all_user { 'u' } else { 'k' });
+            options.only = Some(if self.all_user { Side::User } else { Side::Kernel });
         }
     }
 

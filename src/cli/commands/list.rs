@@ -48,9 +48,7 @@ pub(super) fn run(args: ListArgs, console: Console) -> Result<ExitCode> {
                 let names = event.alias.map_or(event.name.clone(), |alias| format!("{} OR {alias}", event.name));
                 listing += &format!("  {names:<50} [{label}]\n");
             }
-            Err(refusal) if first_refusal.is_none() => {
-                first_refusal = Some(explain::sampler_error(refusal, &event, FLAGS))
-            }
+            Err(refusal) if first_refusal.is_none() => first_refusal = Some(explain::sampler_error(refusal, FLAGS)),
             Err(_) => {}
         }
     }

@@ -71,12 +71,16 @@ fn other_series(profile: &Profile) -> Vec<String> {
     const MOST_LISTED: usize = 8;
     let mut series: Vec<_> = profile.each_series().skip(1).map(|series| (series.summary(), series)).collect();
     series.sort_by_key(|(summary, series)| Reverse((series.lost_samples(), summary.samples)));
+    let is_empty = |(summary, series): &(Summary, Profile)| summary.weight == 0 && series.lost_samples() == 0;
+    let with_samples = series.iter().filter(|series| !is_empty(series)).count();
+    let listed = if series.len() <= MOST_LISTED { series.len() } else { with_samples.min(MOST_LISTED) };
     let mut lines = Vec::new();
-    for (summary, series) in series.iter().take(MOST_LISTED) {
+    for (summary, series) in &series[..listed] {
         lines.push(format!("also {}", headline(series, summary, None)));
     }
-    if series.len() > MOST_LISTED {
-        lines.push(format!("and {}", counted((series.len() - MOST_LISTED) as u64, "more event")));
+    if listed < series.len() {
+        let more = counted((series.len() - listed) as u64, "more event");
+        lines.push(format!("and {more}, of which {} have samples", with_samples - listed));
     }
     if !series.is_empty() {
         lines.push("  `nperf report --show EVENT` shows another event".into());

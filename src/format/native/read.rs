@@ -32,6 +32,7 @@ pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
         return Err(Error::new(ErrorKind::InvalidData, format!("cannot read anything from {name}, which {flaw}")));
     }
     let mut profile = reader.finish(chunks.offset).map_err(failed)?;
+    profile.show_first_with_samples();
     if let Some(flaw) = flaw {
         profile.quality.warnings.insert(0, Warning { subject: Subject::Recording, text: format!("{name} {flaw}") });
     }

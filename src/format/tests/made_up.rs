@@ -8,7 +8,9 @@ use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::format::Style;
 use crate::profile::log::Entry;
 use crate::profile::tables::{Frame, Id, Location, LocationId, Module, ModuleKind, SpanId, StackId, Thread};
-use crate::profile::{Completion, Cut, Gap, Meta, ProfileBuilder, Quality, StackSource, Tally, Trace, WaitFacts};
+use crate::profile::{
+    Completion, Cut, Gap, Measure, Meta, ProfileBuilder, Quality, SeriesId, StackSource, Tally, Trace, WaitFacts,
+};
 use crate::{Format, Profile, Result, State};
 
 pub(super) const MS: u64 = 1_000_000;
@@ -132,14 +134,32 @@ pub(super) fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<Location
         let trace = builder.trace(trace);
         for _ in 0..dice.usize(0..3) {
             let cpu = dice.bool().then(|| dice.u32(..256));
-            builder.push(Entry { time: Time::from_nanos(number(dice)), trace, cpu, weight: number(dice) >> 10 });
+            let series = random_series(builder, dice);
+            builder.push_to(
+                series,
+                Entry { time: Time::from_nanos(number(dice)), trace, cpu, weight: number(dice) >> 10 },
+            );
         }
     }
     builder.profile.meta.duration += milliseconds(1);
     let lost = dice.u64(..2);
     let start = meta().start;
-    builder.profile.quality.count(Tally::Lost, lost, start..start + Duration::from_nanos(dice.u64(..MS)));
+    let series = random_series(builder, dice);
+    builder.profile.quality_of(series).count(Tally::Lost, lost, start..start + Duration::from_nanos(dice.u64(..MS)));
     renamed
+}
+
+/// Mostly the one shown, and now and then a new one.
+fn random_series(builder: &mut ProfileBuilder, dice: &mut Rng) -> SeriesId {
+    match dice.usize(..20) {
+        0 => {
+            let event = random_name(dice).into();
+            let measure = Measure { event, unit: crate::Unit::Events, period: dice.u64(..), ..Measure::default() };
+            builder.add_series(measure, Quality::default()).unwrap()
+        }
+        1..5 => SeriesId(dice.u16(..=builder.profile.others.len() as u16)),
+        _ => SeriesId::SHOWN,
+    }
 }
 
 pub(super) fn random_profile(seed: u64) -> Profile {

@@ -14,9 +14,14 @@ use crate::profile::tables::{FileId, Frame, Location, Module, ModuleKind, StackI
 use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State, Trace};
 
 fn assert_same(read: &Profile, written: &Profile) {
-    assert_eq!((&read.meta, &read.quality), (&written.meta, &written.quality));
-    assert_eq!((&read.tables, &read.totals), (&written.tables, &written.totals));
-    assert_eq!(entries(read), entries(written));
+    let mut written = written.clone();
+    written.show_first_with_samples();
+    assert_eq!(read.others.len(), written.others.len());
+    for (read, written) in read.each_series().zip(written.each_series()) {
+        assert_eq!((&read.meta, &read.quality), (&written.meta, &written.quality));
+        assert_eq!((&read.tables, &read.totals), (&written.tables, &written.totals));
+        assert_eq!(entries(&read), entries(&written));
+    }
 }
 
 /// A file as a recorder writes it, with the profile that it holds.
@@ -74,9 +79,11 @@ fn edit((kind, payload): &mut ([u8; 4], Vec<u8>), change: impl FnOnce(&mut Vec<u
     if [b"INFO", b"PROG", b"DONE"].contains(&&*kind) {
         return change(payload);
     }
-    let mut plain = crate::profile::log::inflate(payload, 1 << 20).unwrap();
+    // These tests have few series, so the number of one takes a byte.
+    let packed = payload.split_off(usize::from(kind == b"more"));
+    let mut plain = crate::profile::log::inflate(&packed, 1 << 20).unwrap();
     change(&mut plain);
-    *payload = deflate(&plain);
+    payload.extend(deflate(&plain));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::kernel::Kernel;
 use super::namesakes::Namesakes;
 use super::order::Order;
 use super::records::{BUILD_ID, DEFERRED_CHAIN, ROUND, SAMPLE, is_from_kernel};
-use super::series::{EventSeries, first_event, show_first_with_samples};
+use super::series::{EventSeries, first_event};
 use super::stream;
 use crate::account::Terms;
 use crate::base::text::count;
@@ -305,7 +305,8 @@ impl Pass {
             let quality = profile.quality_of(series);
             quality.count(Tally::Lost, lost.saturating_sub(quality.total(Tally::Lost)), whole.clone());
         }
-        if !show_first_with_samples(&mut profile) {
+        profile.show_first_with_samples();
+        if profile.traces().next().is_none() {
             profile.quality.warn(format!("{name} holds no samples"));
         }
 

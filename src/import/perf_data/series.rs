@@ -9,7 +9,7 @@ use super::event::{Event, MAX_PERIOD};
 use super::header::Header;
 use crate::base::Tid;
 use crate::pipeline::Input;
-use crate::profile::{Profile, ProfileBuilder, Quality, SeriesId};
+use crate::profile::{ProfileBuilder, Quality, SeriesId};
 
 /// The event that the profile is begun with.
 pub(super) fn first_event(header: &Header) -> &Event {
@@ -78,14 +78,4 @@ impl EventSeries {
 
 fn role_of(series: SeriesId) -> Role {
     if series == SeriesId::SHOWN { Role::Main } else { Role::Further(series.0) }
-}
-
-/// Shows the first series that has samples. Returns whether any has.
-pub(super) fn show_first_with_samples(profile: &mut Profile) -> bool {
-    if profile.traces().next().is_some() {
-        return true;
-    }
-    let Some(index) = profile.others.iter().position(|series| series.totals.len() > 0) else { return false };
-    profile.show(SeriesId::of_other(index));
-    true
 }

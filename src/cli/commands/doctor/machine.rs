@@ -16,7 +16,7 @@ use crate::{Builder, Profiler};
 /// Opens real events and rings, and closes them unused.
 pub(super) fn open(event: &str, scope: &Scope) -> Result<Granted, String> {
     let config = config_of(Profiler::builder().event(event))?;
-    let sampler = Sampler::open(&config, scope).map_err(|refusal| words_for(refusal, &config))?;
+    let sampler = Sampler::open(&config, scope).map_err(words_for)?;
     Ok(sampler.granted().clone())
 }
 
@@ -27,14 +27,14 @@ fn config_of(builder: Builder) -> Result<Config, String> {
     config::config(&options).map_err(|error| error.to_string())
 }
 
-fn words_for(refusal: nperf_sampler::Error, config: &Config) -> String {
-    sampler_error(refusal, &config.event, FLAGS).to_string()
+fn words_for(refusal: nperf_sampler::Error) -> String {
+    sampler_error(refusal, FLAGS).to_string()
 }
 
 /// How events would be opened on the process, and whether that is only the best that fits.
 pub(super) fn layout(pid: Pid, builder: Builder) -> Verdict {
     let config = config_of(builder)?;
-    let choice = config.choose_layout(&one_process(pid)).map_err(|refusal| words_for(refusal, &config))?;
+    let choice = config.choose_layout(&one_process(pid)).map_err(words_for)?;
     if choice.reason == Reason::Limits {
         return Err(format!(
             "{}\nraise `ulimit -n`, or run it in a cgroup and give nperf cap_perfmon",

@@ -143,7 +143,8 @@ fn finish(
     if let Some(stream) = &stream {
         stream.sink.begin_to_finish(last);
     }
-    let profile = last.whole()?;
+    let mut profile = last.whole()?;
+    profile.show_first_with_samples();
     let filtered = filters::apply(&profile, filter)?;
     console.warn_of_each(&filtered.warnings);
     let mut written = outputs.write(Contents { whole: &profile, filtered: &filtered.profile }, console);
