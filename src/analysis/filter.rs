@@ -40,6 +40,7 @@ pub struct Filter {
     pub(crate) ignore: Vec<Pattern>,
     pub(crate) focus_threads: Vec<Pattern>,
     pub(crate) hide: Vec<Pattern>,
+    pub(crate) signatures: bool,
 }
 
 /// One end of a stretch of time.
@@ -88,6 +89,13 @@ impl Filter {
     /// Keeps the time spent in this state.
     pub fn state(mut self, state: State) -> Self {
         self.states.push(state);
+        self
+    }
+
+    /// Spells C++ names with their parameters, as in `encode(int)`, so that overloads are apart. The conditions on
+    /// frames see them that way too.
+    pub fn signatures(mut self, signatures: bool) -> Self {
+        self.signatures = signatures;
         self
     }
 
@@ -242,6 +250,9 @@ impl Profile {
     ///
     /// Fails if the filter asks for times that the profile does not have.
     pub fn filter(&self, filter: &Filter) -> Result<Profile> {
+        if filter.signatures && self.has_signatures() {
+            return self.with_signatures()?.filter(filter);
+        }
         self.map_series(|series| series.filter_series(filter))
     }
 

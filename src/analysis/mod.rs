@@ -20,6 +20,7 @@ pub(crate) mod ranking;
 pub(crate) mod ratios;
 #[cfg(feature = "cli")]
 mod rename;
+mod signatures;
 mod stretches;
 pub(crate) mod summary;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::ElfAddress;
 use crate::profile::Profile;
-use crate::profile::tables::{FileId, Frame, Id, Location, ModuleId, ModuleKind, SharedTable};
+use crate::profile::tables::{FileId, Frame, Id, Location, ModuleId, ModuleKind, SharedTable, Signature, SignatureId};
 
 /// What [`Profile::name_from_debug_files`] came to.
 #[derive(Debug, Default)]
@@ -46,6 +46,7 @@ impl Profile {
         }
         let mut functions = Texts::new(&mut tables.functions);
         let mut files = Texts::new(&mut tables.files);
+        let mut signatures: FxHashMap<_, _> = tables.signatures.iter().map(|(id, row)| (row.clone(), id)).collect();
         let mut renamed = Renamed::default();
         let mut found = Vec::new();
         for (id, module) in tables.modules.iter() {
@@ -72,6 +73,10 @@ impl Profile {
                 }
                 renamed.named += usize::from(!location.named);
                 let frames = found.drain(..).map(|frame| Frame {
+                    signature: frame.signature.map_or(SignatureId::NONE, |text| {
+                        let row = signatures.entry(Signature::between(&frame.function, &text));
+                        *row.or_insert_with_key(|row| tables.signatures.push(row.clone()))
+                    }),
                     function: functions.id(frame.function),
                     file: frame.file.map_or(FileId::UNKNOWN, |file| files.id(file)),
                     line: frame.line,

@@ -214,7 +214,7 @@ fn name(
     let mut frames = Vec::new();
     match first {
         Some(first) if first.name != load.name => {
-            frames.push(Frame { function: format!("{} or {}", first.name, load.name).into(), file: None, line: 0 });
+            frames.push(Frame { function: format!("{} or {}", first.name, load.name).into(), signature: None, file: None, line: 0 });
         }
         _ => load.frames(address.0, &mut frames),
     }

@@ -9,7 +9,7 @@ use super::naming::{Answers, FileQuestion, KERNEL_MODULE};
 use super::object::ObjectKey;
 use super::space::{Backing, Space};
 use crate::base::{ElfAddress, FileOffset, KernelAddress, ModuleAddress, Notice, ProcessAddress};
-use crate::profile::tables::{Frame, Id, LocationId, Module, ModuleKind};
+use crate::profile::tables::{Frame, Id, LocationId, Module, ModuleKind, Signature, SignatureId};
 use crate::profile::{ProfileBuilder, Subject};
 
 /// What an address means, whatever the process.
@@ -220,6 +220,10 @@ fn set_frames(
 ) {
     let intern = |frame: &nperf_symbolize::Frame| Frame {
         function: builder.function(&frame.function),
+        signature: match &frame.signature {
+            Some(text) => builder.signature(Signature::between(&frame.function, text)),
+            None => SignatureId::NONE,
+        },
         file: builder.file(frame.file.as_deref().unwrap_or_default()),
         line: frame.line,
     };

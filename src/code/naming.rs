@@ -81,7 +81,12 @@ impl Answers {
 
     pub fn name_in_kernel(&mut self, location: LocationId, address: KernelAddress, symbol: KernelSymbol<'_>) {
         let first_frame = self.frames.len();
-        self.frames.push(Frame { function: symbol.name.into(), file: symbol.module.map(Into::into), line: 0 });
+        self.frames.push(Frame {
+            function: symbol.name.into(),
+            signature: None,
+            file: symbol.module.map(Into::into),
+            line: 0,
+        });
         self.names.push(Name {
             location,
             start: ModuleAddress(symbol.start - symbol.base),

@@ -39,6 +39,7 @@ pub(crate) struct ProfileBuilder {
     other_totals: FxHashMap<(SeriesId, TraceId), TotalId>,
     modules: FxHashMap<Module, ModuleId>,
     functions: FxHashMap<Arc<str>, FunctionId>,
+    signatures: FxHashMap<Signature, SignatureId>,
     files: FxHashMap<Arc<str>, FileId>,
     locations: FxHashMap<Location, LocationId>,
     stacks: FxHashMap<StackNode, StackId>,
@@ -73,6 +74,7 @@ impl ProfileBuilder {
             other_totals: FxHashMap::default(),
             modules: FxHashMap::default(),
             functions: FxHashMap::default(),
+            signatures: FxHashMap::from_iter([(Signature::default(), SignatureId::NONE)]),
             files: FxHashMap::from_iter([(Arc::default(), FileId::UNKNOWN)]),
             locations: FxHashMap::default(),
             stacks: FxHashMap::default(),
@@ -98,6 +100,10 @@ impl ProfileBuilder {
 
     pub fn function(&mut self, name: &str) -> FunctionId {
         intern_text(&mut self.functions, &mut self.profile.tables.functions, name)
+    }
+
+    pub fn signature(&mut self, signature: Signature) -> SignatureId {
+        intern(&mut self.signatures, &mut self.profile.tables.signatures, signature)
     }
 
     pub fn file(&mut self, path: &str) -> FileId {
@@ -131,7 +137,7 @@ impl ProfileBuilder {
             }
             _ => format!("{}+{start:#x}", module.file_name()),
         };
-        Frame { function: self.function(&name), file: FileId::UNKNOWN, line: 0 }
+        Frame::named(self.function(&name))
     }
 
     pub fn stack(&mut self, caller: StackId, location: LocationId) -> StackId {

@@ -9,7 +9,7 @@ use super::builder::ProfileBuilder;
 use super::data::Profile;
 use super::log::Entry;
 use super::series::SeriesId;
-use super::table::{FunctionId, LocationId, SpanId, StackId, TraceId};
+use super::table::{FunctionId, LocationId, SignatureId, SpanId, StackId, TraceId};
 use super::tables::{Frame, Location};
 use super::trace::Trace;
 use crate::base::Time;
@@ -122,7 +122,11 @@ impl<'a> Copier<'a> {
             if (self.keeps_frame)(FrameChoice { function: frame.function, is_inlined: depth > 0 }) {
                 let function = self.into.function(&tables.functions[frame.function]);
                 let file = self.into.file(&tables.files[frame.file]);
-                frames.push(Frame { function, file, line: frame.line });
+                let signature = match frame.signature {
+                    SignatureId::NONE => SignatureId::NONE,
+                    id => self.into.signature(tables.signatures[id].clone()),
+                };
+                frames.push(Frame { function, signature, file, line: frame.line });
             }
         }
         if frames.is_empty() {

@@ -61,9 +61,9 @@ impl Sketch {
                 let frames = part.split('&').map(|frame| {
                     let (name, line) = frame.split_once('@').unwrap_or((frame, "0"));
                     Frame {
-                        function: builder.function(name),
                         file: builder.file("/src/app.c"),
                         line: line.parse().unwrap(),
+                        ..Frame::named(builder.function(name))
                     }
                 });
                 let frames = frames.collect();

@@ -25,7 +25,11 @@ macro_rules! ids {
         }
     )*};
 }
-ids!(ModuleId, FunctionId, FileId, LocationId, StackId, ThreadId, SpanId, TraceId, TotalId);
+ids!(ModuleId, FunctionId, SignatureId, FileId, LocationId, StackId, ThreadId, SpanId, TraceId, TotalId);
+
+impl SignatureId {
+    pub const NONE: Self = Self(0);
+}
 
 impl FileId {
     pub const UNKNOWN: Self = Self(0);

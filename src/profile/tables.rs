@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 pub(crate) use super::table::{
-    FileId, FunctionId, Id, LocationId, ModuleId, SharedTable, SpanId, StackId, Table, ThreadId, TraceId,
+    FileId, FunctionId, Id, LocationId, ModuleId, SharedTable, SignatureId, SpanId, StackId, Table, ThreadId, TraceId,
 };
 use super::trace::Trace;
 use crate::base::{ModuleAddress, Pid, Tid};
@@ -44,8 +44,38 @@ impl Module {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Frame {
     pub function: FunctionId,
+    pub signature: SignatureId,
     pub file: FileId,
     pub line: u32,
+}
+
+impl Frame {
+    /// One of which only the name is known.
+    pub fn named(function: FunctionId) -> Self {
+        Self { function, signature: SignatureId::NONE, file: FileId::UNKNOWN, line: 0 }
+    }
+}
+
+/// How a C++ function's name changes when it is spelled with its parameters. Nearly always it only gains an ending,
+/// such as `(int) const`, which many functions share.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Signature {
+    /// How many bytes at the end of the plain name give way to `ending`.
+    pub replaced: usize,
+    pub ending: Arc<str>,
+}
+
+impl Signature {
+    pub fn between(plain: &str, with_parameters: &str) -> Self {
+        let alike = plain.bytes().zip(with_parameters.bytes()).take_while(|(a, b)| a == b).count();
+        let kept = plain.floor_char_boundary(alike);
+        Self { replaced: plain.len() - kept, ending: with_parameters[kept..].into() }
+    }
+
+    pub fn spell(&self, plain: &str) -> String {
+        let kept = plain.floor_char_boundary(plain.len().saturating_sub(self.replaced));
+        [&plain[..kept], &self.ending].concat()
+    }
 }
 
 /// One address in one module.
@@ -98,12 +128,13 @@ pub(crate) struct SpanNode {
     pub name: Arc<str>,
 }
 
-/// Row 0 of `files`, `stacks` and `spans` stands for "none", and holds nothing.
+/// Row 0 of `signatures`, `files`, `stacks` and `spans` stands for "none", and holds nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tables {
     pub modules: SharedTable<ModuleId, Module>,
     /// Each name stands once, so equal ids mean equal names.
     pub functions: SharedTable<FunctionId, Arc<str>>,
+    pub signatures: SharedTable<SignatureId, Signature>,
     pub files: SharedTable<FileId, Arc<str>>,
     pub locations: SharedTable<LocationId, Location>,
     pub stacks: SharedTable<StackId, StackNode>,
@@ -117,6 +148,7 @@ impl Default for Tables {
         Self {
             modules: SharedTable::default(),
             functions: SharedTable::default(),
+            signatures: SharedTable::from_iter([Signature::default()]),
             files: SharedTable::from_iter([Arc::default()]),
             locations: SharedTable::default(),
             stacks: SharedTable::from_iter([StackNode::default()]),

@@ -1,7 +1,10 @@
 //! Turns a symbol into the plain name that a programmer wrote.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::sync::Arc;
+
+use crate::itanium::{self, Detail, Text};
 
 /// The longest name, in bytes. A longer one is cut and ends in `…`.
 pub const MAX_NAME_LEN: usize = 4096;
@@ -10,14 +13,45 @@ pub(crate) const MAX_SYMBOL_LEN: usize = 16 << 10;
 
 const CUT_MARK: char = '…';
 
+/// What a function is called.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    /// Without hash, parameters, version or compiler suffix.
+    pub plain: Arc<str>,
+    /// With its parameters. Only C++ functions have this.
+    pub signature: Option<Arc<str>>,
+}
+
+impl Name {
+    /// Demangles a Rust, C++ or C symbol.
+    pub fn of(symbol: &[u8]) -> Name {
+        let symbol = String::from_utf8_lossy(&symbol[..symbol.len().min(MAX_SYMBOL_LEN)]);
+        let symbol = undecorated(&symbol);
+        if let Some(name) = demangle_rust(symbol) {
+            return name.finish().into();
+        }
+        demangle_cpp(symbol).unwrap_or_else(|| bounded(symbol.as_bytes()).into())
+    }
+
+    pub(crate) fn new(plain: Arc<str>, signature: Option<Arc<str>>) -> Name {
+        Name { signature: signature.filter(|signature| *signature != plain), plain }
+    }
+
+    /// The signature, or else the plain name.
+    pub(crate) fn fullest(&self) -> &Arc<str> {
+        self.signature.as_ref().unwrap_or(&self.plain)
+    }
+}
+
+impl From<Arc<str>> for Name {
+    fn from(plain: Arc<str>) -> Name {
+        Name { plain, signature: None }
+    }
+}
+
 /// The plain name of a Rust, C++ or C symbol: no hash, parameters, version or compiler suffix.
 pub fn demangle(symbol: &[u8]) -> Arc<str> {
-    let symbol = String::from_utf8_lossy(&symbol[..symbol.len().min(MAX_SYMBOL_LEN)]);
-    let symbol = undecorated(&symbol);
-    match demangle_rust(symbol).or_else(|| demangle_cpp(symbol)) {
-        Some(name) => name.finish(),
-        None => bounded(symbol.as_bytes()),
-    }
+    Name::of(symbol).plain
 }
 
 /// Runtimes for compiled languages pass on mangled names. Any other name stays as it is.
@@ -28,13 +62,16 @@ pub(crate) fn demangle_jit_name(name: &[u8]) -> Arc<str> {
 /// Text as it is, but valid UTF-8 and no longer than the limit.
 pub(crate) fn bounded(text: &[u8]) -> Arc<str> {
     let text = String::from_utf8_lossy(&text[..text.len().min(MAX_SYMBOL_LEN)]);
-    if text.len() <= MAX_NAME_LEN {
-        return text.into();
-    }
-    let mut name = Bounded::default();
-    // The write fails at the limit, which `finish` marks.
-    let _ = name.write_str(&text);
-    name.finish()
+    shortened(&text, MAX_NAME_LEN).into()
+}
+
+/// A text that is cut to `max_len` bytes, with a mark, if it is longer.
+pub(crate) fn shortened(text: &str, max_len: usize) -> Cow<'_, str> {
+    if text.len() <= max_len { text.into() } else { with_cut_mark(text, max_len).into() }
+}
+
+fn with_cut_mark(text: &str, max_len: usize) -> String {
+    format!("{}{CUT_MARK}", &text[..text.floor_char_boundary(max_len - CUT_MARK.len_utf8())])
 }
 
 /// A symbol without its version, glibc's prefix for internal aliases, and the suffixes of compiler-made copies.
@@ -53,10 +90,22 @@ pub(crate) fn is_mangled(symbol: &[u8]) -> bool {
 
 /// `name` without one suffix such as `.cold` or `.constprop.0`, if it ends in one.
 fn without_clone_suffix(name: &str) -> Option<&str> {
-    const NUMBERED: [&str; 9] =
-        ["cold", "constprop", "isra", "part", "lto_priv", "llvm", "__uniq", "specialized", "localalias"];
+    const NUMBERED: [&str; 12] = [
+        "cold",
+        "warm",
+        "org",
+        "constprop",
+        "isra",
+        "part",
+        "__part",
+        "lto_priv",
+        "llvm",
+        "__uniq",
+        "specialized",
+        "localalias",
+    ];
     let (rest, last) = name.rsplit_once('.')?;
-    if matches!(last, "cold" | "localalias") {
+    if matches!(last, "cold" | "warm" | "localalias") {
         return Some(rest);
     }
     if last.is_empty() || !last.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -80,50 +129,13 @@ fn demangle_rust(symbol: &str) -> Option<Bounded> {
     (written.is_ok() || name.cut).then_some(name)
 }
 
-fn demangle_cpp(symbol: &str) -> Option<Bounded> {
-    if !symbol.starts_with("_Z") {
-        return None;
-    }
-    let parsed = cpp_demangle::Symbol::new(symbol.as_bytes()).ok()?;
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let mut name = Bounded::default();
-    if parsed.structured_demangle(&mut name, &options).is_err() && !name.cut {
-        return None;
-    }
-    // The demangler writes the comma before an empty parameter pack.
-    name.text = without_outer_parameters(&name.text).replace(", , ", ", ").replace(", >", ">");
-    Some(name)
-}
-
-/// The demangler keeps the parameters of a function that a lambda or local class is in, and the qualifiers of both:
-/// `run(int) const::{lambda()#1}::operator() const`.
-fn without_outer_parameters(mut rest: &str) -> String {
-    const QUALIFIERS: [&str; 4] = [" const", " volatile", " &&", " &"];
-    let mut plain = String::with_capacity(rest.len());
-    // Where each parenthesis that is still open is in `plain`.
-    let mut open = Vec::new();
-    while let Some(at) = rest.find(['(', ')']) {
-        plain.push_str(&rest[..=at]);
-        rest = &rest[at + 1..];
-        if plain.ends_with('(') {
-            open.push(plain.len() - 1);
-        } else if let Some(start) = open.pop() {
-            let mut after = rest;
-            for qualifier in QUALIFIERS {
-                after = after.strip_prefix(qualifier).unwrap_or(after);
-            }
-            let follows_name =
-                start > 0 && !plain[..start].ends_with([' ', ':', '(']) && !plain[..start].ends_with("operator");
-            if after.starts_with("::") && follows_name && &plain[start..] != "(anonymous namespace)" {
-                plain.truncate(start);
-                rest = after;
-            }
-        }
-    }
-    for qualifier in QUALIFIERS.iter().rev() {
-        rest = rest.strip_suffix(qualifier).unwrap_or(rest);
-    }
-    plain + rest
+fn demangle_cpp(symbol: &str) -> Option<Name> {
+    let parsed = itanium::Symbol::parse(symbol)?;
+    let print = |detail| {
+        let Text { text, is_cut } = parsed.print(detail, MAX_NAME_LEN)?;
+        Some(Bounded { text, cut: is_cut }.finish())
+    };
+    Some(Name::new(print(Detail::Name)?, print(Detail::Signature)))
 }
 
 /// A writer that fails at the limit, which stops a demangler whose output would grow exponentially.
@@ -134,12 +146,8 @@ struct Bounded {
 }
 
 impl Bounded {
-    fn finish(mut self) -> Arc<str> {
-        if self.cut {
-            self.text.truncate(self.text.floor_char_boundary(MAX_NAME_LEN - CUT_MARK.len_utf8()));
-            self.text.push(CUT_MARK);
-        }
-        self.text.into()
+    fn finish(self) -> Arc<str> {
+        if self.cut { with_cut_mark(&self.text, MAX_NAME_LEN).into() } else { self.text.into() }
     }
 }
 

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use crate::demangle::Name;
+
 /// One function at an address, physical or inlined.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
     /// The demangled name.
     pub function: Arc<str>,
+    /// The name with its parameters, for a C++ function.
+    pub signature: Option<Arc<str>>,
     /// The source file in which execution stands.
     pub file: Option<Arc<str>>,
     /// The line in `file`, or 0 when unknown.
@@ -15,7 +19,8 @@ pub struct Frame {
 
 impl Frame {
     /// A frame with no file or line.
-    pub(crate) fn named(function: Arc<str>) -> Frame {
-        Frame { function, file: None, line: 0 }
+    pub fn named(name: impl Into<Name>) -> Frame {
+        let Name { plain, signature } = name.into();
+        Frame { function: plain, signature, file: None, line: 0 }
     }
 }

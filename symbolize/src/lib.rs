@@ -12,12 +12,14 @@ mod elf;
 mod error;
 mod frame;
 mod guard;
+mod itanium;
 mod jit;
 mod kallsyms;
 mod kallsyms_cache;
 mod locate;
 mod open;
 mod ranges;
+mod shared;
 mod symbols;
 mod sync;
 
@@ -25,7 +27,7 @@ pub use address::{ElfAddress, FileOffset};
 pub use bytes::Bytes;
 #[cfg(feature = "debuginfod")]
 pub use debuginfod::Debuginfod;
-pub use demangle::{MAX_NAME_LEN, demangle};
+pub use demangle::{MAX_NAME_LEN, Name, demangle};
 pub use elf::{Access, Elf, Section};
 pub use error::Error;
 pub use frame::Frame;

@@ -3,14 +3,17 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rustc_hash::FxHashMap;
+
 use crate::address::ElfAddress;
 use crate::bytes::Bytes;
-use crate::demangle::{bounded, demangle};
+use crate::demangle::{Name, bounded, is_mangled};
 use crate::dwarf::Dwarf;
 use crate::elf::{Access, Elf, Function, Plt, Symbol, SymbolTable, Target, decompress_xz};
 use crate::error::{Result, Warnings};
 use crate::frame::Frame;
 use crate::locate::{Found, Locator, Search};
+use crate::shared::{Alias, Evidence, shared_name};
 use crate::sync::lock;
 
 /// The names in one binary. Each source of names is read when it is first needed, behind a lock of its own.
@@ -27,6 +30,8 @@ pub struct Symbols {
     plt_extents: OnceLock<Vec<Range<u64>>>,
     plt: OnceLock<Plt>,
     dwarf: OnceLock<Option<Mutex<Dwarf>>>,
+    /// By the start of code that has several symbols.
+    shared_names: Mutex<FxHashMap<u64, Option<Name>>>,
 }
 
 /// A file and its `.symtab`.
@@ -73,6 +78,7 @@ impl Symbols {
             plt_extents: OnceLock::new(),
             plt: OnceLock::new(),
             dwarf: OnceLock::new(),
+            shared_names: Mutex::default(),
         }
     }
 
@@ -155,6 +161,13 @@ impl Symbols {
         let symbol = self
             .symbol(|table| table.covering(address))
             .or_else(|| self.symbol(|table| table.label_before(address, unwind_start)));
+        if let Some(Function { range, aliases: Some(aliases), .. }) = &symbol
+            && let Some(name) = self.name_if_shared(range.start, aliases)
+        {
+            // DWARF has the lines and inlined calls of only one of the functions, which may not be the one that ran.
+            frames.push(Frame::named(name));
+            return Some(range.start);
+        }
         if let Some(dwarf) = self.dwarf()
             && let Some(start) = lock(dwarf).lookup(address, symbol.as_ref(), &self.locator, frames)
         {
@@ -163,6 +176,28 @@ impl Symbols {
         let symbol = symbol?;
         frames.push(Frame::named(symbol.name));
         Some(symbol.range.start)
+    }
+
+    /// The name of the code at `start`, if its symbols are those of several functions.
+    fn name_if_shared(&self, start: u64, aliases: &[Alias]) -> Option<Name> {
+        let decide = || {
+            let is_all_c = aliases.iter().all(|alias| !is_mangled(alias.symbol.as_bytes()));
+            if is_all_c && !self.binary.file.elf.may_have_folded_functions() {
+                return None;
+            }
+            if is_all_c
+                && let Some(dwarf) = self.dwarf()
+                && let Some(defined) = lock(dwarf).defined_functions(&self.locator)
+            {
+                let is_defined = |symbol: &str| defined.contains(symbol.as_bytes());
+                // Otherwise the code is from a library that has no debug info.
+                if aliases.iter().any(|alias| is_defined(&alias.symbol)) {
+                    return shared_name(aliases, Evidence::Source(&is_defined));
+                }
+            }
+            shared_name(aliases, Evidence::Symbols)
+        };
+        lock(&self.shared_names).entry(start).or_insert_with(decide).clone()
     }
 
     fn dwarf(&self) -> Option<&Mutex<Dwarf>> {
@@ -179,7 +214,7 @@ impl Symbols {
     }
 
     /// The start and name of the PLT stub at `address`.
-    fn plt_stub(&self, address: u64) -> Option<(u64, Arc<str>)> {
+    fn plt_stub(&self, address: u64) -> Option<(u64, Name)> {
         let file = &self.binary.file;
         let extents = self.plt_extents.get_or_init(|| Plt::extents(&file.elf));
         if !extents.iter().any(|extent| extent.contains(&address)) {
@@ -188,10 +223,11 @@ impl Symbols {
         let plt = self.plt.get_or_init(|| self.check(file, Plt::read(&file.elf)).unwrap_or_default());
         let (start, target) = plt.find(address)?;
         let name = match target {
-            Target::Symbol(symbol) => demangle(&symbol),
+            Target::Symbol(symbol) => Name::of(&symbol),
             Target::Resolver(resolver) => self.symbol(|table| table.covering(resolver))?.name,
         };
-        Some((start, bounded(format!("{name}@plt").as_bytes())))
+        let of_stub = |name: Arc<str>| bounded(format!("{name}@plt").as_bytes());
+        Some((start, Name::new(of_stub(name.plain), name.signature.map(of_stub))))
     }
 
     /// The first answer that `find` gives for a symbol table and its file. The fullest tables come first, and each

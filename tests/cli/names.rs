@@ -36,6 +36,61 @@ fn cpp_has_plain_names_and_inlined_frames() {
     assert_at_least(lab.record("./ledger").share(&path), 90.0);
 }
 
+/// Checks `overloads.cpp`, which has been built, and returns its stacks under plain names.
+fn assert_overloads_are_apart_on_request(lab: &Lab) -> Folded {
+    let plain = lab.record("./overloads");
+    for (function, truth) in [("encode", 40.0), ("store", 30.0), ("checksum<int>", 10.0)] {
+        assert_near(plain.share(&["main", function]), truth, 5.0);
+    }
+    let apart = Folded::parse(&lab.out("nperf report -i out.data --signatures --format folded"));
+    for (function, truth) in [
+        ("encode(int)", 30.0),
+        ("encode(double)", 10.0),
+        ("store(Block const&, unsigned long)", 20.0),
+        ("store(char const*)", 10.0),
+        ("checksum<int>(int)", 10.0),
+    ] {
+        assert_near(apart.share(&["main", function]), truth, 5.0);
+    }
+    plain
+}
+
+#[test]
+fn overloads_are_apart_on_request_and_inlined_lambdas_always() {
+    let lab = Lab::new();
+    lab.build("overloads.cpp", "-std=c++20");
+    let stacks = assert_overloads_are_apart_on_request(&lab);
+    assert_near(stacks.mentioning("schedule::{lambda at 17:").percent_of(&stacks), 15.0, 4.0);
+    assert_near(stacks.mentioning("schedule::{lambda at 18:").percent_of(&stacks), 5.0, 3.0);
+
+    for reader in [
+        "script --signatures -i out.data",
+        "diff --signatures --format svg out.data out.data",
+        "report --signatures -i out.data -i out.data --focus encode.double",
+        "record --signatures --format folded ./overloads",
+        "top --signatures ./overloads",
+    ] {
+        assert!(lab.out(&format!("nperf {reader}")).contains("encode(double)"), "{reader}");
+    }
+}
+
+#[test]
+#[ignore = "needs clang 19"]
+fn clangs_constrained_templates_and_overloads_are_named() {
+    let lab = Lab::new();
+    lab.out(&format!("clang++-19 -std=c++20 -O2 -g '{}' -o overloads", fixture("overloads.cpp").display()));
+    assert_overloads_are_apart_on_request(&lab);
+}
+
+#[test]
+fn a_profile_without_signatures_says_so() {
+    let report = format!("nperf report --format folded -i '{}'", fixture("version-1.data").display());
+    let lab = Lab::offline();
+    let asked = lab.run(&format!("{report} --signatures")).succeeded();
+    assert!(asked.err.contains("has no signatures"), "{}", asked.err);
+    assert_eq!(asked.out, lab.out(&report));
+}
+
 #[test]
 fn rust_has_plain_names_inlined_frames_and_lines_in_both_manglings() {
     let lab = Lab::new();

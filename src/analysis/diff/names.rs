@@ -10,7 +10,7 @@ use crate::profile::Profile;
 pub(crate) const UNMATCHED: &str = "+0x?";
 
 /// What differs from build to build, and what takes its place.
-const RULES: [(&str, &str); 10] = [
+const RULES: [(&str, &str); 11] = [
     // LLVM's and GCC's suffixes, as other demanglers leave them.
     (
         r"( \[clone [^\]]*\]| \(\.[a-z_]+[.0-9]*\)|\.(llvm|constprop|isra|part|lto_priv|__uniq)\.[0-9]+|\.cold(\.[0-9]+)?)+$",
@@ -21,6 +21,7 @@ const RULES: [(&str, &str); 10] = [
     (r"\{\{closure\}\}", "{closure}"),
     // The numbers of closures, impl blocks and lambdas shift when one is added above.
     (r"#[0-9]+\}", "}"),
+    (r"\{lambda at [0-9:]+\}", "{lambda}"),
     (r"\$_[0-9]+", "$$_"),
     // The JVM numbers the classes that it generates, and gives hidden ones an address or a hash.
     (r"(\$\$Lambda|LambdaForm\$[A-Z]+)(\$[0-9]+)?([/.+_](0x[0-9a-f]+|[0-9]+))?", "$1"),
@@ -97,6 +98,7 @@ mod tests {
             ["bank[0123456789abcdef]::run::{closure#2}", "bank::run::{{closure}}"],
             ["parse.constprop.0.isra.1", "parse [clone .cold]"],
             ["main::{lambda(int)#1}::operator()", "main::{lambda(int)#3}::operator()"],
+            ["main::{lambda at 12:9}::operator()", "main::{lambda at 14:9}::operator()"],
             ["Main$$Lambda$14/0x0000000800c01234.run", "Main$$Lambda/0x00007f12.run"],
             ["Main$$Lambda$15/1534030866.run", "Main$$Lambda$9/303563356.run"],
             ["jdk.proxy1.$Proxy14.call", "jdk.proxy2.$Proxy7.call"],

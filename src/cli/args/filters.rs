@@ -13,6 +13,9 @@ use crate::cli::ui::{Console, mismatch};
 use crate::profile::STATES;
 use crate::{Filter, Profile, Result, State};
 
+const NO_SIGNATURES: &str = "the profile has no signatures, so its names stay as they are
+  only C++ functions have them; folded text and the profiles of an earlier nperf do not store them";
+
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Filters")]
 pub(crate) struct FrameFilterArgs {
@@ -28,11 +31,14 @@ pub(crate) struct FrameFilterArgs {
     /// Take the matching frames out of every stack
     #[arg(long, value_name = "REGEX")]
     hide: Vec<String>,
+    /// Show C++ names with their parameters, as in encode(int), so that overloads are apart
+    #[arg(long)]
+    signatures: bool,
 }
 
 impl FrameFilterArgs {
     pub fn build(&self) -> Result<Filter> {
-        let mut filter = Filter::new();
+        let mut filter = Filter::new().signatures(self.signatures);
         for regex in &self.focus {
             filter = filter.focus(regex)?;
         }
@@ -161,10 +167,18 @@ pub(crate) struct Filtered<'a> {
 }
 
 pub(crate) fn apply<'a>(profile: &'a Profile, filter: &Filter) -> Result<Filtered<'a>> {
-    if filter.is_empty() {
-        return Ok(Filtered { profile: Cow::Borrowed(profile), warnings: Vec::new() });
+    let mut profile = Cow::Borrowed(profile);
+    let mut warnings = Vec::new();
+    if filter.signatures {
+        if !profile.has_signatures() {
+            warnings.push(NO_SIGNATURES.to_owned());
+        }
+        profile = Cow::Owned(profile.with_signatures()?);
     }
-    let filtered = profile.filter(filter)?;
-    let warnings = mismatch::filter_warnings(profile, &filtered, filter);
-    Ok(Filtered { profile: Cow::Owned(filtered), warnings })
+    if !filter.is_empty() {
+        let filtered = profile.filter(filter)?;
+        warnings.extend(mismatch::filter_warnings(&profile, &filtered, filter));
+        profile = Cow::Owned(filtered);
+    }
+    Ok(Filtered { profile, warnings })
 }

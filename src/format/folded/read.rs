@@ -9,9 +9,7 @@ use crate::base::text::{count, printable};
 use crate::base::{Error, ErrorKind, ModuleAddress, Pid, Result, Tid, Time};
 use crate::format::native::{MAX_DEPTH, MAX_NESTING};
 use crate::profile::log::Entry;
-use crate::profile::tables::{
-    FileId, Frame, Location, LocationId, Module, ModuleId, ModuleKind, SpanId, StackId, Thread,
-};
+use crate::profile::tables::{Frame, Location, LocationId, Module, ModuleId, ModuleKind, SpanId, StackId, Thread};
 use crate::profile::{
     BORROWED, Cut, Meta, Profile, ProfileBuilder, Quality, StackSource, State, TRUNCATED, Trace, UNCERTAIN, Unit,
     WaitFacts,
@@ -313,7 +311,7 @@ impl<'a> Locations<'a> {
         if let Some(location) = self.by_name[name] {
             return location;
         }
-        let frame = Frame { function: builder.function(&self.names[name]), file: FileId::UNKNOWN, line: 0 };
+        let frame = Frame::named(builder.function(&self.names[name]));
         let location = builder.location(Location {
             module: self.module,
             address: ModuleAddress::UNKNOWN,

@@ -30,7 +30,8 @@ fn location(builder: &mut ProfileBuilder, kind: ModuleKind, frames: &[(&str, u32
     let path = if kind == ModuleKind::Kernel { "[kernel.kallsyms]" } else { "/bin/server" };
     let module = builder.module(Module { kind, path: path.into(), build_id: Box::default() });
     let file = builder.file("src/server.rs");
-    let frames = frames.iter().map(|&(name, line)| Frame { function: builder.function(name), file, line }).collect();
+    let frames =
+        frames.iter().map(|&(name, line)| Frame { file, line, ..Frame::named(builder.function(name)) }).collect();
     builder.location(Location { module, address: ModuleAddress(0), start: ModuleAddress(0), frames, named: true })
 }
 

@@ -18,6 +18,7 @@ pub(super) const COUNTS: Kind = *b"tals";
 pub(super) const OPEN_WAITS: Kind = *b"open";
 pub(super) const MODULES: Kind = *b"MODS";
 pub(super) const FUNCTIONS: Kind = *b"FUNC";
+pub(super) const SIGNATURES: Kind = *b"sigs";
 pub(super) const FILES: Kind = *b"FILE";
 pub(super) const LOCATIONS: Kind = *b"LOCS";
 pub(super) const NAMES: Kind = *b"NAME";

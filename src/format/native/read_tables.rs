@@ -7,12 +7,14 @@ use rustc_hash::FxHashMap;
 use super::columns::Columns;
 use super::layout::{
     FILES, FUNCTIONS, HAS_STACK_POINTER, Kind, LEARNED, LOCATIONS, MAX_DEPTH, MAX_NESTING, MODULE_KINDS, MODULES,
-    NAMES, REVISIONS, SPANS, STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT,
-    too_new, value_of,
+    NAMES, REVISIONS, SIGNATURES, SPANS, STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES,
+    UNCERTAIN_WAIT, too_new, value_of,
 };
 use crate::base::{ModuleAddress, Pid, Tid};
 use crate::profile::log::{Chunk, Entry};
-use crate::profile::tables::{Frame, Id, Module, ModuleKind, SharedTable, SpanNode, StackNode, Tables, Thread};
+use crate::profile::tables::{
+    Frame, Id, Module, ModuleKind, SharedTable, Signature, SpanNode, StackNode, Tables, Thread,
+};
 use crate::profile::varint::{damaged, narrow, take_step};
 use crate::profile::{Completion, Cut, Gap, Meta, Profile, ProfileBuilder, Quality, SeriesId, Total, Trace, WaitFacts};
 
@@ -42,6 +44,7 @@ impl TableReader {
         Some(match kind {
             MODULES => Self::modules,
             FUNCTIONS => Self::functions,
+            SIGNATURES => Self::signatures,
             FILES => Self::files,
             LOCATIONS => Self::locations,
             NAMES => Self::names,
@@ -90,6 +93,15 @@ impl TableReader {
         Ok(())
     }
 
+    fn signatures(&mut self, mut columns: Columns<'_>) -> io::Result<()> {
+        let replaced = columns.numbers()?;
+        for (replaced, ending) in replaced.into_iter().zip(columns.texts()?) {
+            let signature = Signature { replaced: narrow(replaced)? as usize, ending: ending.into() };
+            self.builder.profile.tables.signatures.push(signature);
+        }
+        Ok(())
+    }
+
     fn files(&mut self, mut columns: Columns<'_>) -> io::Result<()> {
         for path in columns.texts()? {
             self.builder.profile.tables.files.push(path.into());
@@ -119,10 +131,14 @@ impl TableReader {
         }
         // The next columns have a row for each frame.
         columns.rows = frame_counts.iter().sum::<u64>() as usize;
-        let mut frames = read_frames(&mut columns, tables)?.into_iter();
+        let mut frames = read_frames(&mut columns, tables)?;
         columns.rows = ids.len();
         let new_addresses = columns.numbers_or_zeros()?;
+        if columns.has_more() {
+            read_signatures(&mut columns, &mut frames, tables)?;
+        }
 
+        let mut frames = frames.into_iter();
         for row in 0..columns.rows {
             let id = id_in(&tables.locations, ids[row])?;
             let location = &mut tables.locations[id];
@@ -245,7 +261,7 @@ fn read_frames(columns: &mut Columns<'_>, tables: &Tables) -> io::Result<Vec<Fra
         let function = id_in(&tables.functions, function)?;
         let file = last_file.entry(function).or_default();
         *file = take_step(&mut columns.bytes, *file)?;
-        frames.push(Frame { function, file: id_in(&tables.files, *file)?, line: 0 });
+        frames.push(Frame { file: id_in(&tables.files, *file)?, ..Frame::named(function) });
     }
     let mut last_line = FxHashMap::default();
     for frame in &mut frames {
@@ -254,6 +270,19 @@ fn read_frames(columns: &mut Columns<'_>, tables: &Tables) -> io::Result<Vec<Fra
         frame.line = narrow(*line)?;
     }
     Ok(frames)
+}
+
+/// Each steps from that of the same function's last frame, or else from the highest so far.
+fn read_signatures(columns: &mut Columns<'_>, frames: &mut [Frame], tables: &Tables) -> io::Result<()> {
+    let mut last_seen = FxHashMap::default();
+    let mut highest = 0;
+    for frame in frames {
+        let signature = last_seen.entry(frame.function).or_insert(highest);
+        *signature = take_step(&mut columns.bytes, *signature)?;
+        frame.signature = id_in(&tables.signatures, *signature)?;
+        highest = highest.max(*signature);
+    }
+    Ok(())
 }
 
 pub(super) fn id_in<I: Id, T: Clone>(table: &SharedTable<I, T>, number: u64) -> io::Result<I> {

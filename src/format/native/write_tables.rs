@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 use super::columns::{put_numbers, put_steps, put_texts};
 use super::framing::ChunkWriter;
 use super::layout::{
-    FILES, FUNCTIONS, HAS_STACK_POINTER, LEARNED, LOCATIONS, MODULE_KINDS, MODULES, NAMES, REVISIONS, SPANS,
-    STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT, number_of,
+    FILES, FUNCTIONS, HAS_STACK_POINTER, LEARNED, LOCATIONS, MODULE_KINDS, MODULES, NAMES, REVISIONS, SIGNATURES,
+    SPANS, STACK_SOURCES, STACKS, STATES, STITCHED, SUM_OF_WAITS, THREADS, TRACES, UNCERTAIN_WAIT, number_of,
 };
-use crate::profile::tables::{Id, Location, LocationId, SharedTable, StackId, Tables, TraceId};
+use crate::profile::tables::{Id, Location, LocationId, SharedTable, SignatureId, StackId, Tables, TraceId};
 use crate::profile::varint::put_step;
 use crate::profile::{Completion, Trace};
 
@@ -18,6 +18,7 @@ use crate::profile::{Completion, Trace};
 pub(super) struct TableWriter {
     modules: usize,
     functions: usize,
+    signatures: usize,
     files: usize,
     locations: usize,
     stacks: usize,
@@ -34,6 +35,7 @@ impl TableWriter {
         Self {
             modules: 0,
             functions: 0,
+            signatures: 1,
             files: 1,
             locations: 0,
             stacks: 1,
@@ -71,6 +73,10 @@ impl TableWriter {
         for (kind, texts) in [(FUNCTIONS, functions), (FILES, files)] {
             chunks.put_rows(kind, &texts, |out, rows| put_texts(out, rows.iter().map(|text| text.as_bytes())))?;
         }
+        chunks.put_rows(SIGNATURES, &new_rows(&tables.signatures, &mut self.signatures), |out, rows| {
+            put_numbers(out, rows.iter().map(|signature| signature.replaced as u64));
+            put_texts(out, rows.iter().map(|signature| signature.ending.as_bytes()));
+        })?;
 
         let first_new = self.locations;
         chunks.put_rows(LOCATIONS, &new_rows(&tables.locations, &mut self.locations), |out, rows| {
@@ -185,4 +191,15 @@ fn put_names(out: &mut Vec<u8>, tables: &Tables, ids: &[LocationId]) {
 
     // Only naming tells where in the kernel a location is.
     put_numbers(out, ids.iter().map(|&id| if tables.is_in_kernel(id) { tables.locations[id].address.0 } else { 0 }));
+
+    if frames().any(|frame| frame.signature != SignatureId::NONE) {
+        // A function that was seen before nearly always has the same signature, and a new one often has a new one.
+        let mut last_seen = FxHashMap::default();
+        let mut highest = 0;
+        for frame in frames() {
+            let signature = frame.signature.0.into();
+            put_step(out, last_seen.insert(frame.function, signature).unwrap_or(highest), signature);
+            highest = signature.max(highest);
+        }
+    }
 }

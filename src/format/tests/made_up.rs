@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::format::Style;
 use crate::profile::log::Entry;
-use crate::profile::tables::{Frame, Id, Location, LocationId, Module, ModuleKind, SpanId, StackId, Thread};
+use crate::profile::tables::{Frame, Id, Location, LocationId, Module, ModuleKind, Signature, SpanId, StackId, Thread};
 use crate::profile::{
     Completion, Cut, Gap, Measure, Meta, ProfileBuilder, Quality, SeriesId, StackSource, Tally, Trace, WaitFacts,
 };
@@ -60,7 +60,7 @@ pub(super) fn add(
             trace.cut = Some(Cut::NoUnwindInfo);
         } else {
             let file = builder.file("src/server.rs");
-            let frames = frame.split('+').map(|name| Frame { function: builder.function(name), file, line: 7 });
+            let frames = frame.split('+').map(|name| Frame { file, line: 7, ..Frame::named(builder.function(name)) });
             let frames: Box<[_]> = frames.collect();
             let address = ModuleAddress(0x1000 + 16 * u64::from(frames[0].function.0));
             let location = builder.location(Location { module, address, start: address, frames, named: true });
@@ -102,6 +102,7 @@ pub(super) fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<Location
         let location = LocationId::from_index(dice.usize(..builder.profile.tables.locations.len()));
         let frames = (0..dice.usize(0..4)).map(|_| Frame {
             function: builder.function(&random_name(dice)),
+            signature: builder.signature(Signature::between("é", ["é", "é(int)", "è()"][dice.usize(..3)])),
             file: builder.file(&random_name(dice)),
             line: number(dice) as u32,
         });
@@ -231,7 +232,7 @@ fn add_locations(builder: &mut ProfileBuilder, dice: &mut Rng) {
     for _ in 0..8000 {
         let frames = [(); 4].map(|()| {
             let (function, file, line) = functions[dice.usize(..functions.len())];
-            Frame { function, file, line: line + dice.u32(..20) }
+            Frame { file, line: line + dice.u32(..20), ..Frame::named(function) }
         });
         let address = ModuleAddress(dice.u64(4096..3 << 20));
         let start = ModuleAddress(address.0 - dice.u64(..2000));

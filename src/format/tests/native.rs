@@ -10,7 +10,7 @@ use crate::format::native::{MAGIC, MAX_DEPTH, Writer};
 use crate::format::{FORMATS, Format, Style};
 use crate::profile::log::Entry;
 use crate::profile::log::deflate;
-use crate::profile::tables::{FileId, Frame, Location, Module, ModuleKind, StackId, Thread};
+use crate::profile::tables::{Frame, Location, Module, ModuleKind, StackId, Thread};
 use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State, Trace};
 
 fn assert_same(read: &Profile, written: &Profile) {
@@ -208,7 +208,7 @@ fn depth_and_expansion_have_limits() {
 fn inlined_deeply(locations: usize, frames: usize, threads: u32) -> Vec<u8> {
     let mut builder = ProfileBuilder::new(meta(), Quality::default());
     let module = builder.module(Module { kind: ModuleKind::Elf, path: "app".into(), build_id: Box::default() });
-    let frames = vec![Frame { function: builder.function("f"), file: FileId::UNKNOWN, line: 0 }; frames].into();
+    let frames = vec![Frame::named(builder.function("f")); frames].into();
     let location =
         builder.location(Location { module, address: ModuleAddress(0), start: ModuleAddress(0), frames, named: true });
     let mut stack = StackId::EMPTY;

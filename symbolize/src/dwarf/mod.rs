@@ -6,6 +6,7 @@
 
 mod abbreviations;
 mod cache;
+mod definitions;
 mod directory;
 mod file;
 mod functions;
@@ -13,6 +14,7 @@ mod inlines;
 mod limits;
 mod lines;
 mod names;
+mod parameters;
 mod reader;
 mod rows;
 mod split;
@@ -26,7 +28,7 @@ use std::sync::Arc;
 use gimli::AttributeValue;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::demangle::bounded;
+use crate::demangle::{Name, bounded};
 use crate::elf::Function;
 use crate::error::Result;
 use crate::frame::Frame;
@@ -64,6 +66,8 @@ pub(crate) struct Dwarf {
     inlines: Cache<Place, Option<Inlines>>,
     lines: Cache<(UnitId, Part), Rows>,
     names: Names,
+    /// Read when it is first needed.
+    defined_functions: Option<Option<FxHashSet<Vec<u8>>>>,
     /// The paths of source files, by their numbers in a unit.
     call_files: FxHashMap<(UnitId, u64), Option<Arc<str>>>,
     /// One copy of each path that was given out.
@@ -87,8 +91,8 @@ struct SourceLine {
 }
 
 impl SourceLine {
-    fn in_function(self, function: Arc<str>) -> Frame {
-        Frame { function, file: self.file, line: self.line }
+    fn in_function(self, function: Name) -> Frame {
+        Frame { file: self.file, line: self.line, ..Frame::named(function) }
     }
 }
 
@@ -116,6 +120,7 @@ impl Dwarf {
             inlines: Cache::new(INLINES_CACHE_SIZE),
             lines: Cache::new(LINES_CACHE_SIZE),
             names: Names::new(),
+            defined_functions: None,
             call_files: FxHashMap::default(),
             paths: FxHashSet::default(),
             limits,
@@ -141,7 +146,6 @@ impl Dwarf {
             };
             let function = Entry { unit: self.unit_with_entries(&index, warn)?, offset };
             let name = match symbol {
-                Some(symbol) if symbol.is_merged => self.name(&function, warn).unwrap_or_else(|| symbol.name.clone()),
                 Some(symbol) => symbol.name.clone(),
                 None => self.name(&function, warn)?,
             };
@@ -155,12 +159,22 @@ impl Dwarf {
         Some(symbol.range.start)
     }
 
+    /// The names of the C functions that the source defines, if they can be listed.
+    pub fn defined_functions(&mut self, locator: &Locator) -> Option<&FxHashSet<Vec<u8>>> {
+        let read = || {
+            self.limits.start_lookup();
+            let names = definitions::defined_functions(&self.main, &mut self.units, &self.limits);
+            Warn { locator, limits: &self.limits }.check(&self.main.path, names).flatten()
+        };
+        self.defined_functions.get_or_insert_with(read).as_ref()
+    }
+
     /// Appends the frame of a function, and those of the calls that were inlined into it at `address`.
     fn push_frames(
         &mut self,
         index: &UnitIndex,
         function: &Entry,
-        mut name: Arc<str>,
+        mut name: Name,
         address: u64,
         warn: Warn,
         frames: &mut Vec<Frame>,
@@ -178,7 +192,7 @@ impl Dwarf {
         frames.push(self.line_at(index, address, warn).in_function(name));
     }
 
-    fn name(&mut self, entry: &Entry, warn: Warn) -> Option<Arc<str>> {
+    fn name(&mut self, entry: &Entry, warn: Warn) -> Option<Name> {
         warn.check(&self.main.path, self.names.of(entry, &mut self.units))?
     }
 

@@ -129,6 +129,15 @@ impl Elf {
         self.headers.damage.as_deref()
     }
 
+    /// Whether gold, lld, mold or BOLT made the file. Unlike GNU ld they can fold functions, and each leaves its mark.
+    pub(crate) fn may_have_folded_functions(&self) -> bool {
+        const MAX_COMMENT_LEN: usize = 4096;
+        let comment = self.contents(".comment").ok().flatten().and_then(|text| text.peek(0, MAX_COMMENT_LEN).ok());
+        let comment = String::from_utf8_lossy(comment.as_deref().unwrap_or_default());
+        ["LLD ", "mold "].iter().any(|linker| comment.contains(linker))
+            || [".note.gnu.gold-version", ".note.bolt_info"].iter().any(|note| self.has_section(note))
+    }
+
     pub(crate) fn has_section(&self, name: &str) -> bool {
         self.find_section(name).is_some()
     }

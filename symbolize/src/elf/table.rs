@@ -11,9 +11,10 @@ use super::contents::Contents;
 use super::dynamic;
 use super::file::{Elf, SymbolSections};
 use super::headers::records;
-use crate::demangle::{demangle, is_mangled, undecorated};
+use crate::demangle::{Name, undecorated};
 use crate::error::{Result, damaged};
 use crate::ranges::RangeMap;
+use crate::shared::Alias;
 use crate::sync::lock;
 
 /// Of the symbols at one address, this many compete for its name.
@@ -44,6 +45,7 @@ struct Entry {
     /// An offset in the strings.
     name: u32,
     is_local: bool,
+    is_weak: bool,
     is_function: bool,
 }
 
@@ -59,9 +61,10 @@ pub(crate) struct Symbol<'a> {
 pub(crate) struct Function {
     /// Empty when the symbol has no size.
     pub range: Range<u64>,
-    pub name: Arc<str>,
-    /// Whether several Rust or C++ functions share this code. DWARF knows whose lines it has.
-    pub is_merged: bool,
+    /// That of its best symbol.
+    pub name: Name,
+    /// All its symbols, if it has several.
+    pub aliases: Option<Arc<[Alias]>>,
 }
 
 impl SymbolTable {
@@ -148,9 +151,13 @@ impl Symbol<'_> {
         let candidates = aliases.iter().filter(|(_, name)| !is_marker(name));
         let best = candidates.min_by_key(|(entry, name)| alias_rank(entry, undecorated(name)));
         let (_, best) = best.ok_or_else(|| damaged("a symbol has no name"))?;
-        let symbol = undecorated(best).as_bytes();
-        let is_merged = aliases.len() > 1 && is_mangled(symbol);
-        let function = Function { range: self.range.clone(), name: demangle(symbol), is_merged };
+        let mut function = Function { range: self.range.clone(), name: Name::of(best.as_bytes()), aliases: None };
+        if aliases.len() > 1 {
+            let functions = aliases.iter().filter(|(entry, _)| entry.is_function);
+            let alias =
+                |(entry, name): &(&Entry, String)| Alias { symbol: undecorated(name).into(), is_weak: entry.is_weak };
+            function.aliases = Some(functions.map(alias).collect());
+        }
         lock(&self.table.names).insert(self.range.clone(), function.clone());
         Ok(function)
     }
@@ -185,5 +192,7 @@ fn entry<S: Sym<Endian = Le>>(elf: &Elf, symbol: &S) -> Option<(Range<u64>, Entr
         }
     }
     let end = start.checked_add(symbol.st_size(Le).into())?;
-    Some((start..end, Entry { name, is_local: symbol.st_bind() == elf::STB_LOCAL, is_function }))
+    let is_local = symbol.st_bind() == elf::STB_LOCAL;
+    let is_weak = symbol.st_bind() == elf::STB_WEAK;
+    Some((start..end, Entry { name, is_local, is_weak, is_function }))
 }

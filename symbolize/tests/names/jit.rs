@@ -73,7 +73,7 @@ fn dump() -> Vec<u8> {
 }
 
 fn frame(function: &str, file: Option<&str>, line: u32) -> Frame {
-    Frame { function: function.into(), file: file.map(Into::into), line }
+    Frame { function: function.into(), signature: None, file: file.map(Into::into), line }
 }
 
 fn frames_at(load: &JitLoad, address: u64) -> Vec<Frame> {

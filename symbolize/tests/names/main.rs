@@ -1,10 +1,12 @@
 //! The crate's behaviour on programs that are built from `tests/fixtures`.
 
+mod cpp;
 mod damage;
 mod debug_files;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod files;
+mod folding;
 mod jit;
 mod kernel;
 mod lab;

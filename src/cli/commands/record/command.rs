@@ -157,7 +157,11 @@ fn finish(
             }
         }
     }
-    print_summary(&profile, &written.files, console);
+    if filter.signatures {
+        print_summary(&profile.with_signatures()?, &written.files, console);
+    } else {
+        print_summary(&profile, &written.files, console);
+    }
 
     // Freeing these piece by piece would only keep the user waiting.
     std::mem::forget(filtered);

@@ -40,6 +40,9 @@ pub(crate) struct TopArgs {
     /// [default: nperf-%t.data, on `w` only]
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
+    /// Show C++ names with their parameters, as in encode(int), so that overloads are apart
+    #[arg(long)]
+    signatures: bool,
     #[command(flatten)]
     sampling: SamplingArgs,
 }
@@ -98,7 +101,9 @@ pub(crate) fn run(args: TopArgs, console: Console) -> Result<ExitCode> {
 fn start_feed(args: &TopArgs, recording: &Recording) -> Result<Feed> {
     let files = if args.output.is_empty() { vec![DEFAULT_FILE.into()] } else { args.output.clone() };
     let pid = args.sampling.first_pid().or(recording.child_pid()).unwrap_or(Pid::own());
-    Feed::start(recording, args.interval, files, pid)
+    let mut feed = Feed::start(recording, args.interval, files, pid)?;
+    feed.shows_signatures = args.signatures;
+    Ok(feed)
 }
 
 fn finish_saving(recording: &Recording, feed: &mut Feed, console: Console) -> Result<()> {

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 use nperf_sampler::sys::thread_cpu_time;
 
 use super::window::Window;
-use crate::Result;
 use crate::base::Pid;
 use crate::cli::outputs::{names, parallel};
 use crate::cli::recording::{Recording, Worker};
 use crate::cli::ui::Console;
 use crate::profiler::{Link, Snapshot};
+use crate::{Format, Result};
 
 /// The first window comes this soon after sampling begins, whatever the interval.
 const FIRST_WAIT: Duration = Duration::from_millis(400);
@@ -45,6 +45,7 @@ pub(super) struct Feed {
     snapshot: Option<Arc<Snapshot>>,
     files: Vec<PathBuf>,
     pid: Pid,
+    pub shows_signatures: bool,
     pub wants_save: bool,
     /// A window is to be cut at once.
     pub wants_cut: bool,
@@ -65,6 +66,7 @@ impl Feed {
             snapshot: None,
             files,
             pid,
+            shows_signatures: false,
             wants_save: false,
             wants_cut: false,
             is_frozen: false,
@@ -123,7 +125,8 @@ impl Feed {
             let kept = if self.is_frozen { self.snapshot.clone() } else { None };
             let files = self.files.clone();
             let pid = self.pid;
-            self.saver.begin(move |link| save(link, kept, &files, pid));
+            let shows_signatures = self.shows_signatures;
+            self.saver.begin(move |link| save(link, kept, &files, pid, shows_signatures));
         }
         Ok(saved)
     }
@@ -153,7 +156,8 @@ impl Feed {
                 self.has_asked_for_last = true;
             }
             self.due = Some(Instant::now() + self.interval);
-            self.cutter.begin(move |link| cut(link, kept, length));
+            let shows_signatures = self.shows_signatures;
+            self.cutter.begin(move |link| cut(link, kept, length, shows_signatures));
         }
     }
 }
@@ -165,20 +169,36 @@ fn kept_or_fresh(link: &Link, kept: Option<Arc<Snapshot>>) -> Result<Arc<Snapsho
     }
 }
 
-fn cut(link: &Link, kept: Option<Arc<Snapshot>>, length: Duration) -> Result<Cut> {
+fn cut(link: &Link, kept: Option<Arc<Snapshot>>, length: Duration, shows_signatures: bool) -> Result<Cut> {
     let snapshot = kept_or_fresh(link, kept)?;
     // On a busy machine the wall clock would overstate the cost.
     let began = thread_cpu_time();
-    let window = Box::new(Window::new(snapshot.since(snapshot.end - length)?));
+    let mut profile = snapshot.since(snapshot.end - length)?;
+    if shows_signatures {
+        profile = profile.with_signatures()?;
+    }
+    let window = Box::new(Window::new(profile));
     Ok(Cut { snapshot, window, cpu_time: thread_cpu_time().saturating_sub(began) })
 }
 
 /// One file that fails or stalls does not cost the others.
-fn save(link: &Link, kept: Option<Arc<Snapshot>>, patterns: &[PathBuf], pid: Pid) -> Result<String> {
+fn save(
+    link: &Link,
+    kept: Option<Arc<Snapshot>>,
+    patterns: &[PathBuf],
+    pid: Pid,
+    shows_signatures: bool,
+) -> Result<String> {
     let profile = kept_or_fresh(link, kept)?.whole()?;
     let now = SystemTime::now();
     let paths: Vec<_> = patterns.iter().map(|pattern| names::expand(pattern, now, pid)).collect();
-    for outcome in parallel::write_all(&paths, |path| profile.save(path)) {
+    let shown = if shows_signatures { profile.with_signatures()? } else { profile.clone() };
+    // A native file keeps both spellings.
+    let save = |path: &PathBuf| match Format::of_path(path)? {
+        Format::Native => profile.save(path),
+        _ => shown.save(path),
+    };
+    for outcome in parallel::write_all(&paths, save) {
         outcome?;
     }
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
