@@ -20,6 +20,6 @@ pub(crate) use notice::{Notice, UnnamedCode, no_such_threads};
 pub(crate) use nperf_sampler::{KernelAddress, Pid, ProcessAddress, Task, Tid, Time, nanoseconds};
 pub(crate) use nperf_symbolize::{ElfAddress, FileOffset};
 pub(crate) use runtime::Runtime;
-pub(crate) use sync::lock;
+pub(crate) use sync::{lock, read_lock, write_lock};
 pub(crate) use timer::Timer;
 pub(crate) use vocabulary::{Setting, Tuning, Vocabulary};

@@ -44,6 +44,10 @@ impl JitFiles {
         self.has_perf_map() || !self.dump_inodes.is_empty()
     }
 
+    pub fn has_dump(&self, map: &Mmap<'_>) -> bool {
+        matches!(map.identity, FileIdentity::Inode(inode) if self.dump_inodes.contains(&inode))
+    }
+
     pub fn open_dump(&mut self, map: &Mmap<'_>, task: Task, machine: &Machine) -> Finding {
         let FileIdentity::Inode(inode) = map.identity else { return Ok(None) };
         if self.dump_inodes.contains(&inode) || self.dump_inodes.len() == MAX_DUMPS {

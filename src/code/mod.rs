@@ -2,6 +2,7 @@
 
 mod jit;
 mod jit_files;
+mod jit_source;
 mod kernel;
 mod kernel_modules;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod process_code;
 mod space;
 #[cfg(test)]
 mod tests;
+mod trampolines;
 
 #[cfg(feature = "perf-data")]
 pub(crate) use jit_files::is_jitdump;

@@ -11,6 +11,7 @@ use super::jit::Jit;
 use super::jit_files::is_jitdump;
 use super::libraries::Libraries;
 use super::locations::Locations;
+use super::object::Object;
 use super::objects::{Found, Objects, Owner};
 use super::space::{Backing, Mapping, Space, UnreadableFile};
 use crate::base::{Bias, ElfAddress, FileOffset, ProcessAddress, Task, Tid, Time};
@@ -39,11 +40,10 @@ pub(crate) struct ProcessCode {
 }
 
 impl ProcessCode {
-    /// That of a child which the process has just forked.
-    pub fn forked(&self) -> Self {
-        let mut child = Self { space: self.space.clone(), is_stale: self.is_stale, ..Self::default() };
-        child.jit.may_exist = self.space.has_generated_code();
-        child
+    /// That of a child which the process has forked at `time`.
+    pub fn forked(&self, owner: Owner, time: Time, machine: &Machine) -> Self {
+        let jit = self.jit.forked(owner, self.space.generated_regions(), time, machine);
+        Self { space: self.space.clone(), jit, is_stale: self.is_stale, ..Self::default() }
     }
 
     /// From now on, only some of the process's threads report their mappings.
@@ -84,11 +84,15 @@ impl ProcessCode {
         if is_jitdump(mapped_path(map)) {
             return self.jit.open_dump(map, owner.task, &objects.machine);
         }
-        let mapping = Mapping { start: map.start, end: map.end(), backing: backing_of(map, owner, time, objects) };
+        let backing = backing_of(map, owner, time, &self.space, objects);
+        let mapping = Mapping { start: map.start, end: map.end(), backing };
         self.jit.may_exist |= mapping.is_generated();
         // `exec` maps the program before anything else.
-        if self.space.is_empty() && !self.began_unseen && matches!(mapping.backing, Backing::Object { .. }) {
-            return self.space.insert_program(mapping);
+        if self.space.is_empty()
+            && !self.began_unseen
+            && let Backing::Object { object, bias } = &mapping.backing
+        {
+            self.place_program(object, *bias);
         }
         if let Some(libraries) = &mut self.libraries
             && !mapping.is_generated()
@@ -149,7 +153,11 @@ impl ProcessCode {
         let Some(object) = objects.program(owner) else { return };
         let Some(stated_entry) = object.elf.entry() else { return };
         let Some(entry) = objects.machine.proc.entry_point(owner.task.tid) else { return };
-        let bias = Bias::between(ElfAddress(stated_entry), entry);
+        self.place_program(&object, Bias::between(ElfAddress(stated_entry), entry));
+    }
+
+    /// Notes where each of the main program's executable segments is.
+    fn place_program(&mut self, object: &Arc<Object>, bias: Bias) {
         let page = sys::page_size() as u64;
         for code in object.elf.code_ranges() {
             let start = bias.to_process(ElfAddress(code.start)).0 / page * page;
@@ -183,7 +191,7 @@ fn is_anonymous(path: &[u8]) -> bool {
     !path.starts_with(b"/") || prefixes.iter().any(|prefix| path.starts_with(prefix))
 }
 
-fn backing_of(map: &Mmap<'_>, owner: Owner, time: Option<Time>, objects: &mut Objects) -> Backing {
+fn backing_of(map: &Mmap<'_>, owner: Owner, time: Option<Time>, space: &Space, objects: &mut Objects) -> Backing {
     let found = match map.path {
         b"[vdso]" => match objects.vdso(map) {
             Some(vdso) => Found::Object(vdso),
@@ -198,8 +206,8 @@ fn backing_of(map: &Mmap<'_>, owner: Owner, time: Option<Time>, objects: &mut Ob
         FileIdentity::Inode(_) => &[],
     };
     match found {
-        Found::Object(object) => match object.elf.mapping_address(FileOffset(map.offset), map.len) {
-            Some(address) => Backing::Object { bias: Bias::between(address, map.start), object },
+        Found::Object(object) => match bias_of(&object, map, space) {
+            Some(bias) => Backing::Object { bias, object },
             // Such as wasmtime's precompiled modules, which are ELF files without segments.
             None => Backing::Generated,
         },
@@ -219,6 +227,21 @@ fn backing_of(map: &Mmap<'_>, owner: Owner, time: Option<Time>, objects: &mut Ob
     }
 }
 
+/// Where a mapping could be either of two segments, it is the one that fits those that are mapped already.
+fn bias_of(object: &Object, map: &Mmap<'_>, space: &Space) -> Option<Bias> {
+    let addresses = object.elf.mapping_addresses(FileOffset(map.offset), map.len);
+    let mut biases = addresses.into_iter().map(|address| Bias::between(address, map.start));
+    let likeliest = biases.clone().next()?;
+    let Some(first_code) = object.elf.code_ranges().next() else { return Some(likeliest) };
+    let fits = |&candidate: &Bias| match space.find(candidate.to_process(ElfAddress(first_code.start))) {
+        Some(Mapping { backing: Backing::Object { object: mapped, bias }, .. }) => {
+            mapped.key == object.key && *bias == candidate
+        }
+        _ => false,
+    };
+    Some(biases.find(fits).unwrap_or(likeliest))
+}
+
 /// A process's code at the time of one sample, as a walk sees it.
 #[derive(Clone, Copy)]
 pub(crate) struct CodeAt<'a> {
@@ -231,15 +254,15 @@ pub(crate) struct CodeAt<'a> {
 impl AddressSpace for CodeAt<'_> {
     fn code_at(&self, address: u64) -> Option<Code<'_>> {
         let address = ProcessAddress(address);
-        Some(match &self.code.space.find(address)?.backing {
+        let mapping = self.code.space.find(address)?;
+        Some(match &mapping.backing {
             Backing::Object { object, bias } => match object.unwind() {
                 Some(module) => Code::Module { module, address: bias.to_elf(address).0 },
                 None => Code::Unreadable,
             },
-            Backing::Generated => match self.code.jit.unwind(address, self.time) {
-                Some(module) => Code::Module { module, address: address.0 },
-                None => Code::Anonymous,
-            },
+            Backing::Generated => {
+                self.code.jit.code_at(address, mapping.start..mapping.end, self.time, self.task.tid, self.memory)
+            }
             Backing::Unreadable(_) => Code::Unreadable,
         })
     }

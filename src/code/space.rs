@@ -73,8 +73,10 @@ impl Space {
         self.mappings.is_empty()
     }
 
-    pub fn has_generated_code(&self) -> bool {
-        self.mappings.values().any(Mapping::is_generated)
+    /// Where it has generated code, in order.
+    pub fn generated_regions(&self) -> Vec<Range<ProcessAddress>> {
+        let generated = self.mappings.values().filter(|mapping| mapping.is_generated());
+        generated.map(|mapping| mapping.start..mapping.end).collect()
     }
 
     /// The runtime that the mapped files give away.

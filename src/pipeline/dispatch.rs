@@ -252,7 +252,7 @@ impl Pipeline {
             return;
         }
         self.tasks.refresh(parent, &mut self.builder);
-        let is_sampled = self.tasks.fork(child, parent);
+        let is_sampled = self.tasks.fork(child, parent, time);
         if is_sampled && let Some(row) = self.tasks.row(child.tid) {
             self.cpu_time.books.fork(row, parent, time);
             if self.events != Events::OnEachThread

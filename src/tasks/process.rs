@@ -21,6 +21,8 @@ pub(crate) struct Process {
     pub is_followed: bool,
     /// It has called `exec`, and nothing has been mapped since.
     pub is_between_programs: bool,
+    /// It was found in /proc, and the processes that it may have inherited code from are yet to be looked for.
+    pub(super) has_unseen_fork: bool,
     pub code: ProcessCode,
     /// How many of its threads are known.
     pub(super) thread_count: usize,
@@ -39,6 +41,7 @@ impl Process {
             status,
             is_followed: false,
             is_between_programs: false,
+            has_unseen_fork: false,
             code,
             thread_count: 0,
             live_thread_count: 0,
@@ -67,6 +70,7 @@ impl Process {
 
     pub(super) fn exec(&mut self) {
         self.code.exec();
+        self.has_unseen_fork = false;
         self.is_between_programs = true;
         self.title = None;
         self.title_timer = Timer::default();

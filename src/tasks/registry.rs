@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::process::Process;
 use super::selection::Selection;
 use crate::base::{Notice, Pid, Task, Tid, Time, Timer};
-use crate::code::{Locations, Objects, ProcessCode};
+use crate::code::{Locations, Objects, Owner, ProcessCode};
 use crate::machine::Machine;
 use crate::profile::tables::{Thread, ThreadId};
 use crate::profile::{ProfileBuilder, Subject};
@@ -150,6 +150,7 @@ impl Tasks {
             let main = proc.stat(Task::main(task.pid));
             let name = main.as_ref().map_or_else(|| format!(":{}", task.pid).into(), |main| text(&main.name));
             let mut process = Process::new(task.pid, name, proc.status(task.pid.main_thread()), ProcessCode::default());
+            process.has_unseen_fork = main.as_ref().is_some_and(Stat::is_only_forked);
             process.code.is_stale = true;
             process
         });
@@ -199,7 +200,7 @@ impl Tasks {
     }
 
     /// The parent has been met. Returns whether the child is sampled.
-    pub fn fork(&mut self, child: Task, parent: Task) -> bool {
+    pub fn fork(&mut self, child: Task, parent: Task, time: Time) -> bool {
         let Some(thread) = self.threads.get(&parent.tid) else { return false };
         let Some(process) = self.processes.get(&thread.pid) else { return false };
         let name = thread.name.clone();
@@ -212,7 +213,8 @@ impl Tasks {
             }
             let inherited = process.status.map(|status| Status { pid: child.pid, inner_pid: child.pid, ..status });
             let status = inherited.map(|inherited| self.machine.proc.status(child.tid).unwrap_or(inherited));
-            let mut new_process = Process::new(child.pid, name.clone(), status, process.code.forked());
+            let code = process.code.forked(process.owner(parent.tid), time, &self.machine);
+            let mut new_process = Process::new(child.pid, name.clone(), status, code);
             new_process.is_followed = process.is_followed;
             // Whatever had this id before is gone, though its exit may have been lost.
             if self.processes.insert(child.pid, new_process).is_some() {
@@ -328,7 +330,32 @@ impl Tasks {
         self.refresh(task, builder);
         if let Some(process) = self.processes.get_mut(&task.pid) {
             process.code.jit.refresh(process.owner(task.tid), now, &self.machine);
+            if process.code.jit.may_exist && std::mem::take(&mut process.has_unseen_fork) {
+                self.find_ancestors(task.pid);
+            }
         }
+    }
+
+    /// Lets a process that was forked before the recording inherit the names of generated code.
+    fn find_ancestors(&mut self, pid: Pid) {
+        let Some(mut process) = self.processes.remove(&pid) else { return };
+        let proc = &self.machine.proc;
+        let entry_point = proc.entry_point(pid.main_thread());
+        let mut child = pid;
+        while let Some(Stat { parent, .. }) = proc.stat(Task::main(child)).filter(Stat::is_only_forked)
+            // The parent may have begun another program since, or have only adopted the child.
+            && entry_point.is_some()
+            && proc.entry_point(parent.main_thread()) == entry_point
+            && let Some(date) = proc.started_before(child)
+        {
+            let owner = Owner { task: Task::main(parent), status: proc.status(parent.main_thread()) };
+            let known = self.processes.get(&parent).map(|parent| &parent.code.jit);
+            if !process.code.jit.add_ancestor(owner, known, date, &self.machine) {
+                break;
+            }
+            child = parent;
+        }
+        self.processes.insert(pid, process);
     }
 
     fn check_what_siblings_change(&mut self, task: Task, sampled: Time) {

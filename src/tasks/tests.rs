@@ -30,7 +30,7 @@ fn a_child_is_kept_only_if_events_follow_it() {
     ] {
         let mut tasks = tasks(selection, &Script::default());
         tasks.meet(MAIN);
-        tasks.fork(child, MAIN);
+        tasks.fork(child, MAIN, Time::ZERO);
         assert_eq!(tasks.process(child.pid).is_some(), is_kept);
     }
 }
@@ -42,7 +42,7 @@ fn a_child_has_its_parents_code_until_it_calls_exec() {
     let mut tasks = tasks(Selection::default(), &script);
     tasks.refresh(MAIN, &mut builder());
     let child = Task::main(Pid(20));
-    tasks.fork(child, MAIN);
+    tasks.fork(child, MAIN, Time::ZERO);
     assert!(has_code_at(&tasks, child.pid, 0x1800));
 
     tasks.exec(child, Time::ZERO);
@@ -73,9 +73,9 @@ fn after_a_loss_names_and_mappings_are_read_again() {
 fn an_exit_does_not_end_a_later_thread_with_the_same_id() {
     let mut tasks = tasks(Selection::default(), &Script::default());
     tasks.meet(MAIN);
-    tasks.fork(WORKER, MAIN);
+    tasks.fork(WORKER, MAIN, Time::ZERO);
     tasks.exit(WORKER.tid, Time::from_nanos(5));
-    tasks.fork(WORKER, MAIN);
+    tasks.fork(WORKER, MAIN, Time::ZERO);
     tasks.exit(MAIN.tid, Time::from_nanos(9));
     assert_eq!(tasks.next_exited_before(Time::from_nanos(9)), None);
     assert_eq!(tasks.next_exited_before(Time::MAX), Some(MAIN.tid));

@@ -32,7 +32,7 @@ pub use elf::{Access, Elf, Section};
 pub use error::Error;
 pub use frame::Frame;
 pub use guard::{guard_mappings, mappings_are_guarded};
-pub use jit::{JitCode, JitLoad};
+pub use jit::{Fork, JitCode, JitLoad};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
 pub use locate::{Fetch, Search};
 pub use open::open_regular;

@@ -83,6 +83,53 @@ fn a_reused_address_is_named_by_time() {
     }
 }
 
+#[test]
+fn a_child_has_the_names_that_its_parent_had_at_the_fork() {
+    let lab = runtime(Lab::new());
+    for case in ["fork", "fork_reuse", "map_fork", "map_fork_reuse", "map_fork_twice", "map_fork_late"] {
+        assert_all_named(&lab, case);
+    }
+    assert_at_least(record(&lab, "./runtime fork_unwinding").0.share(&["main", "enter", "first", "callback"]), 93.0);
+    assert_at_least(record(&lab, "./runtime map_fork_own").0.share(&["main", "enter", "second"]), 93.0);
+
+    // The pipe keeps the shell waiting for the child, which outlives its parent.
+    let (stacks, said) = record(&lab, "sh -c './runtime map_fork_exit | cat'");
+    assert_at_least(stacks.share(&["main", "enter", "first"]), 90.0);
+    assert!(!said.contains("code"), "{said}");
+}
+
+#[test]
+fn a_child_from_before_the_recording_has_its_parents_names() {
+    let lab = runtime(Lab::new());
+    let parent = lab.start("./runtime map_fork_attached").with_threads(1);
+    let said = lab.run(&format!("nperf record -q -o out.folded -d 0.4 -p {}", parent.tids["child"])).succeeded().err;
+    parent.finish();
+    assert_eq!(said, "");
+    assert_at_least(lab.folded("out.folded").share(&["main", "enter", "first"]), 93.0);
+}
+
+#[test]
+#[ignore = "needs python3.12 and python3.13"]
+fn python_functions_have_their_callers() {
+    let lab = Lab::new();
+    let script = fixture("calls.py");
+    let frame = |function: &str| format!("py::{function}:{}", script.display());
+    for python in ["python3.12 -X perf", "python3.13 -X perf", "python3.13 -X perf_jit"] {
+        for case in ["", "fork"] {
+            let outcome =
+                lab.run(&format!("nperf record -q -o out.folded -- {python} '{}' 1.5 {case}", script.display()));
+            let outcome = outcome.succeeded();
+            for pid in outcome.out.split_whitespace().skip(1) {
+                remove_perf_map(pid);
+                let _ = std::fs::remove_file(format!("/tmp/jit-{pid}.dump"));
+            }
+            // The rest is the interpreter's start.
+            let share = lab.folded("out.folded").share(&[&frame("<module>"), &frame("serve"), &frame("handle")]);
+            assert!(share > 93.0 && !outcome.err.contains("code"), "{python} {case}: {share}% {}", outcome.err);
+        }
+    }
+}
+
 #[track_caller]
 fn assert_map_is_refused(lab: &Lab, case: &str, warning: &str) {
     let (stacks, said) = record(lab, &format!("./runtime {case}"));

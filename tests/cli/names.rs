@@ -91,6 +91,45 @@ fn a_profile_without_signatures_says_so() {
     assert_eq!(asked.out, lab.out(&report));
 }
 
+/// Checks a build of `far_code.c`, when it is launched and when it is attached to.
+#[track_caller]
+fn assert_far_code_is_named(lab: &Lab, program: &str, case: &str) {
+    let launched = lab.record(&format!("{program} 300 {case}"));
+    let target = lab.start(&format!("{program} 60000 {case}")).with_threads(1);
+    for stacks in [launched, lab.record(&format!("-d 0.4 -p {}", target.pid()))] {
+        for caller in ["near_caller", "far_caller"] {
+            assert_near(stacks.share(&["main", caller, "work"]), 50.0, 10.0);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs lld and mold"]
+fn a_second_executable_segment_is_named_also_when_it_was_moved() {
+    let lab = Lab::new();
+    for flags in
+        ["-fuse-ld=bfd", "-fuse-ld=lld", "-fuse-ld=lld -no-pie", "-fuse-ld=lld -Wl,--no-rosegment", "-fuse-ld=mold"]
+    {
+        println!("{flags}");
+        lab.build("far_code.c", &format!("{flags} -Wl,--section-start=far_text=0x800000"));
+        assert_far_code_is_named(&lab, "./far_code", "");
+        if flags == "-fuse-ld=lld" {
+            assert_far_code_is_named(&lab, "./far_code", "move");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs BOLT 19"]
+#[cfg(target_arch = "x86_64")]
+fn a_program_that_bolt_has_rewritten_for_huge_pages_is_named() {
+    let lab = Lab::new();
+    lab.build("far_code.c", "-no-pie -Wl,--emit-relocs");
+    lab.write("counts", "no_lbr\n1 work 0 100\n1 far_caller 0 100\n");
+    lab.out("/usr/lib/llvm-19/bin/llvm-bolt far_code -o bolted --data counts --hugify --reorder-functions=exec-count");
+    assert_far_code_is_named(&lab, "./bolted", "");
+}
+
 #[test]
 fn rust_has_plain_names_inlined_frames_and_lines_in_both_manglings() {
     let lab = Lab::new();

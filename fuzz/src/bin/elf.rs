@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     black_box(elf.eh_frame());
     black_box(elf.eh_frame_hdr());
     black_box(elf.code());
-    black_box(elf.mapping_address(FileOffset(PAGE), PAGE));
+    black_box(elf.mapping_addresses(FileOffset(PAGE), PAGE));
     let addresses = elf.code_ranges().flat_map(|range| range.step_by(ADDRESS_STEP));
     let addresses: Vec<_> = addresses.take(MAX_ADDRESSES).collect();
     let symbols = Symbols::new(elf.into(), Search::default(), Access::Read);

@@ -54,6 +54,12 @@ impl Stat {
         self.state == b'R'
     }
 
+    /// Whether it was forked and has not called `exec`, and so runs its parent's program.
+    pub fn is_only_forked(&self) -> bool {
+        const PF_FORKNOEXEC: u64 = 0x40;
+        self.flags & PF_FORKNOEXEC != 0
+    }
+
     /// Whether it never runs user code. The workers of io_uring do not, though they are threads of a user's process.
     pub fn is_kernel_thread(&self) -> bool {
         const PF_KTHREAD: u64 = 0x20_0000;

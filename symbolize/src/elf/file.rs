@@ -1,5 +1,6 @@
 //! An open ELF file: its identity, its segments and its sections.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
@@ -60,17 +61,28 @@ impl Elf {
         (self.headers.entry != 0).then_some(self.headers.entry)
     }
 
-    /// The ELF address of the first byte of an executable mapping of `len` bytes at this page-aligned offset.
-    pub fn mapping_address(&self, offset: FileOffset, len: u64) -> Option<ElfAddress> {
+    /// The ELF addresses that the first byte of an executable mapping may have, the likeliest first. The mapping has
+    /// `len` bytes from this page-aligned offset.
+    ///
+    /// There can be several, since lld and mold let one page of the file hold the end of one segment and the start of
+    /// the next. That page is then mapped once for each.
+    pub fn mapping_addresses(&self, offset: FileOffset, len: u64) -> Vec<ElfAddress> {
+        let page = rustix::param::page_size() as u64;
         let end = offset.0.saturating_add(len.max(1));
-        let overlap = |segment: &Segment| {
-            let segment_end = segment.offset.saturating_add(segment.file_size);
-            segment_end.min(end).saturating_sub(segment.offset.max(offset.0))
-        };
-        // lld and mold let one page of the file hold the end of one segment and the start of the next.
-        let overlapping = self.loads().filter(|segment| overlap(segment) > 0);
-        let segment = overlapping.max_by_key(|segment| (segment.executable, overlap(segment)))?;
-        segment.address.checked_add(offset.0)?.checked_sub(segment.offset).map(ElfAddress)
+        let end_of = |segment: &Segment| segment.offset.saturating_add(segment.file_size);
+        let overlap = |segment: &Segment| end_of(segment).min(end).saturating_sub(segment.offset.max(offset.0));
+        let mut segments: Vec<_> = self.loads().filter(|segment| overlap(segment) > 0).collect();
+        if segments.iter().any(|segment| segment.executable) {
+            segments.retain(|segment| segment.executable);
+        }
+        // A loader maps each segment from its first page, and in the order of their addresses.
+        segments.sort_by_key(|segment| {
+            let starts_here = segment.offset / page == offset.0 / page;
+            let is_whole = starts_here && end_of(segment).div_ceil(page) == end.div_ceil(page);
+            Reverse((is_whole, starts_here, if starts_here { 0 } else { overlap(segment) }))
+        });
+        let address_in = |segment: &Segment| segment.address.checked_add(offset.0)?.checked_sub(segment.offset);
+        segments.into_iter().filter_map(address_in).map(ElfAddress).collect()
     }
 
     /// `.eh_frame`. Without section headers its end is not known, and the data runs to the end of its segment.

@@ -16,6 +16,15 @@ const MAX_RECORD_LEN: usize = 256 << 20;
 /// Where the file's header, and each record, states its own length.
 const FILE_HEADER_LEN_AT: usize = 8;
 const RECORD_LEN_AT: usize = 4;
+/// A load has these after the record's header: a pid, a tid, two addresses, the code's length and an index.
+const LOAD_PID_AT: usize = 16;
+const LOAD_CODE_LEN_AT: usize = 40;
+const LOAD_INDEX_AT: usize = 48;
+const LOAD_FIXED_LEN: usize = 56;
+/// How far the next load is looked for, after bytes that are no record.
+const MAX_SKIPPED: usize = 1 << 20;
+/// No runtime comes near this many kinds of record.
+const MAX_KIND: u32 = 0xffff;
 /// In a list of lines, this stands for the file name before it.
 const SAME_FILE: &[u8] = b"\xff";
 const FLAG_ARCH_TIMESTAMP: u64 = 1;
@@ -32,6 +41,8 @@ const V8_LINE_BIAS: u64 = 0x40;
 const RECORD_ALIGNMENT: usize = 8;
 /// No function that V8 compiles is this long.
 const V8_MAX_CODE_LEN: u64 = 1 << 24;
+
+const IMPOSSIBLE_SIZE: &str = "a record has an impossible size";
 
 /// The fields of a record that are still to be read.
 type Fields<'a> = EndianSlice<'a, LittleEndian>;
@@ -54,6 +65,10 @@ pub(super) struct Jitdump {
     last_file: Option<Arc<str>>,
     problem: Option<&'static str>,
     given_up: bool,
+    /// The highest index that a load has had.
+    last_index: u64,
+    /// How many bytes have been skipped, while the next load is looked for.
+    skipped: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +76,7 @@ struct Header {
     /// Otherwise times count processor cycles, and only the order of reading is known.
     has_monotonic_times: bool,
     is_from_v8: bool,
+    pid: u32,
 }
 
 impl Parser for Jitdump {
@@ -69,6 +85,10 @@ impl Parser for Jitdump {
     fn parse(&mut self, bytes: &[u8], date: u64, loads: &mut Loads) -> usize {
         let mut rest = bytes;
         while !self.given_up {
+            rest = self.skip_to_load(rest);
+            if self.skipped.is_some() {
+                return bytes.len() - rest.len();
+            }
             match self.next_len(rest) {
                 Ok(Some(len)) if len <= rest.len() => {
                     if let Err(Problem(problem)) = self.take(&rest[..len], date, loads) {
@@ -77,6 +97,10 @@ impl Parser for Jitdump {
                     rest = &rest[len..];
                 }
                 Ok(_) => return bytes.len() - rest.len(),
+                Err(_) if self.header.is_some() => {
+                    self.skipped = Some(1);
+                    rest = &rest[1..];
+                }
                 Err(problem) => {
                     self.problem.get_or_insert(problem);
                     self.given_up = true;
@@ -87,7 +111,9 @@ impl Parser for Jitdump {
     }
 
     fn finish(&mut self, rest: &[u8], _date: u64, _loads: &mut Loads) {
-        if !rest.is_empty() {
+        if self.skipped.is_some() {
+            self.problem.get_or_insert(IMPOSSIBLE_SIZE);
+        } else if !rest.is_empty() {
             self.problem.get_or_insert("it ends inside a record, as when the runtime has not flushed it yet");
         }
     }
@@ -102,16 +128,53 @@ impl Parser for Jitdump {
 }
 
 impl Jitdump {
+    /// After bytes that were no record, steps to the next load, and returns what is left.
+    ///
+    /// A forked child flushes its copy of the runtime's buffer, as Python's does. When the parent flushes too, those
+    /// bytes come again, and mostly from the middle of a record. Nothing is lost by that, so it is no problem.
+    fn skip_to_load<'a>(&mut self, mut rest: &'a [u8]) -> &'a [u8] {
+        while let Some(skipped) = self.skipped
+            && let Some(index) = u64_at(rest, LOAD_INDEX_AT)
+        {
+            if self.is_load(rest) {
+                if index > self.last_index.saturating_add(1) {
+                    self.problem.get_or_insert(IMPOSSIBLE_SIZE);
+                }
+                self.skipped = None;
+                self.lines = None;
+                self.unwinding = None;
+            } else if skipped == MAX_SKIPPED {
+                self.problem.get_or_insert(IMPOSSIBLE_SIZE);
+                self.given_up = true;
+                return &[];
+            } else {
+                self.skipped = Some(skipped + 1);
+                rest = &rest[1..];
+            }
+        }
+        rest
+    }
+
+    fn is_load(&self, bytes: &[u8]) -> bool {
+        let room = u32_at(bytes, RECORD_LEN_AT).and_then(|len| u64::from(len).checked_sub(LOAD_FIXED_LEN as u64));
+        u32_at(bytes, 0) == Some(CODE_LOAD)
+            && u32_at(bytes, LOAD_PID_AT) == self.header.map(|header| header.pid)
+            && u64_at(bytes, LOAD_CODE_LEN_AT).is_some_and(|code_len| code_len > 0 && Some(code_len) < room)
+    }
+
     /// The length of the header or record that `bytes` starts with, once that much can be seen.
     fn next_len(&self, bytes: &[u8]) -> Result<Option<usize>, &'static str> {
-        if self.header.is_none() && u32_at(bytes, 0).is_some_and(|magic| magic != MAGIC) {
+        let Some(first_word) = u32_at(bytes, 0) else { return Ok(None) };
+        // The header comes again where a forked child has flushed its copy of the runtime's buffer.
+        let is_header = first_word == MAGIC;
+        if self.header.is_none() && !is_header {
             return Err("it is not a jitdump");
         }
-        let len_at = if self.header.is_some() { RECORD_LEN_AT } else { FILE_HEADER_LEN_AT };
-        let min_len = if self.header.is_some() { RECORD_HEADER_LEN } else { FILE_HEADER_LEN };
+        let len_at = if is_header { FILE_HEADER_LEN_AT } else { RECORD_LEN_AT };
+        let min_len = if is_header { FILE_HEADER_LEN } else { RECORD_HEADER_LEN };
         let Some(len) = u32_at(bytes, len_at) else { return Ok(None) };
-        if !(min_len..=MAX_RECORD_LEN).contains(&(len as usize)) {
-            return Err("a record has an impossible size");
+        if !(min_len..=MAX_RECORD_LEN).contains(&(len as usize)) || (first_word > MAX_KIND && !is_header) {
+            return Err(IMPOSSIBLE_SIZE);
         }
         Ok(Some(len as usize))
     }
@@ -143,7 +206,7 @@ impl Jitdump {
         let _virtual_address = fields.read_u64()?;
         let start = fields.read_u64()?;
         let len = fields.read_u64()?;
-        let _index = fields.read_u64()?;
+        self.last_index = self.last_index.max(fields.read_u64()?);
         let name = fields.read_null_terminated_slice()?;
 
         let lines = match described_lines {
@@ -216,10 +279,10 @@ fn read_header(mut fields: Fields) -> gimli::Result<Header> {
     let _len = fields.read_u32()?;
     let _machine = fields.read_u32()?;
     let padding = fields.read_u32()?;
-    let _pid = fields.read_u32()?;
+    let pid = fields.read_u32()?;
     let _time = fields.read_u64()?;
     let flags = fields.read_u64()?;
-    Ok(Header { has_monotonic_times: flags & FLAG_ARCH_TIMESTAMP == 0, is_from_v8: padding == V8_PADDING })
+    Ok(Header { has_monotonic_times: flags & FLAG_ARCH_TIMESTAMP == 0, is_from_v8: padding == V8_PADDING, pid })
 }
 
 fn code_move(mut fields: Fields, time: u64, loads: &mut Loads) -> Result<(), Problem> {

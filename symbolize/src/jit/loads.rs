@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use rangemap::RangeMap;
 
@@ -131,11 +132,15 @@ pub(super) struct Loads {
     /// How many loads `places` has.
     held: usize,
     added: u64,
+    /// When the file that is being read was last written to.
+    pub file_modified: Option<SystemTime>,
 }
 
 struct Entry {
     load: Arc<JitLoad>,
     moved_at: Option<u64>,
+    /// Its file had it by then, in nanoseconds since 1970. It is 0 if that is not known.
+    written_by: u64,
 }
 
 impl Loads {
@@ -160,7 +165,11 @@ impl Loads {
         if let Some(last) = history.last() {
             load.time = load.time.max(last.load.time);
         }
-        history.push(Entry { load: Arc::new(load), moved_at: None });
+        history.push(Entry {
+            load: Arc::new(load),
+            moved_at: None,
+            written_by: self.file_modified.map_or(0, nanoseconds),
+        });
         self.held += 1;
         self.added += 1;
         Ok(())
@@ -189,6 +198,18 @@ impl Loads {
         let first_entries = self.covering(address).filter_map(|history| history.first());
         let time = first_entries.map(|entry| entry.load.time).min()?;
         self.at(address, time)
+    }
+
+    /// For a file without times: the last load at `address` that is known to have been written by `date`, or else the
+    /// first that was written at all.
+    pub fn as_of(&self, address: u64, date: SystemTime) -> Option<&Arc<JitLoad>> {
+        let date = nanoseconds(date);
+        let last_by_then = self
+            .covering(address)
+            .filter_map(|history| history[..history.partition_point(|entry| entry.written_by <= date)].last())
+            .max_by_key(|entry| entry.load.id);
+        let first = || self.covering(address).filter_map(|history| history.first()).min_by_key(|entry| entry.load.id);
+        last_by_then.or_else(first).map(|entry| &entry.load)
     }
 
     /// Drops the loads that were replaced or moved before `time`.
@@ -246,4 +267,8 @@ impl Loads {
         let nearest = self.places.range(first..=last).rev().take(MAX_OVERLAP);
         nearest.filter(move |(place, _)| address - place.start < place.len).map(|(_, history)| history)
     }
+}
+
+fn nanoseconds(date: SystemTime) -> u64 {
+    date.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
 }

@@ -7,12 +7,22 @@ mod tail;
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use jitdump::Jitdump;
 pub use loads::JitLoad;
 use loads::Loads;
 use perfmap::PerfMap;
 use tail::{Parser, Tail};
+
+/// When a process forked, by both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Fork {
+    /// In nanoseconds of `CLOCK_MONOTONIC`, as a jitdump's records are.
+    pub time: u64,
+    /// As a perf map's time of modification is.
+    pub date: SystemTime,
+}
 
 /// The JIT code of one process, over time.
 #[derive(Default)]
@@ -79,6 +89,11 @@ impl JitCode {
     /// late still answers for earlier times.
     pub fn lookup(&self, address: u64, time: u64) -> Option<&Arc<JitLoad>> {
         self.dumped.at(address, time).or_else(|| self.mapped.at(address, time)).or_else(|| self.mapped.first(address))
+    }
+
+    /// The load at `address` in a child, which has the code as it was at the fork.
+    pub fn lookup_inherited(&self, address: u64, fork: Fork) -> Option<&Arc<JitLoad>> {
+        self.dumped.at(address, fork.time).or_else(|| self.mapped.as_of(address, fork.date))
     }
 
     /// Drops the loads that were replaced or moved before `time`.

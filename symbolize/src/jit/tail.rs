@@ -103,6 +103,7 @@ impl<P: Parser> Tail<P> {
         if version == self.seen {
             return Ok(());
         }
+        loads.file_modified = version.modified;
         self.seen = version;
         if len < self.progress.position || self.was_rewritten() {
             self.progress = Progress::default();

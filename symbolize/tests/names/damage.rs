@@ -63,7 +63,7 @@ fn check_mutations(recipe: &str, victim: &str) {
         let Ok(elf) = Elf::from_bytes(bytes.into()) else { continue };
         black_box(elf.eh_frame());
         black_box(elf.code());
-        black_box(elf.mapping_address(FileOffset(4096), 4096));
+        black_box(elf.mapping_addresses(FileOffset(4096), 4096));
         let symbols = Symbols::new(elf.into(), Search { path: lab.path("prog"), ..Search::default() }, Access::Read);
         black_box(symbols.debug_frame());
         let mut frame_count = 0;

@@ -159,6 +159,28 @@ fn a_damaged_jitdump_keeps_what_came_before() {
 }
 
 #[test]
+fn bytes_that_a_forked_child_has_flushed_too_cost_nothing() {
+    let numbered = |index: u64, name: &str| {
+        let start = 0x1000 * index;
+        let pid = 1;
+        record(CODE_LOAD, 10, &[pid, start, start, 8, index], &[name.as_bytes(), &[0; 9]].concat())
+    };
+    let buffered = [header(TIMES_IN_NANOSECONDS), numbered(1, "first"), numbered(2, "second")].concat();
+    let end_of_first = buffered.len() - numbered(2, "second").len();
+    for repeated_from in [0, end_of_first - 12, buffered.len() - 12] {
+        let mut code = JitCode::default();
+        code.parse_jitdump(&[&buffered, &buffered[repeated_from..], &numbered(3, "third")].concat());
+        assert_eq!([0x1000, 0x3000].map(|address| name(&code, address, 50)), [Some("first"), Some("third")]);
+        assert_eq!(code.take_warnings(), [""; 0]);
+    }
+
+    let mut code = JitCode::default();
+    code.parse_jitdump(&[buffered, vec![0; 64], numbered(4, "after a gap")].concat());
+    assert_eq!(name(&code, 0x4000, 50), Some("after a gap"));
+    assert_eq!(code.take_warnings().len(), 1);
+}
+
+#[test]
 fn a_perf_map_reads_as_people_save_it() {
     let (mut code, mut file) = follow_map();
     write!(file, "\u{feff}0x1000 0x10 JS:*run a.js:1\r\n\r\nnonsense\nmore\n2000\t10  last").unwrap();

@@ -26,8 +26,8 @@ fn check_mapping_address(lab: &Lab) {
     let numbers: Vec<u64> = segment.split_whitespace().map(number).collect();
     let [offset, address, size, ..] = numbers[..] else { panic!("no code in {segment:?}") };
     let len = (offset % PAGE + size).next_multiple_of(PAGE);
-    let found = lab.elf(Access::Map).mapping_address(FileOffset(offset - offset % PAGE), len);
-    assert_eq!(found, Some(ElfAddress(address - address % PAGE)));
+    let found = lab.elf(Access::Map).mapping_addresses(FileOffset(offset - offset % PAGE), len);
+    assert_eq!(found, [ElfAddress(address - address % PAGE)]);
 }
 
 #[test]
