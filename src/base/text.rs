@@ -41,7 +41,6 @@ pub(crate) fn count(number: u64) -> String {
 }
 
 /// `1 sample`, `2,000 samples`.
-#[cfg(feature = "html")]
 pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
