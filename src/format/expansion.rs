@@ -68,14 +68,14 @@ pub(super) fn check_tables(tables: &Tables, bytes: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Checks a profile that is to be written with each stack spelled out, and with a tree for each thread.
+/// Checks a profile that is to be written with each stack spelled out, and with a tree for each thread. The
+/// stacks of all its series count, since pprof writes them all.
 pub(crate) fn check_spelled_out(profile: &Profile) -> io::Result<()> {
-    check_bytes_of_stacks(profile)?;
-    check_frames_in_trees(profile)
+    check_bytes_of_stacks(&profile.tables)?;
+    check_frames_in_trees(&profile.tables)
 }
 
-fn check_bytes_of_stacks(profile: &Profile) -> io::Result<()> {
-    let tables = &profile.tables;
+fn check_bytes_of_stacks(tables: &Tables) -> io::Result<()> {
     let location_bytes: Table<LocationId, u64> = tables
         .locations
         .map(|location| location.frames.iter().map(|frame| bytes_of_frame(&tables.functions[frame.function])).sum());
@@ -83,7 +83,7 @@ fn check_bytes_of_stacks(profile: &Profile) -> io::Result<()> {
     let span_bytes = sums_along_spans(tables, bytes_of_frame);
 
     let mut bytes: u64 = 0;
-    for (_, trace, _) in profile.traces() {
+    for trace in tables.traces.rows() {
         let thread_bytes = tables.threads[trace.thread].name.len() as u64;
         bytes = bytes.saturating_add(stack_bytes[trace.stack]);
         bytes = bytes.saturating_add(span_bytes[trace.span] + thread_bytes);
@@ -95,8 +95,7 @@ fn check_bytes_of_stacks(profile: &Profile) -> io::Result<()> {
     Ok(())
 }
 
-fn check_frames_in_trees(profile: &Profile) -> io::Result<()> {
-    let tables = &profile.tables;
+fn check_frames_in_trees(tables: &Tables) -> io::Result<()> {
     let rows = (tables.stacks.len() + tables.traces.len()) as u64;
     let limit = 2 * FRAMES_IN_A_TREE + TREE_FRAMES_FOR_A_ROW * rows;
 
@@ -104,7 +103,7 @@ fn check_frames_in_trees(profile: &Profile) -> io::Result<()> {
     let stack_depths = sums_along_stacks(tables, |location| frames_at(tables, location));
     let span_depths = sums_along_spans(tables, |_| 1);
     let mut frames_in_stacks: u64 = 0;
-    for (_, trace, _) in profile.traces() {
+    for trace in tables.traces.rows() {
         frames_in_stacks = frames_in_stacks.saturating_add(stack_depths[trace.stack] + span_depths[trace.span]);
     }
     if frames_in_stacks <= limit {
@@ -114,7 +113,7 @@ fn check_frames_in_trees(profile: &Profile) -> io::Result<()> {
     // Stacks share their callers only below the same thread, spans and `[truncated]`.
     let mut seen = FxHashSet::default();
     let mut frames_in_trees = 0;
-    for (_, trace, _) in profile.traces() {
+    for trace in tables.traces.rows() {
         let base = (trace.thread, trace.span, trace.cut.is_some());
         if seen.insert((base, StackId::EMPTY)) {
             frames_in_trees += span_depths[trace.span];

@@ -9,7 +9,7 @@ use crate::base::text::printable;
 #[cfg(any(feature = "speedscope", feature = "firefox"))]
 use crate::profile::log::Entry;
 use crate::profile::tables::{FunctionId, SpanId, StackId, Table, ThreadId};
-use crate::profile::{NO_STACK, Profile, State, TRUNCATED, Total, Trace, Unit};
+use crate::profile::{NO_STACK, Profile, State, TRUNCATED, Total, Trace, Unit, without_modifiers};
 
 pub(super) const NANOSECONDS_IN_A_SECOND: u64 = 1_000_000_000;
 
@@ -175,9 +175,27 @@ impl Scale {
 
 /// The event's name without perf's modifiers, for use as a unit.
 pub(crate) fn event_name(profile: &Profile) -> &str {
-    let event = profile.meta.event.as_str();
-    let name = event.split_once(':').map_or(event, |(name, _modifiers)| name);
+    let name = without_modifiers(&profile.meta.event);
     if name.is_empty() { "events" } else { name }
+}
+
+/// Gives out names that all differ. One event can be recorded twice, at different rates.
+#[cfg(any(feature = "html", feature = "pprof"))]
+#[derive(Default)]
+pub(super) struct DistinctNames(rustc_hash::FxHashSet<String>);
+
+#[cfg(any(feature = "html", feature = "pprof"))]
+impl DistinctNames {
+    /// `wanted` itself the first time, and then `wanted-2` and so on.
+    pub fn take(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        let mut number = 1;
+        while !self.0.insert(name.clone()) {
+            number += 1;
+            name = format!("{wanted}-{number}");
+        }
+        name
+    }
 }
 
 /// The usual weight of a sample, if there is one.

@@ -31,6 +31,15 @@ impl Profile {
         [self.event()].into_iter().chain(self.others.iter().map(|series| &*series.measure.event))
     }
 
+    /// The traces that a series has entries of, with their totals. This is cheaper than [`Profile::alone`].
+    #[cfg(any(feature = "html", feature = "pprof"))]
+    pub(crate) fn totals_of(&self, id: SeriesId) -> Vec<(TraceId, Total)> {
+        match id.other() {
+            Some(index) => self.others[index].totals.rows().copied().collect(),
+            None => self.traces().map(|(trace, _, total)| (trace, total)).collect(),
+        }
+    }
+
     /// A profile of just that series, with the same tables.
     pub(crate) fn alone(&self, id: SeriesId) -> Profile {
         let mut alone = Profile {
@@ -63,6 +72,14 @@ impl Profile {
         {
             self.show(SeriesId::of_other(index));
         }
+    }
+
+    /// A copy that shows that series.
+    #[cfg(feature = "cli")]
+    pub(crate) fn showing(&self, id: SeriesId) -> Profile {
+        let mut copy = self.clone();
+        copy.show(id);
+        copy
     }
 
     /// A recorder makes a clock its main event wherever the user named it. This restores the user's order.

@@ -1,5 +1,6 @@
-//! pprof's gzipped protocol buffer, with the sample types that Go's CPU profiles have.
+//! pprof's gzipped protocol buffer, with the sample types that Go's CPU profiles have, and one for each other event.
 
+mod columns;
 pub(super) mod messages;
 mod program;
 
@@ -10,41 +11,47 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::frames::{Scale, event_name, period};
+use super::frames::period;
 use super::style::Style;
 use crate::base::nanoseconds;
 use crate::profile::tables::{Id, LocationId, ModuleId, ModuleKind, Tables};
-use crate::profile::{NO_STACK, Profile, TRUNCATED, Total, Trace, Unit};
+use crate::profile::{NO_STACK, Profile, SeriesId, TRUNCATED, Tally, Trace};
 use messages as pb;
 
 /// Higher levels take much longer, and save little.
 const GZIP_LEVEL: u32 = 3;
-/// The samples are written whenever they have this many frames between them.
-const FRAMES_IN_A_BATCH: usize = 50_000;
+/// The samples are written whenever they have this many frames and values between them.
+const NUMBERS_IN_A_BATCH: usize = 50_000;
 
 pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Rows::new(&profile.tables);
-    if let Some(program) = program::main_program(profile) {
+    if let Some(program) = profile.each_series().find_map(|series| program::main_program(&series)) {
         rows.mapping(program);
     }
+    let columns = columns::columns(profile);
     let mut types = Vec::new();
-    for (kind, unit) in sample_types(profile) {
-        types.push(pb::ValueType { kind: rows.text(kind), unit: rows.text(unit) });
+    for column in &columns {
+        types.push(pb::ValueType { kind: rows.text(&column.name), unit: rows.text(column.unit) });
     }
+    let shown_types = &types[..columns.partition_point(|column| column.series == SeriesId::SHOWN)];
 
     // Messages that follow one another read as one, so the samples need not all be in memory.
     let mut out = GzEncoder::new(out, Compression::new(GZIP_LEVEL));
-    let in_samples = Scale::new(profile, &Style { count_samples: true, ..Style::default() });
+    let values = columns::values(profile, &columns);
     let mut batch = pb::Profile::default();
-    let mut batch_frames = 0;
-    for (_, trace, total) in profile.traces() {
-        let sample = rows.sample(trace, values(trace, total, in_samples, types.len()));
-        batch_frames += sample.location_id.len();
+    let mut batch_numbers = 0;
+    for (id, trace) in profile.tables.traces.iter().filter(|&(id, _)| !values[id].is_empty()) {
+        let mut row = vec![0; columns.len()];
+        for &(column, value) in &values[id] {
+            row[column] = signed(value);
+        }
+        let sample = rows.sample(trace, row);
+        batch_numbers += sample.location_id.len() + sample.value.len();
         batch.sample.push(sample);
-        if batch_frames > FRAMES_IN_A_BATCH {
+        if batch_numbers > NUMBERS_IN_A_BATCH {
             out.write_all(&batch.encode_to_vec())?;
             batch.sample.clear();
-            batch_frames = 0;
+            batch_numbers = 0;
         }
     }
 
@@ -53,11 +60,10 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
         sample: batch.sample,
         time_nanos: signed(profile.meta.unix_start()),
         duration_nanos: signed(nanoseconds(profile.meta.duration)),
-        period_type: types.get(1).or(types.first()).copied(),
+        period_type: shown_types.get(1).or(shown_types.first()).copied(),
         period: signed(period(profile).unwrap_or(1)),
         comment,
-        // With none named, readers take the last.
-        default_sample_type: if style.count_samples { types[0].kind } else { 0 },
+        default_sample_type: default_type(shown_types, types.len(), style),
         sample_type: types,
         ..rows.message
     };
@@ -66,28 +72,14 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
     Ok(())
 }
 
-/// The name and the unit of each of a sample's values.
-fn sample_types(profile: &Profile) -> Vec<(&str, &str)> {
-    let mut types = vec![("samples", "count")];
-    match profile.meta.unit {
-        Unit::Nanoseconds => {
-            types.push(("cpu", "nanoseconds"));
-            if profile.meta.off_cpu {
-                types.push(("wall", "nanoseconds"));
-            }
-        }
-        Unit::Events => types.push((event_name(profile), "count")),
-        Unit::Samples => {}
+/// The name of the sample type that readers begin with. With none named, they take the last.
+fn default_type(shown_types: &[pb::ValueType], type_count: usize, style: &Style) -> i64 {
+    const NONE_NAMED: i64 = 0;
+    match shown_types {
+        [samples, ..] if style.count_samples => samples.kind,
+        [.., weight] if shown_types.len() < type_count => weight.kind,
+        _ => NONE_NAMED,
     }
-    types
-}
-
-/// One for each of the `type_count` types that [`sample_types`] gave.
-fn values(trace: &Trace, total: Total, in_samples: Scale, type_count: usize) -> Vec<i64> {
-    let count = in_samples.round(in_samples.weigh(trace.state, total));
-    let on_cpu = if trace.state.is_on_cpu() { total.weight } else { 0 };
-    let all = [signed(count), signed(on_cpu), signed(total.weight)];
-    all[..type_count].to_vec()
 }
 
 fn comments(profile: &Profile, style: &Style) -> Vec<String> {
@@ -95,9 +87,11 @@ fn comments(profile: &Profile, style: &Style) -> Vec<String> {
     if let Some(title) = &style.title {
         comments.push(title.clone());
     }
-    let lost = profile.lost_samples();
-    if lost > 0 {
-        comments.push(format!("{lost} samples were lost"));
+    let mut losses = vec![profile.lost_samples()];
+    losses.extend(profile.others.iter().map(|series| series.quality.total(Tally::Lost)));
+    for (event, lost) in profile.events().zip(losses).filter(|&(_, lost)| lost > 0) {
+        let of_event = if profile.others.is_empty() { String::new() } else { format!(" of {event}") };
+        comments.push(format!("{lost} samples{of_event} were lost"));
     }
     comments.extend(profile.warnings().map(String::from));
     comments

@@ -3,12 +3,12 @@
 use prost::Message;
 
 use super::made_up::{MS, bytes, large_profile, meta, server};
-use crate::base::{ModuleAddress, Pid, Tid};
+use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::format::pprof::messages;
 use crate::format::{Format, Style};
 use crate::profile::log::Entry;
 use crate::profile::tables::{Module, ModuleKind, StackId, Thread};
-use crate::profile::{Profile, ProfileBuilder, Quality, State, Trace};
+use crate::profile::{Profile, ProfileBuilder, Quality, SeriesId, State, Tally, Trace, Unit};
 
 fn exported(profile: &Profile) -> messages::Profile {
     let mut plain = Vec::new();
@@ -51,14 +51,61 @@ fn a_files_mapping_tells_pprof_to_take_its_addresses_as_they_are() {
     assert_eq!((pprof.mapping[0].memory_limit, pprof.location[0].address), (u64::MAX, 0x40_1010));
 }
 
-#[test]
-fn cpu_time_and_wall_time_have_a_column_each() {
-    let pprof = exported(&server());
+/// Each sample type's name and total.
+fn columns(pprof: &messages::Profile) -> Vec<(&str, i64)> {
     let column = |(at, kind): (usize, &messages::ValueType)| {
         (&*pprof.string_table[kind.kind as usize], pprof.sample.iter().map(|sample| sample.value[at]).sum())
     };
-    let columns: Vec<(&str, i64)> = pprof.sample_type.iter().enumerate().map(column).collect();
-    assert_eq!(columns, [("samples", 16), ("cpu", 6_000_000), ("wall", 16_000_000)]);
+    pprof.sample_type.iter().enumerate().map(column).collect()
+}
+
+#[test]
+fn cpu_time_and_wall_time_have_a_column_each() {
+    let pprof = exported(&server());
+    assert_eq!(columns(&pprof), [("samples", 16), ("cpu", 6_000_000), ("wall", 16_000_000)]);
+    assert_eq!(pprof.default_sample_type, 0);
+}
+
+/// A series with one sample of that weight, or none if it is 0.
+fn counting(event: &str, weight: u64) -> Profile {
+    let mut series = if weight > 0 { in_files(&[(&["/bin/other"], weight)]) } else { in_files(&[]) };
+    series.meta.event = event.into();
+    series.meta.unit = Unit::Events;
+    series.meta.off_cpu = false;
+    series
+}
+
+fn several() -> Profile {
+    let mut switches = counting("sched:sched_switch", 7);
+    switches.quality.count(Tally::Lost, 4, Time::ZERO..Time::MAX);
+    Profile::combine(vec![server(), switches, counting("sched:sched_waking:k", 0)]).unwrap()
+}
+
+#[test]
+fn each_series_has_its_columns_and_the_shown_one_is_the_default() {
+    let mut profile = several();
+    let clock = [("cpu", 6_000_000), ("wall", 16_000_000)];
+    let pprof = exported(&profile);
+    let text = |index: i64| &*pprof.string_table[index as usize];
+    assert_eq!(
+        columns(&pprof),
+        [("samples", 16), clock[0], clock[1], ("sched:sched_switch", 7), ("sched:sched_waking", 0)]
+    );
+    assert_eq!(text(pprof.default_sample_type), "wall");
+    assert!(pprof.comment.iter().any(|&comment| text(comment) == "4 samples of sched:sched_switch were lost"));
+
+    profile.show(SeriesId(1));
+    let pprof = exported(&profile);
+    assert_eq!(columns(&pprof)[..4], [("samples", 1), ("sched:sched_switch", 7), clock[0], clock[1]]);
+    assert_eq!(pprof.default_sample_type, pprof.sample_type[1].kind);
+    assert_eq!(pprof.period_type, Some(pprof.sample_type[1]));
+}
+
+#[test]
+fn series_of_one_event_have_columns_of_different_names() {
+    let series = vec![counting("cycles:u", 1), counting("cycles:k", 2), counting("cycles:k", 3)];
+    let pprof = exported(&Profile::combine(series).unwrap());
+    assert_eq!(columns(&pprof)[1..], [("cycles:u", 1), ("cycles:k", 2), ("cycles:k-2", 3)]);
 }
 
 #[test]
@@ -79,4 +126,6 @@ fn go_tool_pprof_reads_lines_labels_and_mappings() {
     let raw = pprof(&server(), &["-raw"]);
     assert!(raw.contains("/bin/server ab01") && raw.contains("thread:[worker]"), "{raw}");
     assert!(pprof(&large_profile(), &["-top", "-unit=ms"]).contains("of 5000ms total"));
+    assert!(pprof(&several(), &["-top"]).contains("Type: wall"));
+    assert!(pprof(&several(), &["-top", "-sample_index=sched:sched_switch"]).contains("of 7 total"));
 }
