@@ -4,6 +4,7 @@
 mod fixtures;
 mod notices;
 mod payload;
+mod runs;
 
 use std::io::{self, Write};
 
@@ -22,7 +23,7 @@ const STYLE_SHEET: &str = include_str!("../../web/src/page.css");
 const BODY: &str = include_str!("../../web/src/body.html");
 
 /// Each follows those that it imports.
-const SCRIPTS: [&str; 21] = sources![
+const SCRIPTS: [&str; 22] = sources![
     "payload.js",
     "tree.js",
     "model.js",
@@ -41,6 +42,7 @@ const SCRIPTS: [&str; 21] = sources![
     "details.js",
     "table.js",
     "header.js",
+    "series.js",
     "controls.js",
     "page.js",
     "main.js"

@@ -30,12 +30,14 @@ const SPAN_BAND = 5;
 /** Less than this in a column is what rounding has left over. */
 const NEGLIGIBLE = 1e-6;
 
+/** That of the series which the model shows when this is made. */
 export class Activity {
   /** @param {Model} model */
   constructor(model) {
     this.model = model;
-    this.byTrack = sortByKey(gather(model.trackOfTrace, model.entries.trace), model.tracks.length);
-    this.isTime = model.head.unit === "nanoseconds";
+    this.entries = model.series.entries;
+    this.byTrack = sortByKey(gather(model.trackOfTrace, this.entries.trace), model.tracks.length);
+    this.isTime = model.series.unit === "nanoseconds";
   }
 
   /**
@@ -43,7 +45,8 @@ export class Activity {
    * @param {Backdrop} backdrop @param {number} track
    */
   #columns({ measured, found, window: [start, end], width }, track) {
-    const { entries, traces, activity, spanOfTrace, trackOfTrace } = this.model;
+    const { entries } = this;
+    const { traces, activity, spanOfTrace, trackOfTrace } = this.model;
     const { order, starts } = this.byTrack;
     const scale = width / (end - start);
     // Changes from one column to the next, so that a long wait takes no longer to add than a short one.

@@ -30,8 +30,8 @@ export function nameCell(model, frame) {
 }
 
 /** @param {Model} model @param {number} weight @param {number} total */
-export function weightCell({ head }, weight, total) {
-  const texts = weight ? [showWeight(head, weight, true), showShare(weight, total)] : [];
+export function weightCell({ series }, weight, total) {
+  const texts = weight ? [showWeight(series, weight, true), showShare(weight, total)] : [];
   const cell = element("div", "weight", ...texts.map((text) => element("span", "", `${text} `)));
   cell.style.setProperty("--share", `${(100 * weight) / (total || 1)}%`);
   return cell;

@@ -17,11 +17,11 @@ function resizeBy(bar, pane, direction) {
 
 /** @param {Page} page */
 function actionsOf(page) {
-  const { update, flame, timeline } = page;
+  const { update, flame, timeline, seriesMenu } = page;
   const help = /** @type {HTMLDialogElement} */ (byId("help"));
   /** @param {number} activity */
   const toggle = (activity) => () => {
-    if (page.header.hasWaits) update({ hidden: toggled(page.view.hidden, activity) });
+    if (page.model.hasWaits) update({ hidden: toggled(page.view.hidden, activity) });
   };
   const isDark = () => getComputedStyle(document.documentElement).colorScheme === "dark";
   const undoOne = () => {
@@ -42,9 +42,11 @@ function actionsOf(page) {
     2: toggle(BLOCKED),
     3: toggle(PREEMPTED),
     Backspace: () => flame.zoomOut(),
+    E: () => seriesMenu.step(-1),
     Escape: undoOne,
     c: () => navigator.clipboard?.writeText(flame.stackText()).catch(console.warn),
     d: () => update({ theme: isDark() ? "light" : "dark" }, { replace: true }),
+    e: () => seriesMenu.step(1),
     f: () => byId("functions").focus(),
     g: () => byId("flame").focus(),
     i: () => update({ inverted: !page.view.inverted, zoom: null }),

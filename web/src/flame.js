@@ -183,13 +183,13 @@ export class Flame {
 
   /** @param {Box} box @param {Scene} scene */
   #describe(box, { graph, zoomed }) {
-    const { head, frames } = this.model;
+    const { head, series, frames } = this.model;
     const { kind, module } = frames[box.frame];
     /** @param {number} weight */
-    const show = (weight) => showWeight(head, weight);
+    const show = (weight) => showWeight(series, weight);
     const amounts = [show(box.weight), `${showShare(box.weight, graph.root.weight)} of all`];
     if (zoomed.depth && box.depth > zoomed.depth) amounts.push(`${showShare(box.weight, zoomed.weight)} of the zoom`);
-    if (head.duration && box.samples && nounOf(head) !== "samples") amounts.push(showCount(box.samples, "samples"));
+    if (head.duration && box.samples && nounOf(series) !== "samples") amounts.push(showCount(box.samples, "samples"));
     const parts = [];
     let self = box.weight;
     for (const child of graph.childrenOf(box)) self -= child.weight;

@@ -1,6 +1,6 @@
 // What stands above the views: the recording's facts, the banner of what it lacks, and the switches.
 import { byId, element } from "./dom.js";
-import { ACTIVITIES, BLOCKED, PREEMPTED } from "./model.js";
+import { ACTIVITIES } from "./model.js";
 import { showCount, showDuration, showMoment, showShare, showWeight } from "./units.js";
 import { toggled } from "./view.js";
 
@@ -13,20 +13,21 @@ import { toggled } from "./view.js";
 
 const MOST_SPAN_SWITCHES = 200;
 
-/** @param {Model["head"]} head */
+/** @param {Model["series"]} series */
 function describeSampling({ event, frequency, period, unit }) {
   if (frequency) return `${event} at ${showCount(frequency, "Hz")}`;
   if (!period) return event;
+  if (period === 1 && unit === "events") return `${event}, every hit`;
   return `${event} every ${unit === "nanoseconds" ? showDuration(period) : showCount(period, "")}`;
 }
 
 /** @param {Model} model @param {Measure} whole The measure of everything. */
-function showFacts({ head }, whole) {
+function showFacts({ head, series }, whole) {
   const facts = [
     head.duration && showDuration(head.duration),
-    head.duration && describeSampling(head),
+    head.duration && describeSampling(series),
     head.duration && showCount(whole.sampleCount, "samples"),
-    head.unsampled,
+    series.unsampled,
     head.host,
     head.startUnix && `${new Date(head.startUnix / 1e6).toISOString().slice(0, 19).replace("T", " ")} UTC`,
   ];
@@ -45,6 +46,13 @@ function showBanner(notices) {
   banner.replaceChildren(summary, element("ul", "", ...items));
 }
 
+/** @param {Model} model */
+function whyEmpty({ tracks, series }) {
+  if (!tracks.length) return "This profile has no samples.";
+  if (!series.entries.trace.length) return `There are no samples of ${series.event}. Other events have some.`;
+  return "No samples are left by this range, these threads and these switches. Reset shows everything.";
+}
+
 /** @param {string} name @param {string} swatchClass @param {() => void} toggle */
 function makeSwitch(name, swatchClass, toggle) {
   const box = Object.assign(element("input", ""), { type: "checkbox", onchange: toggle });
@@ -54,24 +62,34 @@ function makeSwitch(name, swatchClass, toggle) {
 }
 
 export class Header {
-  /** @param {Model} model @param {Update} update @param {() => View} view @param {Measure} whole */
-  constructor(model, update, view, whole) {
+  /** @type {({span: number} & ReturnType<typeof makeSwitch>)[]} */
+  spans = [];
+
+  /** @param {Model} model @param {Update} update @param {() => View} view */
+  constructor(model, update, view) {
     this.model = model;
+    this.update = update;
     this.view = view;
-    showFacts(model, whole);
-    showBanner(model.head.notices);
     this.activities = ACTIVITIES.map((name, at) =>
       makeSwitch(name, name, () => update({ hidden: toggled(view().hidden, at) })),
     );
-    this.hasWaits = whole.byActivity[BLOCKED] + whole.byActivity[PREEMPTED] > 0;
-    if (this.hasWaits) byId("switches").append(...this.activities.map(({ label }) => label));
-    const spans = [...whole.bySpan.keys()].filter((span) => span > 0 && whole.bySpan[span] > 0);
-    spans.sort((a, b) => whole.bySpan[b] - whole.bySpan[a]);
+  }
+
+  /**
+   * Gives the facts, the notices and the switches of the series that is shown.
+   * @param {Measure} whole The measure of all of it.
+   */
+  showSeries(whole) {
+    const { model, update, view } = this;
+    showFacts(model, whole);
+    showBanner([...model.series.notices, ...model.head.warnings]);
+    const spans = model.usedSpans.toSorted((a, b) => whole.bySpan[b] - whole.bySpan[a]);
     this.spans = (spans.length ? [...spans.slice(0, MOST_SPAN_SWITCHES), 0] : []).map((span) => {
       const name = span ? `span ${model.spanNames[span]}` : "outside spans";
       return { span, ...makeSwitch(name, "thread", () => update({ hiddenSpans: toggled(view().hiddenSpans, span) })) };
     });
-    byId("switches").append(...this.spans.map(({ label }) => label));
+    const switches = model.hasWaits ? [...this.activities, ...this.spans] : this.spans;
+    byId("switches").replaceChildren(...switches.map(({ label }) => label));
   }
 
   /**
@@ -79,18 +97,18 @@ export class Header {
    * @param {Found | null} found @param {Palette} palette @param {string} complaint About the search.
    */
   show(measured, found, palette, complaint) {
-    const { head } = this.model;
+    const { series } = this.model;
     const view = this.view();
     for (const [activity, { box, amount }] of this.activities.entries()) {
       box.checked = !view.hidden.includes(activity);
-      amount.textContent = showWeight(head, measured.byActivity[activity]);
+      amount.textContent = showWeight(series, measured.byActivity[activity]);
     }
     for (const { span, box, swatch, amount } of this.spans) {
       box.checked = !view.hiddenSpans.includes(span);
-      amount.textContent = showWeight(head, measured.bySpan[span]);
+      amount.textContent = showWeight(series, measured.bySpan[span]);
       if (span) swatch.style.background = palette.span(span);
     }
-    let shown = showWeight(head, measured.total);
+    let shown = showWeight(series, measured.total);
     if (view.range) {
       const [from, to] = view.range;
       const precision = (to - from) / 10;
@@ -98,9 +116,7 @@ export class Header {
     }
     byId("shown").textContent = shown;
     byId("empty").hidden = measured.total > 0;
-    byId("empty").textContent = this.model.tracks.length
-      ? "No samples are left by this range, these threads and these switches. Reset shows everything."
-      : "This profile has no samples.";
+    byId("empty").textContent = whyEmpty(this.model);
 
     byId("matched").textContent = found ? this.#describeMatches(measured, found) : complaint;
     byId("search").ariaInvalid = String(complaint !== "");
@@ -113,6 +129,6 @@ export class Header {
       if (found.traces[trace]) matched += measured.weights[trace];
     }
     if (!matched) return "no match";
-    return `${showShare(matched, measured.total)} matched (${showWeight(this.model.head, matched)})`;
+    return `${showShare(matched, measured.total)} matched (${showWeight(this.model.series, matched)})`;
   }
 }

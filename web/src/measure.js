@@ -14,7 +14,8 @@ import { ACTIVITIES, RUNNING, SAMPLED } from "./model.js";
  * Each trace's weight and samples in a range of time. A stretch counts for the part of it that lies inside.
  * @param {Model} model @param {View["range"]} range
  */
-function weighTraces({ entries, traces, activity, head }, range) {
+function weighTraces({ series, traces, activity, head }, range) {
+  const { entries, unit, countSamples, sampleWorth } = series;
   const weights = new Float64Array(activity.length);
   const samples = new Float64Array(activity.length);
   const from = range?.[0] ?? 0;
@@ -22,7 +23,7 @@ function weighTraces({ entries, traces, activity, head }, range) {
   for (let entry = 0; entry < entries.trace.length; entry++) {
     const trace = entries.trace[entry];
     const time = entries.time[entry];
-    if (range && traces.state[trace] !== SAMPLED && head.unit === "nanoseconds") {
+    if (range && traces.state[trace] !== SAMPLED && unit === "nanoseconds") {
       weights[trace] += Math.max(0, Math.min(to, time + entries.weight[entry]) - Math.max(from, time));
     } else if (time >= from && time < to) {
       weights[trace] += entries.weight[entry];
@@ -31,8 +32,8 @@ function weighTraces({ entries, traces, activity, head }, range) {
   }
   for (let trace = 0; trace < weights.length; trace++) {
     const isSample = traces.state[trace] === SAMPLED;
-    const byEntries = isSample || head.sampleWorth === 1;
-    if (head.countSamples) weights[trace] = byEntries ? samples[trace] : weights[trace] / head.sampleWorth;
+    const byEntries = isSample || sampleWorth === 1;
+    if (countSamples) weights[trace] = byEntries ? samples[trace] : weights[trace] / sampleWorth;
     if (!isSample) samples[trace] = 0;
   }
   return { weights, samples };
@@ -45,7 +46,8 @@ export function measure(model, view) {
   for (const track of view.threads) picked[track] = 1;
   const spanIsOff = new Uint8Array(model.spanNames.length);
   for (const span of view.hiddenSpans) spanIsOff[span] = 1;
-  const activityIsOff = ACTIVITIES.map((_, activity) => view.hidden.includes(activity));
+  // A series without waits has none of these switches, so what they were set to in another series must not count.
+  const activityIsOff = ACTIVITIES.map((_, activity) => model.hasWaits && view.hidden.includes(activity));
   /** Whether the switches let each trace through, whatever its thread and time. */
   const shown = new Uint8Array(weights.length);
   // These three ignore their own switch, so that a switch that is off still says what it would add.

@@ -2,11 +2,11 @@
 import { TreeBuilder, gather, sortByKey } from "./tree.js";
 
 /**
- * @import { Payload } from "./payload.js"
+ * @import { Payload, Series } from "./payload.js"
  * @typedef {"code" | "inlined" | "kernel" | "unnamed" | "blocked" | "preempted" | "counted" | "thread" | "span"
  *   | "truncated" | "borrowed" | "uncertain"} Kind
  * @typedef {{name: number, kind: Kind, module: string}} Frame
- * @typedef {{name: string, tid: number, pid: number, process: string, onCpu: number, total: number}} Track
+ * @typedef {{name: string, tid: number, pid: number, process: string, onCpu: number}} Track
  * @typedef {ReturnType<Model["groupedBy"]>} Grouping
  */
 
@@ -35,11 +35,30 @@ export const UNSAMPLED = STATES.findIndex((state) => state.marker === "[unsample
 /** The kinds of frame that are functions. @type {Kind[]} */
 const FUNCTION_KINDS = ["code", "inlined", "kernel", "unnamed"];
 
+/**
+ * For each trace, 1 if it has some weight in any series.
+ * @param {Series[]} allSeries @param {number} traceCount
+ */
+function usedTraces(allSeries, traceCount) {
+  const isUsed = new Uint8Array(traceCount);
+  for (const { entries } of allSeries) {
+    const { trace, weight } = entries;
+    for (let entry = 0; entry < trace.length; entry++) {
+      if (weight[entry] > 0) isUsed[trace[entry]] = 1;
+    }
+  }
+  return isUsed;
+}
+
 export class Model {
   /** Frame 0 is the root of the graph. @type {Frame[]} */
   frames = [];
   /** @type {Map<string, number>} */
   #madeUp = new Map();
+  /** The tracks, from the busiest in the series that is shown. @type {number[]} */
+  busiestTracks = [];
+  /** Whether the series that is shown has time off the CPU. */
+  hasWaits = false;
 
   /** @param {Payload} payload */
   constructor(payload) {
@@ -47,7 +66,9 @@ export class Model {
     this.sites = payload.sites;
     this.stacks = payload.stacks;
     this.traces = payload.traces;
-    this.entries = payload.entries;
+    this.allSeries = payload.series;
+    /** The one that is shown. */
+    this.series = payload.series[0];
     /** The functions' names, then those of the frames that are no functions. */
     this.names = [...this.head.functions];
     this.#frame("thread", "all");
@@ -68,7 +89,8 @@ export class Model {
     this.leaves = leaves;
     this.byLeaf = sortByKey(leaves, tree.end.length).order;
 
-    const { tracks, trackOfThread } = this.#buildTracks();
+    const isUsed = usedTraces(this.allSeries, leaves.length);
+    const { tracks, trackOfThread } = this.#buildTracks(isUsed);
     this.tracks = tracks;
     this.trackOfTrace = gather(trackOfThread, this.traces.thread);
 
@@ -80,6 +102,8 @@ export class Model {
       Int32Array.from(this.head.spans, (span) => places.get(span.name) ?? 0),
       this.traces.span,
     );
+    /** The places in `spanNames` of the spans that are in any series. */
+    this.usedSpans = [...new Set(this.spanOfTrace.filter((span, trace) => span > 0 && isUsed[trace]))];
   }
 
   /**
@@ -166,32 +190,43 @@ export class Model {
     }
   }
 
-  /** One track a thread, the busiest first. A thread that was renamed goes by its last name. */
-  #buildTracks() {
+  /**
+   * One track for each thread that is in any series. A thread that was renamed goes by its last name.
+   * @param {Uint8Array} isUsed By trace.
+   */
+  #buildTracks(isUsed) {
     /** @type {Map<string, Track>} */
     const byId = new Map();
     const ofThread = this.head.threads.map((thread) => {
       const key = thread.tid ? `${thread.pid} ${thread.tid}` : `0 0 ${thread.name}`;
-      const track = Object.assign(byId.get(key) ?? { onCpu: 0, total: 0 }, thread);
+      const track = Object.assign(byId.get(key) ?? { onCpu: 0 }, thread);
       byId.set(key, track);
       return track;
     });
-    const { trace, weight } = this.entries;
-    const weights = new Float64Array(this.activity.length);
-    for (let entry = 0; entry < trace.length; entry++) weights[trace[entry]] += weight[entry];
-    const total = new Float64Array(ofThread.length);
-    const onCpu = new Float64Array(ofThread.length);
-    for (let at = 0; at < weights.length; at++) {
-      total[this.traces.thread[at]] += weights[at];
-      if (this.activity[at] === RUNNING) onCpu[this.traces.thread[at]] += weights[at];
-    }
-    for (const [thread, track] of ofThread.entries()) {
-      track.total += total[thread];
-      track.onCpu += onCpu[thread];
-    }
-    const tracks = [...byId.values()].filter((track) => track.total > 0).sort((a, b) => b.onCpu - a.onCpu);
+    const threadIsUsed = new Uint8Array(ofThread.length);
+    for (let trace = 0; trace < isUsed.length; trace++) threadIsUsed[this.traces.thread[trace]] |= isUsed[trace];
+    const used = new Set(ofThread.filter((_, thread) => threadIsUsed[thread]));
+    const tracks = [...byId.values()].filter((track) => used.has(track));
     const places = new Map(tracks.map((track, at) => [track, at]));
     return { tracks, trackOfThread: Int32Array.from(ofThread, (track) => places.get(track) ?? 0) };
+  }
+
+  /**
+   * Turns to another series. Frames, traces and tracks keep their numbers, so a view means the same in every series.
+   * @param {number} index
+   */
+  show(index) {
+    this.series = this.allSeries[index];
+    const { trace, weight } = this.series.entries;
+    const onCpu = new Float64Array(this.tracks.length);
+    let waiting = 0;
+    for (let entry = 0; entry < trace.length; entry++) {
+      if (this.activity[trace[entry]] === RUNNING) onCpu[this.trackOfTrace[trace[entry]]] += weight[entry];
+      else waiting += weight[entry];
+    }
+    for (const [at, track] of this.tracks.entries()) track.onCpu = onCpu[at];
+    this.busiestTracks = [...onCpu.keys()].sort((a, b) => onCpu[b] - onCpu[a]);
+    this.hasWaits = waiting > 0;
   }
 
   /**

@@ -5,6 +5,7 @@ import { buildGraph } from "./graph.js";
 import { Header } from "./header.js";
 import { measure, search } from "./measure.js";
 import { Palette } from "./palette.js";
+import { SeriesMenu } from "./series.js";
 import { Table } from "./table.js";
 import { Timeline } from "./timeline.js";
 import { readView, writeView } from "./view.js";
@@ -28,8 +29,8 @@ function parseSearch(text) {
 }
 
 /** @param {View} view */
-function filtersOf({ range, threads, hidden, hiddenSpans }) {
-  return JSON.stringify([range, threads, hidden, hiddenSpans]);
+function filtersOf({ series, range, threads, hidden, hiddenSpans }) {
+  return JSON.stringify([series, range, threads, hidden, hiddenSpans]);
 }
 
 export class Page {
@@ -42,9 +43,8 @@ export class Page {
     this.model = model;
     this.view = readView(location.hash, model);
     const view = () => this.view;
-    const unfiltered = readView("", model);
-    const whole = this.#step("measure", [filtersOf(unfiltered)], () => measure(model, unfiltered));
-    this.header = new Header(model, this.update, view, whole);
+    this.seriesMenu = new SeriesMenu(model, this.update);
+    this.header = new Header(model, this.update, view);
     this.timeline = new Timeline(model, this.update, view);
     this.flame = new Flame(model, this.update);
     this.table = new Table(model, this.update, view);
@@ -71,8 +71,8 @@ export class Page {
   };
 
   reset() {
-    const { theme, sort, inverted, groupBy } = this.view;
-    this.update({ ...readView("", this.model), theme, sort, inverted, groupBy });
+    const { series, theme, sort, inverted, groupBy } = this.view;
+    this.update({ ...readView("", this.model), series, theme, sort, inverted, groupBy });
   }
 
   /**
@@ -88,8 +88,21 @@ export class Page {
     return /** @type {T} */ (step.result);
   }
 
+  #showSeries() {
+    const { model } = this;
+    const { series } = this.view;
+    model.show(series);
+    const unfiltered = { ...readView("", model), series };
+    const whole = this.#step("measure", [filtersOf(unfiltered)], () => measure(model, unfiltered));
+    this.seriesMenu.show(series);
+    this.header.showSeries(whole);
+    this.timeline.showSeries();
+    this.table.showSeries();
+  }
+
   #draw() {
     const { model, view } = this;
+    this.#step("series", [view.series], () => this.#showSeries());
     const palette = this.#step("palette", [view.theme, this.#darkSystem.matches], () => {
       document.documentElement.dataset.theme = view.theme || (this.#darkSystem.matches ? "dark" : "light");
       return new Palette();

@@ -1,27 +1,36 @@
 // Unpacks the profile that src/format/html/payload.rs put in the page.
 
 /**
- * @typedef {object} Head The part of the profile that is JSON.
- * @property {string} title
- * @property {string} target
- * @property {string} host
- * @property {string} event
+ * @typedef {object} SeriesHead What is known of the samples of one event.
+ * @property {string} event No other series has the same.
+ * @property {string} noun The event without its modifiers.
  * @property {"nanoseconds" | "events" | "samples"} unit
+ * @property {number} samples
  * @property {boolean} countSamples
  * @property {number} sampleWorth The weight that counts as a sample; 1 when not known.
  * @property {number} period
  * @property {number} frequency
+ * @property {string | null} unsampled The share of the CPU time that is in no sample, by cause.
+ * @property {[string, string][]} notices What is wrong, and more on it.
+ */
+
+/**
+ * @typedef {object} Head The part of the profile that is JSON.
+ * @property {string} title
+ * @property {string} target
+ * @property {string} host
  * @property {number} startUnix In nanoseconds; 0 when not known.
  * @property {number} duration In nanoseconds; 0 when samples have no times.
  * @property {string} groupBy
- * @property {string | null} unsampled The share of the CPU time that is in no sample, by cause.
- * @property {[string, string][]} notices What is wrong, and more on it.
+ * @property {[string, string][]} warnings The notices that hold for every series.
+ * @property {SeriesHead[]} series The page opens with the first.
  * @property {string[]} functions
  * @property {string[]} files
  * @property {{name: string, isKernel: boolean}[]} modules
  * @property {{name: string, process: string, pid: number, tid: number, roots: Record<string, string | null>}[]} threads
  * @property {{name: string, parent: number}[]} spans
  * @typedef {ReturnType<typeof readPayload>} Payload
+ * @typedef {Payload["series"][number]} Series
  */
 
 /** Reads columns of LEB128 numbers, each behind its length. */
@@ -69,11 +78,25 @@ function fromZigzag(number) {
   return number % 2 === 0 ? number / 2 : -(number + 1) / 2;
 }
 
+/** @param {Reader} reader */
+function readEntries(reader) {
+  const entries = { time: reader.amounts(), trace: reader.ids(), weight: reader.amounts(), count: reader.ids() };
+  // A time is stored as the microseconds since the entry before.
+  const { time } = entries;
+  let microseconds = 0;
+  for (let entry = 0; entry < time.length; entry++) {
+    microseconds += fromZigzag(time[entry]);
+    time[entry] = microseconds * 1000;
+  }
+  return entries;
+}
+
 /** @param {Uint8Array} bytes */
 function readPayload(bytes) {
   const reader = new Reader(bytes);
+  const head = /** @type {Head} */ (JSON.parse(reader.text()));
   const payload = {
-    head: /** @type {Head} */ (JSON.parse(reader.text())),
+    head,
     locations: { module: reader.ids(), named: reader.ids(), frameCount: reader.ids() },
     /** The frames of each location in turn, outermost first. */
     sites: { name: reader.ids(), file: reader.ids(), line: reader.ids() },
@@ -89,18 +112,11 @@ function readPayload(bytes) {
       /** 1 for a wait during which records were lost. */
       uncertain: reader.ids(),
     },
-    entries: { time: reader.amounts(), trace: reader.ids(), weight: reader.amounts(), count: reader.ids() },
+    series: head.series.map((series) => ({ ...series, entries: readEntries(reader) })),
   };
   // A caller is stored as its distance from the stack.
   const { caller } = payload.stacks;
   for (let stack = 0; stack < caller.length; stack++) caller[stack] = stack - caller[stack];
-  // A time is stored as the microseconds since the entry before.
-  const { time } = payload.entries;
-  let microseconds = 0;
-  for (let entry = 0; entry < time.length; entry++) {
-    microseconds += fromZigzag(time[entry]);
-    time[entry] = microseconds * 1000;
-  }
   return payload;
 }
 

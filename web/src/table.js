@@ -14,6 +14,8 @@ import { nounOf, showCount } from "./units.js";
 const TABLE_ROW_HEIGHT = 22;
 /** In milliseconds. */
 const DETAILS_DELAY = 60;
+/** A heading has no room for more letters of an event's name. */
+const LONGEST_NOUN = 12;
 
 /** @param {string} a @param {string} b */
 function alphabetic(a, b) {
@@ -40,7 +42,6 @@ export class Table {
     for (const heading of byId("headings").querySelectorAll("button")) {
       const column = heading.value;
       heading.addEventListener("click", () => update({ sort: view().sort === column ? `-${column}` : column }));
-      if (nounOf(model.head) && ["self", "total"].includes(column)) heading.append(` ${nounOf(model.head)}`);
     }
     this.#scroller.addEventListener("keydown", (event) => {
       const moved = this.list.moved(event.key, this.#selectedRow());
@@ -48,6 +49,14 @@ export class Table {
       event.preventDefault();
       update({ selected: this.#rows[moved].name }, { replace: true });
     });
+  }
+
+  /** Puts the unit of the series that is shown in the headings. */
+  showSeries() {
+    const noun = nounOf(this.model.series);
+    for (const unit of byId("headings").querySelectorAll(".unit")) {
+      unit.textContent = noun && ` ${noun.length > LONGEST_NOUN ? "events" : noun}`;
+    }
   }
 
   /** @param {Measure} measured @param {Found | null} found */

@@ -26,14 +26,15 @@ export class Timeline {
   #backdrop = null;
   /** @type {unknown[]} */
   #overviewInputs = [];
+  /** @type {Activity | null} */
+  #activity = null;
 
   /** @param {Model} model @param {Update} update @param {() => View} view */
   constructor(model, update, view) {
     this.model = model;
     this.update = update;
     this.view = view;
-    this.activity = new Activity(model);
-    this.list = new LongList(this.#scroller, TRACK_HEIGHT, (track) => this.#row(track));
+    this.list = new LongList(this.#scroller, TRACK_HEIGHT, (row) => this.#row(row));
     const panel = byId("timeline");
     // The first frame of folded text is not always a thread.
     const hasThreads = model.head.threads.some((thread) => thread.roots.name !== null);
@@ -48,6 +49,12 @@ export class Timeline {
     new ResizeObserver(() => {
       if (this.#backdrop && this.#backdrop.width !== this.#axis.clientWidth) this.#draw(this.#backdrop);
     }).observe(this.#axis);
+  }
+
+  /** Forgets what was drawn of the series before. */
+  showSeries() {
+    this.#activity = new Activity(this.model);
+    this.#overviewInputs = [];
   }
 
   /** @param {Measure} measured @param {Found | null} found @param {Palette} palette */
@@ -92,12 +99,12 @@ export class Timeline {
     const all = showCount(this.model.tracks.length, "threads");
     byId("all-threads").textContent = threads.length ? `${threads.length} of ${all} · show all` : all;
     this.list.reset(this.model.tracks.length);
-    if (!this.model.head.duration || !backdrop.width) return;
+    if (!this.model.head.duration || !backdrop.width || !this.#activity) return;
     // This row takes a pass over every sample, and a new range leaves it as it is.
     const { found, palette, window, width } = backdrop;
     const inputs = [found, palette, JSON.stringify([window, width, threads, hidden, hiddenSpans])];
     if (inputs.some((input, at) => input !== this.#overviewInputs[at])) {
-      const overview = this.activity.draw(backdrop, ALL_TRACKS, OVERVIEW_HEIGHT);
+      const overview = this.#activity.draw(backdrop, ALL_TRACKS, OVERVIEW_HEIGHT);
       this.#axis.replaceChildren(...this.#ticks(backdrop), overview);
     }
     this.#overviewInputs = inputs;
@@ -137,12 +144,13 @@ export class Timeline {
   /** @param {number} index */
   #row(index) {
     const backdrop = /** @type {Backdrop} */ (this.#backdrop);
-    const { head, tracks } = this.model;
-    const { name, tid, pid, process } = tracks[index];
-    const isPicked = this.view().threads.includes(index);
+    const { head, series, tracks, busiestTracks } = this.model;
+    const track = busiestTracks[index];
+    const { name, tid, pid, process, onCpu } = tracks[track];
+    const isPicked = this.view().threads.includes(track);
     const box = Object.assign(element("input", ""), { type: "checkbox", checked: isPicked, tabIndex: -1 });
     box.ariaLabel = name;
-    const amount = element("span", "amount", showWeight(head, backdrop.measured.byTrack[index], true));
+    const amount = element("span", "amount", showWeight(series, backdrop.measured.byTrack[track], true));
     const id = element("span", "faint", tid ? String(tid) : "");
     const label = element("div", "label", box, element("span", "thread", name), id, amount);
     label.title = tid ? `${name}: thread ${tid} of ${process} (${pid}). The figure leaves out waiting.` : name;
@@ -150,12 +158,12 @@ export class Timeline {
     const lane = element("div", "lane");
     if (!head.duration) {
       const bar = lane.appendChild(element("div", "bar"));
-      bar.style.width = `${(100 * tracks[index].onCpu) / (tracks[0].onCpu || 1)}%`;
-    } else if (backdrop.width) {
-      lane.append(this.activity.draw(backdrop, index, TRACK_HEIGHT - 2));
+      bar.style.width = `${(100 * onCpu) / (tracks[busiestTracks[0]].onCpu || 1)}%`;
+    } else if (backdrop.width && this.#activity) {
+      lane.append(this.#activity.draw(backdrop, track, TRACK_HEIGHT - 2));
     }
     const row = element("div", "track", label, lane);
-    row.classList.toggle("left-out", !backdrop.measured.picked[index]);
+    row.classList.toggle("left-out", !backdrop.measured.picked[track]);
     row.classList.toggle("cursor", index === this.#cursor);
     return row;
   }
@@ -163,17 +171,19 @@ export class Timeline {
   /** @param {number} index @param {MouseEvent | KeyboardEvent} event @param {boolean} adds */
   #pick(index, event, adds) {
     const { threads } = this.view();
+    const { busiestTracks } = this.model;
+    const track = busiestTracks[index];
     const anchor = this.#cursor;
     this.#cursor = index;
     this.#scroller.focus();
     if (event.shiftKey) {
-      const between = Array.from({ length: Math.abs(index - anchor) + 1 }, (_, at) => Math.min(index, anchor) + at);
+      const between = busiestTracks.slice(Math.min(index, anchor), Math.max(index, anchor) + 1);
       this.update({ threads: [...new Set([...threads, ...between])] });
     } else if (adds || event.ctrlKey || event.metaKey) {
-      this.update({ threads: toggled(threads, index) });
+      this.update({ threads: toggled(threads, track) });
     } else {
-      const isOnlyOne = threads.length === 1 && threads[0] === index;
-      this.update({ threads: isOnlyOne ? [] : [index] });
+      const isOnlyOne = threads.length === 1 && threads[0] === track;
+      this.update({ threads: isOnlyOne ? [] : [track] });
     }
   }
 

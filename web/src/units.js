@@ -1,12 +1,14 @@
 // Writes quantities in their true units.
 
-/** @import { Head } from "./payload.js" */
+/** @import { SeriesHead } from "./payload.js" */
 
 const GROUPED = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
 /** @param {number} count @param {string} noun In the plural. */
 export function showCount(count, noun) {
-  return `${GROUPED.format(count)} ${Math.round(count) === 1 ? noun.replace(/s$/, "") : noun}`.trim();
+  // A name such as `syscalls:sys_enter_access` or `cpu/slots/` is no plural.
+  const isSingular = Math.round(count) === 1 && !/[:/]/.test(noun);
+  return `${GROUPED.format(count)} ${isSingular ? noun.replace(/s$/, "") : noun}`.trim();
 }
 
 /** @param {number} nanoseconds */
@@ -34,15 +36,15 @@ export function showShare(part, whole) {
 
 /**
  * What weights count, in the plural; empty when they are time.
- * @param {Head} head
+ * @param {SeriesHead} series
  */
-export function nounOf({ unit, countSamples, event }) {
+export function nounOf({ unit, countSamples, noun }) {
   if (countSamples || unit === "samples") return "samples";
-  return unit === "events" ? event.replace(/:\w+$/, "") || "events" : "";
+  return unit === "events" ? noun : "";
 }
 
-/** @param {Head} head @param {number} weight @param {boolean} [bare] Leaves a count's noun to a column's heading. */
-export function showWeight(head, weight, bare) {
-  const noun = nounOf(head);
+/** @param {SeriesHead} series @param {number} weight @param {boolean} [bare] Leaves a count's noun to a heading. */
+export function showWeight(series, weight, bare) {
+  const noun = nounOf(series);
   return noun ? showCount(weight, bare ? "" : noun) : showDuration(weight);
 }

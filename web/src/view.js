@@ -5,6 +5,7 @@ import { ACTIVITIES } from "./model.js";
  * @import { Model } from "./model.js"
  * @typedef {[number, number]} Pair
  * @typedef {object} View
+ * @property {number} series Its place among the model's.
  * @property {Pair | null} range The stretch of time that counts, in nanoseconds.
  * @property {Pair | null} window The stretch that the timeline shows.
  * @property {number[]} threads The picked tracks; none means all.
@@ -41,7 +42,9 @@ export function readView(fragment, model) {
   const choice = (key, choices) => choices.find((choice) => choice === fields.get(key));
   /** @param {number} from @param {number} to */
   const isStretch = (from, to) => from < to && to <= model.head.duration;
+  const series = Math.max(0, model.allSeries.map(({ event }) => event).indexOf(fields.get("show") ?? ""));
   return {
+    series,
     range: pair("range", isStretch),
     window: pair("window", isStretch),
     threads: indices("threads", model.tracks.length),
@@ -60,6 +63,7 @@ export function readView(fragment, model) {
 /** @param {View} view @param {Model} model */
 export function writeView(view, model) {
   const fields = {
+    show: view.series > 0 && model.allSeries[view.series].event,
     range: view.range?.join("_"),
     window: view.window?.join("_"),
     threads: view.threads.join("_"),

@@ -239,6 +239,93 @@ test("names stay text", async ({ page }) => {
   await expect(page.locator("img")).toHaveCount(0);
 });
 
+const menu = (page) => page.getByRole("combobox", { name: "Event" });
+
+test("a page of one event has no menu of events, and no key for it", async ({ page }) => {
+  await open(page, "server.data", { fragment: "#show=page-faults" });
+  for (const key of ["e", "E", "?"]) await page.keyboard.press(key);
+  await expect(page.locator("#series")).toBeHidden();
+  await expect(page.getByText("previous event")).toBeHidden();
+  await expect(page.locator("#shown")).toHaveText("2.00 s");
+});
+
+test("units, facts, notices, threads and the table follow the event", async ({ page }) => {
+  await open(page, "several.data");
+  const overview = () => page.locator("#axis canvas").evaluate((canvas) => canvas.toDataURL());
+  const before = await overview();
+  await menu(page).selectOption("page-faults:u · 400 samples");
+  await expect(page.locator("#shown")).toHaveText("400 page-faults");
+  await expect(page.locator("#facts")).toContainText("page-faults:u, every hit · 400 samples");
+  await expect(page.locator("#banner summary")).toHaveText("100 samples lost (20.0%) · thread 7 is gone");
+  await expect(page.locator(".track .label")).toHaveText(["worker101300", "server100100"]);
+  await expect(page.locator("#headings")).toContainText("Self page-faults");
+  await expect(row(page, "fill")).toContainText("300 75.0% 300 75.0%");
+  await expect(row(page, "mix")).toHaveCount(0);
+  await expect(page.getByLabel("blocked")).toHaveCount(0);
+  expect(await overview()).not.toBe(before);
+
+  await page.goBack();
+  await expect(page.locator("#shown")).toHaveText("2.00 s");
+  await expect(page.locator("#series :checked")).toHaveText("task-clock · 1,000 samples");
+  await expect(page.locator("#banner summary")).toContainText("250 samples lost");
+  await expect(page.locator("#headings")).not.toContainText("page-faults");
+  expect(await overview()).toBe(before);
+});
+
+test("the search, range, threads and zoom outlast a change of event, a reload and Reset keep the event", async ({
+  page,
+}) => {
+  await open(page, "several.data", { fragment: "#range=50000000_450000000&search=grow" });
+  await page.locator(".track .thread", { hasText: "server" }).click();
+  await page.mouse.click(...(await spot(page, 3, 0.5)));
+  await page.keyboard.press("e");
+  await page.reload();
+  await expect(page).toHaveURL(/#show=page-faults%3Au&/);
+  await expect(page.locator("#shown")).toHaveText("50 page-faults from 0.05 s to 0.45 s");
+  await expect(page.locator("#matched")).toHaveText("100.0% matched (50 page-faults)");
+  await expect(page.getByRole("checkbox", { name: "server" })).toBeChecked();
+  await expect(await hover(page, 4, 0.5)).toContainText(/^grow.*100.0% of the zoom/);
+  await page.keyboard.press("0");
+  await expect(page.locator("#shown")).toHaveText("400 page-faults");
+});
+
+test("a switch or a zoom that an event has no use for hides nothing, and comes back", async ({ page }) => {
+  await open(page, "several.data", { fragment: "#hide=running" });
+  await page.mouse.click(...(await spot(page, 3, 0.2)));
+  await page.keyboard.press("e");
+  await expect(page.locator("#shown")).toHaveText("400 page-faults");
+  await expect(await hover(page, 3, 0.9)).toContainText(/^fill/);
+  await page.keyboard.press("E");
+  await expect(page.getByLabel("running")).not.toBeChecked();
+  await expect(await hover(page, 4, 0.99)).toContainText(/^schedule.*100.0% of the zoom/);
+});
+
+test("--show picks the event that a page opens with, and a tracepoint keeps its whole name", async ({ page }) => {
+  await open(page, "several.data", { flags: ["--show", "syscalls:sys_enter_access"] });
+  await expect(page.locator("#shown")).toHaveText("1 syscalls:sys_enter_access");
+  await expect(page.locator("#series option")).toHaveCount(6);
+});
+
+test("an event's name stays text, and two of one name are told apart", async ({ page }) => {
+  await open(page, "several.data");
+  await page.keyboard.press("E");
+  await page.reload();
+  await expect(page.locator("#series :checked")).toHaveText("</select><img src=x>&a=#-2 · 3 samples");
+  await expect(page.locator("#shown")).toHaveText("3 </select><img src=x>&a=#");
+  await expect(page.locator("img")).toHaveCount(0);
+});
+
+test("of hundreds of events, those without samples say so, come last and are stepped over", async ({ page }) => {
+  await open(page, "hundreds.data");
+  await expect(page.locator("#empty")).toContainText("There are no samples of syscalls:sys_enter_0.");
+  await expect(page.locator("#series > option")).toHaveCount(6);
+  await expect(page.locator("#series optgroup option")).toHaveCount(694);
+  for (const key of ["ArrowDown", "Enter", "i", "f", "ArrowDown", "e", "e"]) await page.keyboard.press(key);
+  await expect(page.locator("#shown")).toHaveText("200 syscalls:sys_enter_200");
+  for (const key of ["E", "E"]) await page.keyboard.press(key);
+  await expect(page.locator("#shown")).toHaveText("600 syscalls:sys_enter_600");
+});
+
 test("a profile without times has counts and no timeline", async ({ page }) => {
   await openFolded(page, "main;a 3\nmain;b 1\n", { fragment: "#range=0_5" });
   await page.keyboard.press("]");

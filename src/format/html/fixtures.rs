@@ -1,5 +1,6 @@
 //! Made-up profiles with known figures, for the browser tests and the benchmark in `web/tests`.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -50,7 +51,7 @@ fn running(builder: &mut ProfileBuilder, tid: u32, name: &str, stack: StackId) -
 }
 
 /// A sample in each of those milliseconds, or one stretch over them all.
-fn spend(builder: &mut ProfileBuilder, trace: Trace, milliseconds: std::ops::Range<u64>) {
+fn spend(builder: &mut ProfileBuilder, trace: Trace, milliseconds: Range<u64>) {
     let length = if trace.state == State::Running { 1 } else { milliseconds.end - milliseconds.start };
     let trace = builder.trace(trace);
     for at in milliseconds.step_by(length as usize) {
@@ -98,6 +99,44 @@ fn estimated() -> Profile {
     spend(&mut builder, Trace { wait: borrowed, ..own }, 50..80);
     spend(&mut builder, Trace { wait: WaitFacts { is_uncertain: true, ..borrowed }, ..own }, 80..100);
     builder.finish()
+}
+
+/// A series of every hit of an event. Each of the server's threads has one in each of its milliseconds.
+fn hits(event: &str, in_parse: Range<u64>, in_work: Range<u64>) -> Profile {
+    let mut builder = builder(1000);
+    let meta = &mut builder.profile.meta;
+    meta.event = event.into();
+    meta.unit = Unit::Events;
+    meta.period = 1;
+    meta.frequency = 0;
+    let parse = calls(&mut builder, &[("main", 1), ("parse", 10), ("grow", 60)]);
+    let work = calls(&mut builder, &[("work", 41), ("fill", 70)]);
+    for (tid, name, stack, milliseconds) in [(100, "server", parse, in_parse), (101, "worker", work, in_work)] {
+        let trace = running(&mut builder, tid, name, stack);
+        let trace = builder.trace(trace);
+        for at in milliseconds {
+            builder.push(Entry { time: START + Duration::from_millis(at), trace, cpu: None, weight: 1 });
+        }
+    }
+    builder.finish()
+}
+
+/// The server with other events: a busy one that lost samples, a rare one, one that never came, and an odd one twice.
+fn several() -> Profile {
+    let mut faults = hits("page-faults:u", 0..100, 400..700);
+    faults.quality.count(Tally::Lost, 100, Time::ZERO..Time::MAX);
+    let rare = hits("syscalls:sys_enter_access", 50..51, 0..0);
+    let odd = |count| hits("</select><img src=x>&a=#", 0..count, 0..0);
+    Profile::combine(vec![server(), faults, hits("major-faults", 0..0, 0..0), rare, odd(2), odd(3)]).unwrap()
+}
+
+/// As from a glob of tracepoints. Only each hundredth has samples, and the first has none.
+fn hundreds() -> Profile {
+    let series = |number: u64| {
+        let count = if number.is_multiple_of(100) { number } else { 0 };
+        hits(&format!("syscalls:sys_enter_{number}"), 0..count, 0..0)
+    };
+    Profile::combine((0..700).map(series).collect()).unwrap()
 }
 
 fn crowd() -> Profile {
@@ -179,6 +218,8 @@ fn for_tests() {
         ("crowd", crowd()),
         ("deep", deep()),
         ("estimated", estimated()),
+        ("several", several()),
+        ("hundreds", hundreds()),
     ]);
 }
 

@@ -14,7 +14,7 @@ const MODULES_LISTED: usize = 3;
 /// A few words on what is wrong, and then the rest.
 type Notice = [String; 2];
 
-/// `stride` is how many entries were merged into one.
+/// Those of the series that is shown. `stride` is how many entries were merged into one.
 pub(super) fn notices(profile: &Profile, summary: &Summary, vocabulary: Vocabulary, stride: u64) -> Vec<Notice> {
     let mut notices = Vec::new();
     for Lack { headline, lines } in profile.lacks(summary, vocabulary) {
@@ -34,6 +34,12 @@ pub(super) fn notices(profile: &Profile, summary: &Summary, vocabulary: Vocabula
         let more = "totals are exact, but a range's are not; a page that is made of that range alone is exact";
         notices.push([headline, more.into()]);
     }
+    notices
+}
+
+/// These are the same for every series.
+pub(super) fn warnings(profile: &Profile) -> Vec<Notice> {
+    let mut notices = Vec::new();
     for warning in profile.warnings() {
         let mut lines = warning.lines().map(|line| printable(line.trim()));
         let headline = lines.next().unwrap_or_default();

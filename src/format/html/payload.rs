@@ -1,40 +1,41 @@
-//! Packs a profile for `web/src/payload.js`: JSON for the texts, then columns of numbers, all deflated.
+//! Packs a profile for `web/src/payload.js`: JSON for the texts, then columns of numbers, all deflated. The
+//! tables come once, and then the log of each series.
 
 use std::io;
 
 use serde_json::{Value, json};
 
-use super::notices::notices;
+use super::notices::{notices, warnings};
+use super::runs::{Run, runs, strides};
 use crate::base::text::printable;
 use crate::base::{Time, nanoseconds};
-use crate::format::frames::Scale;
+use crate::format::frames::{DistinctNames, Scale, event_name};
 use crate::format::style::{GroupBy, Style};
 use crate::profile::log::deflate;
-use crate::profile::tables::{Id, Module, ModuleKind, SpanNode, Tables, Thread, TraceId};
-use crate::profile::{Profile, StackSource, State, Unit, varint};
-
-/// Past this many, entries are merged, so that a browser can still open a recording of hours.
-const MOST_ENTRIES: u64 = 2_000_000;
-/// The pixels across a very wide timeline. A stretch that is longer than one of them is never merged.
-const TIMELINE_PIXELS: u64 = 4000;
+use crate::profile::tables::{Module, ModuleKind, SpanNode, Tables, Thread};
+use crate::profile::{Profile, StackSource, Unit, varint};
 
 /// What the page calls each grouping.
 const GROUPINGS: [(GroupBy, &str); 4] =
     [(GroupBy::Name, "name"), (GroupBy::Tid, "tid"), (GroupBy::Process, "process"), (GroupBy::None, "none")];
 
 pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<Vec<u8>> {
-    let entries: u64 = profile.traces().map(|(_, _, total)| total.entries).sum();
-    // How many entries are merged into one.
-    let stride = entries.div_ceil(MOST_ENTRIES);
+    let mut names = DistinctNames::default();
+    let mut series_heads = Vec::new();
+    let mut logs = Vec::new();
+    for (series, stride) in profile.each_series().zip(strides(profile)) {
+        series_heads.push(series_head(&series, &names.take(&printable(series.event())), style, stride));
+        put_runs(&mut logs, &runs(&series, stride)?, profile.meta.start);
+    }
 
     let mut out = Vec::new();
-    let head = serde_json::to_vec(&head(profile, style, title, stride))?;
+    let head = serde_json::to_vec(&head(profile, style, title, series_heads))?;
     varint::put(&mut out, head.len() as u64);
     out.extend(head);
     put_locations(&mut out, &profile.tables);
     put_stacks(&mut out, &profile.tables);
     put_traces(&mut out, &profile.tables);
-    put_runs(&mut out, &runs(profile, stride)?, profile.meta.start);
+    out.extend(logs);
     Ok(deflate(&out))
 }
 
@@ -88,33 +89,44 @@ fn put_runs(out: &mut Vec<u8>, runs: &[Run], start: Time) {
     put_column(out, runs, |run| run.entries);
 }
 
-fn head(profile: &Profile, style: &Style, title: &str, stride: u64) -> Value {
-    let meta = &profile.meta;
-    let summary = profile.summary();
+/// What the page says of one series. `name` stands for it in the URL.
+fn series_head(series: &Profile, name: &str, style: &Style, stride: u64) -> Value {
+    let meta = &series.meta;
+    let summary = series.summary();
     let unit = match meta.unit {
         Unit::Nanoseconds => "nanoseconds",
         Unit::Events => "events",
         Unit::Samples => "samples",
     };
+    json!({
+        "event": name,
+        "noun": printable(event_name(series)),
+        "unit": unit,
+        "samples": summary.samples,
+        "countSamples": style.count_samples && meta.unit != Unit::Samples,
+        "sampleWorth": Scale::new(series, style).parts,
+        "period": meta.period,
+        "frequency": meta.frequency,
+        "unsampled": summary.unsampled_by_cause(),
+        "notices": notices(series, &summary, style.vocabulary, stride),
+    })
+}
+
+fn head(profile: &Profile, style: &Style, title: &str, series_heads: Vec<Value>) -> Value {
+    let meta = &profile.meta;
     let group_by = GROUPINGS.iter().find(|(group_by, _)| *group_by == style.group_by).map(|(_, name)| name);
     let mut head = json!({
         "title": title,
         "target": printable(&meta.target),
         "host": printable(&meta.host),
-        "event": printable(&meta.event),
-        "unit": unit,
-        "countSamples": style.count_samples && meta.unit != Unit::Samples,
-        "sampleWorth": Scale::new(profile, style).parts,
-        "period": meta.period,
-        "frequency": meta.frequency,
         "startUnix": meta.unix_start(),
         "duration": nanoseconds(meta.duration),
         "groupBy": group_by,
-        "unsampled": summary.unsampled_by_cause(),
-        "notices": notices(profile, &summary, style.vocabulary, stride),
+        "warnings": warnings(profile),
     });
     // These can be large, and `json!` would copy them.
     let tables = &profile.tables;
+    head["series"] = series_heads.into();
     head["functions"] = tables.functions.rows().map(|name| printable(name)).collect();
     head["files"] = tables.files.rows().map(|path| printable(path)).collect();
     head["modules"] = tables.modules.rows().map(module_json).collect();
@@ -143,65 +155,4 @@ fn thread_json(thread: &Thread) -> Value {
 
 fn span_json(span: &SpanNode) -> Value {
     json!({ "name": printable(&span.name), "parent": span.parent.0 })
-}
-
-/// Successive entries of one trace, at the time of the last.
-#[derive(Clone, Copy, Default)]
-struct Run {
-    time: Time,
-    trace: TraceId,
-    weight: u64,
-    entries: u64,
-}
-
-/// The log in runs of up to `stride` entries. Totals stay exact, and a stretch long enough to see keeps its place.
-fn runs(profile: &Profile, stride: u64) -> io::Result<Vec<Run>> {
-    let mut runs = Vec::new();
-    if !profile.meta.has_times() {
-        for (trace, _, total) in profile.traces() {
-            runs.push(Run { time: Time::ZERO, trace, weight: total.weight, entries: total.entries });
-        }
-        return Ok(runs);
-    }
-
-    let pixel_length = nanoseconds(profile.meta.duration) / TIMELINE_PIXELS;
-    // For each trace, the run that is not full yet.
-    let mut open_runs = vec![Run::default(); profile.totals.len()];
-    profile.log.replay(|entry| {
-        let is_visible_stretch =
-            profile.tables.traces[entry.trace].state != State::Running && entry.weight > pixel_length;
-        if stride <= 1 || is_visible_stretch {
-            runs.push(Run { time: entry.time, trace: entry.trace, weight: entry.weight, entries: 1 });
-            return Ok(());
-        }
-        let run = &mut open_runs[entry.trace.index()];
-        run.time = entry.time;
-        run.trace = entry.trace;
-        run.weight = run.weight.saturating_add(entry.weight);
-        run.entries += 1;
-        if run.entries == stride {
-            runs.push(std::mem::take(run));
-        }
-        Ok(())
-    })?;
-    runs.extend(open_runs.into_iter().filter(|run| run.entries > 0));
-    Ok(runs)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn merging_entries_keeps_every_total() {
-        let profile = crate::format::html::fixtures::server();
-        let all = runs(&profile, 1).unwrap();
-        let merged = runs(&profile, 7).unwrap();
-        assert!(merged.len() < all.len() / 4, "{} of {}", merged.len(), all.len());
-        for (id, _, total) in profile.traces() {
-            let own: Vec<&Run> = merged.iter().filter(|run| run.trace == id).collect();
-            assert_eq!(own.iter().map(|run| run.weight).sum::<u64>(), total.weight);
-            assert_eq!(own.iter().map(|run| run.entries).sum::<u64>(), total.entries);
-        }
-    }
 }
