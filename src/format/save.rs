@@ -13,6 +13,8 @@ use crate::profile::Profile;
 ///
 /// Each but the first two needs the cargo feature of its name. Without it, writing is an
 /// [`Unsupported`](ErrorKind::Unsupported) error.
+///
+/// If several events were recorded, `Native`, `Html` and `Pprof` hold them all, and the others only the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Format {
@@ -58,6 +60,12 @@ impl Format {
     /// What becomes of a file that one of this format replaces.
     pub(crate) fn earlier(self) -> Earlier {
         if self == Self::Native { Earlier::KeepProfile } else { Earlier::Discard }
+    }
+
+    /// Whether it holds every series of a profile, and not just the one that is shown.
+    #[cfg(feature = "cli")]
+    pub(crate) fn holds_all_series(self) -> bool {
+        matches!(self, Self::Native | Self::Html | Self::Pprof)
     }
 
     /// The format whose ending a file name has, and that ending.

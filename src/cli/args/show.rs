@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use crate::profile::without_modifiers;
-use crate::{Error, ErrorKind, Profile, Result};
+use crate::profile::{SeriesId, without_modifiers};
+use crate::{Builder, Error, ErrorKind, Profile, Result};
 
 /// A list of events in a message has at most this many.
 const MOST_LISTED: usize = 20;
@@ -18,11 +18,25 @@ pub(crate) struct ShowArgs {
 impl ShowArgs {
     /// `name` is what an error calls the profile.
     pub fn apply(&self, profile: &mut Profile, name: &str) -> Result<()> {
-        let Some(wanted) = &self.show else { return Ok(()) };
-        let events: Vec<_> = profile.events().collect();
-        let index = find_event(wanted, &events, name)?;
-        profile.show(profile.series_ids().nth(index).unwrap_or_default());
+        let series = self.series_among(&profile.events().collect::<Vec<_>>(), name)?;
+        profile.show(series);
         Ok(())
+    }
+
+    /// The series to show of a recording that is yet to start, so that a slip costs no run.
+    pub fn series_of(&self, builder: &Builder) -> Result<SeriesId> {
+        if self.show.is_none() {
+            return Ok(SeriesId::SHOWN);
+        }
+        let events = vec![builder.options.event.clone()];
+        self.series_among(&events.iter().map(String::as_str).collect::<Vec<_>>(), "the recording")
+    }
+
+    fn series_among(&self, events: &[&str], name: &str) -> Result<SeriesId> {
+        match &self.show {
+            Some(wanted) => Ok(SeriesId(find_event(wanted, events, name)? as u16)),
+            None => Ok(SeriesId::SHOWN),
+        }
     }
 }
 

@@ -8,4 +8,4 @@ mod streaming;
 mod writing;
 
 pub(super) use plan::{OutputRequest, Outputs};
-pub(super) use writing::{Contents, Written};
+pub(super) use writing::{Contents, Written, series_left_out};

@@ -1,6 +1,7 @@
 //! Checks a command's outputs before the work begins, and keeps other recorders from them.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
 use super::names;
@@ -55,6 +56,7 @@ impl OutputRequest {
             planned_at: SystemTime::now(),
             pid: Pid::own(),
             has_history: false,
+            has_told_of_series: AtomicBool::new(false),
             claims: Vec::new(),
         };
         outputs.check()?;
@@ -72,6 +74,8 @@ pub(crate) struct Outputs {
     pub(super) pid: Pid,
     /// The recording keeps only its last stretch.
     pub(super) has_history: bool,
+    /// The user knows that some outputs leave series out, and need not hear it with each dump.
+    pub(super) has_told_of_series: AtomicBool,
     claims: Vec<Claim>,
 }
 

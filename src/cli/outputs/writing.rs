@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::TryLockError;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use super::output::{Output, cannot_write, display_name, stdout};
@@ -28,6 +29,8 @@ pub(crate) struct Written {
     pub files: Vec<String>,
     /// Whether an output failed, which has been reported.
     pub failed: bool,
+    /// Says which of them leave series out, the first time that any does.
+    pub note: Option<String>,
     /// The best one to show in a browser.
     picture: Option<PathBuf>,
 }
@@ -43,6 +46,9 @@ impl Outputs {
     /// Writes every output but a streamed one, which is left to the recording, and prints what fails.
     pub fn write(&self, contents: Contents, console: Console) -> Written {
         let written = self.write_due(contents, Occasion::End, |error| console.error(error));
+        if let Some(note) = &written.note {
+            console.say(note);
+        }
         if self.request.open
             && let Some(picture) = &written.picture
             && let Err(why) = open_in_browser(picture)
@@ -96,20 +102,31 @@ impl Outputs {
         };
 
         let mut written = Written::default();
-        let mut paths = vec![None; due.len()];
+        let mut outcomes = vec![None; due.len()];
         parallel::write_each(&due, write, |index, outcome| match outcome {
-            Ok(path) => paths[index] = path,
+            Ok(path) => outcomes[index] = Some(path),
             Err(error) => {
                 on_error(error);
                 written.failed = true;
             }
         });
-        for (output, path) in due.iter().zip(paths) {
+        let mut of_one_series = Vec::new();
+        for (output, outcome) in due.iter().zip(outcomes) {
+            let Some(path) = outcome else { continue };
+            if !output.format.holds_all_series() {
+                of_one_series.push(display_name(path.as_deref()));
+            }
             let Some(path) = path else { continue };
             written.files.push(path.display().to_string());
             if output.is_picture() && (written.picture.is_none() || output.format == Format::Html) {
                 written.picture = Some(path);
             }
+        }
+        if let Some(note) = series_left_out(&of_one_series, contents.filtered)
+            && !self.has_told_of_series.swap(true, Ordering::Relaxed)
+        {
+            written.note =
+                Some(format!("{note}\n  --show EVENT picks another, and .html, .pb.gz and .data hold them all"));
         }
         written
     }
@@ -146,6 +163,16 @@ impl Outputs {
             _ => Ok(()),
         }
     }
+}
+
+/// Says that the outputs with those names have just the series that `profile` shows, if it has others.
+pub(crate) fn series_left_out(names: &[String], profile: &Profile) -> Option<String> {
+    let events = profile.events().count();
+    if names.is_empty() || events == 1 {
+        return None;
+    }
+    let verb = if names.len() == 1 { "has" } else { "have" };
+    Some(format!("of the {events} events, {} {verb} only {}", names.join(", "), profile.event()))
 }
 
 fn still_busy(path: Option<&Path>) -> Error {

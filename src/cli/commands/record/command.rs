@@ -13,12 +13,14 @@ use crate::base::lock;
 use crate::cli::args::filters::{self, FrameFilterArgs};
 use crate::cli::args::outputs::OutputArgs;
 use crate::cli::args::sampling::SamplingArgs;
+use crate::cli::args::show::ShowArgs;
 use crate::cli::args::values;
 use crate::cli::os::called_as_perf;
 use crate::cli::outputs::{Contents, Outputs};
 use crate::cli::recording::{Outcome, Recording};
 use crate::cli::ui::stdout::TerminalSize;
 use crate::cli::ui::{Console, summary, table, warnings};
+use crate::profile::SeriesId;
 use crate::profiler::{SinkThread, Snapshot};
 use crate::{Filter, Profile, Result};
 
@@ -39,6 +41,8 @@ pub(crate) struct RecordArgs {
     history: Option<Duration>,
     #[command(flatten)]
     outputs: OutputArgs,
+    #[command(flatten, next_help_heading = "Outputs")]
+    show: ShowArgs,
     #[command(flatten)]
     filters: FrameFilterArgs,
 }
@@ -52,6 +56,7 @@ struct Stream {
 pub(crate) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
     let mut builder = args.sampling.builder(console)?;
     let filter = args.filters.build()?;
+    let series = args.show.series_of(&builder)?;
     let defaults: &[&str] = if called_as_perf() { &["perf.data"] } else { &["nperf.data", "nperf.html"] };
     let mut outputs = args.outputs.request().plan(defaults)?;
     if args.history.is_some() {
@@ -73,7 +78,7 @@ pub(crate) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
     }
     let stream = start_stream(&mut outputs, &recording, console)?;
     let outputs = Arc::new(outputs);
-    let mut dumps = Dumps::new(outputs.clone(), filter.clone());
+    let mut dumps = Dumps::new(outputs.clone(), series, filter.clone());
 
     wait_until_over(&mut recording, stream.as_ref(), &mut dumps, console);
 
@@ -82,7 +87,7 @@ pub(crate) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
     if let Some(steps) = summary::steps(&lock(&recording.link.shared.steps)) {
         console.detail(steps);
     }
-    let finished = last.and_then(|last| finish(&last, stream, &filter, &outputs, console));
+    let finished = last.and_then(|last| finish(&last, stream, series, &filter, &outputs, console));
     let outcome = finished.unwrap_or_else(|error| {
         console.error(error);
         Outcome::Failed
@@ -136,6 +141,7 @@ fn wait_until_over(recording: &mut Recording, stream: Option<&Stream>, dumps: &m
 fn finish(
     last: &Snapshot,
     stream: Option<Stream>,
+    series: SeriesId,
     filter: &Filter,
     outputs: &Outputs,
     console: Console,
@@ -143,11 +149,11 @@ fn finish(
     if let Some(stream) = &stream {
         stream.sink.begin_to_finish(last);
     }
-    let mut profile = last.whole()?;
-    profile.show_first_with_samples();
+    let whole = last.whole()?;
+    let profile = whole.showing(series);
     let filtered = filters::apply(&profile, filter)?;
     console.warn_of_each(&filtered.warnings);
-    let mut written = outputs.write(Contents { whole: &profile, filtered: &filtered.profile }, console);
+    let mut written = outputs.write(Contents { whole: &whole, filtered: &filtered.profile }, console);
     if let Some(stream) = stream {
         match stream.sink.wait() {
             Ok(()) => written.files.insert(0, stream.name),
@@ -166,6 +172,7 @@ fn finish(
     // Freeing these piece by piece would only keep the user waiting.
     std::mem::forget(filtered);
     std::mem::forget(profile);
+    std::mem::forget(whole);
     Ok(if written.failed { Outcome::Failed } else { Outcome::Succeeded })
 }
 

@@ -11,6 +11,7 @@ use crate::cli::args::filters;
 use crate::cli::outputs::{Contents, Outputs, Written};
 use crate::cli::recording::Recording;
 use crate::cli::ui::Console;
+use crate::profile::SeriesId;
 use crate::profiler::Link;
 use crate::{Error, Filter, Result};
 
@@ -23,6 +24,7 @@ enum Report {
 
 pub(super) struct Dumps {
     outputs: Arc<Outputs>,
+    series: SeriesId,
     filter: Filter,
     sender: Sender<Report>,
     reports: Receiver<Report>,
@@ -30,9 +32,9 @@ pub(super) struct Dumps {
 }
 
 impl Dumps {
-    pub fn new(outputs: Arc<Outputs>, filter: Filter) -> Self {
+    pub fn new(outputs: Arc<Outputs>, series: SeriesId, filter: Filter) -> Self {
         let (sender, reports) = channel();
-        Self { outputs, filter, sender, reports, running: 0 }
+        Self { outputs, series, filter, sender, reports, running: 0 }
     }
 
     /// Prints what the dumps have come to, and begins another if SIGUSR1 has asked for one.
@@ -56,6 +58,7 @@ impl Dumps {
     fn begin(&mut self, recording: &Recording) -> Result<()> {
         let link = recording.link.clone();
         let outputs = self.outputs.clone();
+        let series = self.series;
         let filter = self.filter.clone();
         let sender = self.sender.clone();
         let wakeup = recording.signals.wakeup();
@@ -64,7 +67,7 @@ impl Dumps {
                 let _ = sender.send(report);
                 wakeup.wake();
             };
-            send(Report::Done(dump(&link, &filter, &outputs, send)));
+            send(Report::Done(dump(&link, series, &filter, &outputs, send)));
         };
         // It inherits this thread's CPUs, which are those of the profiler's own threads.
         spawn_thread("dump", work).map_err(|cause| Error::io("start a thread", &cause))?;
@@ -81,9 +84,10 @@ impl Dumps {
     }
 }
 
-fn dump(link: &Link, filter: &Filter, outputs: &Outputs, send: impl Fn(Report)) -> Result<Written> {
+fn dump(link: &Link, series: SeriesId, filter: &Filter, outputs: &Outputs, send: impl Fn(Report)) -> Result<Written> {
     let whole = link.snapshot()?.whole()?;
-    let filtered = filters::apply(&whole, filter)?;
+    let shown = whole.showing(series);
+    let filtered = filters::apply(&shown, filter)?;
     for warning in filtered.warnings {
         send(Report::Warning(warning));
     }
@@ -95,9 +99,15 @@ fn print(report: Report, console: Console) {
     match report {
         Report::Warning(warning) => console.warn(warning),
         Report::OutputFailed(error) | Report::Done(Err(error)) => console.error(error),
-        Report::Done(Ok(written)) if written.files.is_empty() => {
-            console.warn("SIGUSR1 wrote nothing; add --history or another output");
+        Report::Done(Ok(written)) => {
+            if let Some(note) = written.note {
+                console.say(note);
+            }
+            if written.files.is_empty() {
+                console.warn("SIGUSR1 wrote nothing; add --history or another output");
+            } else {
+                console.say(format_args!("wrote {}", written.files.join(", ")));
+            }
         }
-        Report::Done(Ok(written)) => console.say(format_args!("wrote {}", written.files.join(", "))),
     }
 }

@@ -15,6 +15,7 @@ use super::screen::Screen;
 use super::{plain, terminal};
 use crate::base::Pid;
 use crate::cli::args::sampling::SamplingArgs;
+use crate::cli::args::show::ShowArgs;
 use crate::cli::args::values;
 use crate::cli::outputs::{OutputRequest, Outputs};
 use crate::cli::recording::{Outcome, Recording};
@@ -36,6 +37,8 @@ pub(crate) struct TopArgs {
     /// How much is kept in memory, and so how far back a saved profile reaches
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = stretch)]
     history: Duration,
+    #[command(flatten)]
+    show: ShowArgs,
     /// Save to this file, in the format of its ending, on `w` and also at the end; repeatable
     /// [default: nperf-%t.data, on `w` only]
     #[arg(short, long, value_name = "FILE")]
@@ -65,6 +68,7 @@ pub(crate) fn run(args: TopArgs, console: Console) -> Result<ExitCode> {
     // The progress of a download would be printed over the screen.
     let quiet = Console { quiet: console.quiet || io::stdout().is_terminal(), ..console };
     let mut builder = args.sampling.builder(quiet)?;
+    let series = args.show.series_of(&builder)?;
     let _claimed = claim(&args.output)?;
     let history = args.history.max(args.window);
     builder.options.history = Some(history);
@@ -80,9 +84,10 @@ pub(crate) fn run(args: TopArgs, console: Console) -> Result<ExitCode> {
     })?;
 
     let shown = start_feed(&args, &recording).and_then(|mut feed| {
+        feed.series = series;
         match keyboard {
             Some(keyboard) => {
-                let model = Model::new(args.window, history);
+                let model = Model::new(args.window, history, series);
                 Screen::new(model, &mut recording, &mut feed, &capture, limits).run(keyboard, console)?;
             }
             None => plain::run(&mut recording, &mut feed, args.window, limits, console)?,

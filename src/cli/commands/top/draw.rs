@@ -31,7 +31,12 @@ self   share of CPU time in the function itself
 total  share of CPU time in it and in all that it calls
 off    with --off-cpu, its share of the time blocked or preempted
 Callers and callees have their share of the selected function's total.
-A thread's figures are percentages of one CPU.";
+A thread's figures are percentages of one CPU.
+For an event that is no clock, all are shares of its count.";
+
+/// These two are shown only when several events are sampled.
+const SERIES_HELP: &str = "e E            show the next event, or the one before";
+const SERIES_KEY: (&str, &str) = ("e", "event");
 
 const KEYS: [(&str, &str); 8] = [
     ("q", "quit"),
@@ -135,18 +140,19 @@ fn headline(model: &Model) -> Line<'static> {
 }
 
 fn footer(model: &Model) -> Line<'static> {
-    let keys: &[_] = match &model.notice {
+    let keys = match &model.notice {
         Some(notice) => return Line::styled(printable(notice).into_owned(), ALERT),
-        None if model.page.is_some() => &[("Esc", "back"), ("↑↓", "scroll"), ("q", "quit")],
-        None if model.is_typing => &[("Enter", "keep"), ("Esc", "drop")],
-        None => &KEYS,
+        None if model.page.is_some() => vec![("Esc", "back"), ("↑↓", "scroll"), ("q", "quit")],
+        None if model.is_typing => vec![("Enter", "keep"), ("Esc", "drop")],
+        None if model.has_several_series() => [&[SERIES_KEY], &KEYS[..]].concat(),
+        None => KEYS.to_vec(),
     };
     let mut line = Line::default();
     if model.is_typing {
         line.extend([format!("filter: {}", printable(&model.filter)).into(), Span::styled(" ", ACCENT.reversed())]);
         line.push_span("  ");
     }
-    for &(key, job) in keys {
+    for (key, job) in keys {
         line.push_span(Span::styled(key, ACCENT));
         line.push_span(format!(" {job}  "));
     }
@@ -155,6 +161,7 @@ fn footer(model: &Model) -> Line<'static> {
 
 fn text_page(model: &mut Model, page: Page, area: Rect, screen: &mut Buffer) {
     let (title, text) = match page {
+        Page::Help if model.has_several_series() => ("Keys", format!("{SERIES_HELP}\n{HELP}")),
         Page::Help => ("Keys", HELP.into()),
         Page::Messages => ("Messages", messages(model)),
     };

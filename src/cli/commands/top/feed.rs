@@ -8,9 +8,10 @@ use nperf_sampler::sys::thread_cpu_time;
 
 use super::window::Window;
 use crate::base::Pid;
-use crate::cli::outputs::{names, parallel};
+use crate::cli::outputs::{names, parallel, series_left_out};
 use crate::cli::recording::{Recording, Worker};
 use crate::cli::ui::Console;
+use crate::profile::SeriesId;
 use crate::profiler::{Link, Snapshot};
 use crate::{Format, Result};
 
@@ -51,6 +52,8 @@ pub(super) struct Feed {
     pub wants_cut: bool,
     /// Keeps to the samples that it has.
     pub is_frozen: bool,
+    /// The one that is shown, which is what a format of one series gets.
+    pub series: SeriesId,
     has_ended: bool,
     has_asked_for_last: bool,
 }
@@ -70,6 +73,7 @@ impl Feed {
             wants_save: false,
             wants_cut: false,
             is_frozen: false,
+            series: SeriesId::SHOWN,
             has_ended: false,
             has_asked_for_last: false,
         })
@@ -123,10 +127,11 @@ impl Feed {
         if self.wants_save && self.is_past_delay() && !self.saver.is_busy() {
             self.wants_save = false;
             let kept = if self.is_frozen { self.snapshot.clone() } else { None };
+            let series = self.series;
             let files = self.files.clone();
             let pid = self.pid;
             let shows_signatures = self.shows_signatures;
-            self.saver.begin(move |link| save(link, kept, &files, pid, shows_signatures));
+            self.saver.begin(move |link| save(link, kept, series, &files, pid, shows_signatures));
         }
         Ok(saved)
     }
@@ -185,6 +190,7 @@ fn cut(link: &Link, kept: Option<Arc<Snapshot>>, length: Duration, shows_signatu
 fn save(
     link: &Link,
     kept: Option<Arc<Snapshot>>,
+    series: SeriesId,
     patterns: &[PathBuf],
     pid: Pid,
     shows_signatures: bool,
@@ -192,7 +198,7 @@ fn save(
     let profile = kept_or_fresh(link, kept)?.whole()?;
     let now = SystemTime::now();
     let paths: Vec<_> = patterns.iter().map(|pattern| names::expand(pattern, now, pid)).collect();
-    let shown = if shows_signatures { profile.with_signatures()? } else { profile.clone() };
+    let shown = if shows_signatures { profile.with_signatures()? } else { profile.clone() }.showing(series);
     // A native file keeps both spellings.
     let save = |path: &PathBuf| match Format::of_path(path)? {
         Format::Native => profile.save(path),
@@ -202,7 +208,14 @@ fn save(
         outcome?;
     }
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-    Ok(format!("saved the last {:.1} s to {}", profile.meta.duration.as_secs_f64(), names.join(", ")))
+    let saved = format!("saved the last {:.1} s to {}", profile.meta.duration.as_secs_f64(), names.join(", "));
+    let of_one_series =
+        paths.iter().filter(|path| Format::of_path(path).is_ok_and(|format| !format.holds_all_series()));
+    let of_one_series: Vec<_> = of_one_series.map(|path| path.display().to_string()).collect();
+    Ok(match series_left_out(&of_one_series, &shown) {
+        Some(note) => format!("{saved}; {note}"),
+        None => saved,
+    })
 }
 
 /// Prints what a [`News::Saved`] holds.

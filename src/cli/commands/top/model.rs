@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::ending::Ending;
 use super::keys::Key;
-use super::window::{FunctionRow, Neighbour, Neighbours, TimeKind, Window};
+use super::window::{Direction, FunctionRow, Neighbour, Neighbours, TimeKind, Window};
 use crate::analysis::threads::{CurrentThread, SplitWeight};
 use crate::base::Tid;
+use crate::profile::SeriesId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Sort {
@@ -75,6 +76,7 @@ const WINDOW_SECONDS: [u64; 9] = [1, 2, 5, 10, 30, 60, 120, 300, 600];
 #[derive(Default)]
 pub(super) struct Model {
     pub window: Option<Window>,
+    pub series: SeriesId,
     /// How far back the window should reach, and how far it can.
     pub length: Duration,
     pub history: Duration,
@@ -109,11 +111,15 @@ pub(super) struct Model {
 }
 
 impl Model {
-    pub fn new(length: Duration, history: Duration) -> Self {
-        Self { length, history, ..Self::default() }
+    pub fn new(length: Duration, history: Duration, series: SeriesId) -> Self {
+        Self { length, history, series, ..Self::default() }
     }
 
     pub fn show(&mut self, window: Window) {
+        let window = window.showing(self.series);
+        if self.sort == Sort::OffCpu && !window.has_waits() {
+            self.sort = Sort::Own;
+        }
         let places: FxHashMap<_, _> = self.threads.iter().enumerate().map(|(at, row)| (row.tid, at)).collect();
         self.threads.clone_from(&window.threads);
         if let Some(picked) = &self.thread
@@ -128,6 +134,22 @@ impl Model {
         self.window = Some(window);
         self.list_functions();
         self.list_neighbours();
+    }
+
+    pub fn has_several_series(&self) -> bool {
+        self.window.as_ref().is_some_and(Window::has_several_series)
+    }
+
+    /// The filter, the picked thread and the selected function stay as they are.
+    fn step_series(&mut self, direction: Direction) {
+        if let Some(series) = self.window.as_ref().and_then(|window| window.series_beside(direction))
+            && let Some(window) = self.window.take()
+        {
+            self.series = series;
+            self.show(window);
+        } else {
+            self.notice = Some("no other event has samples in this stretch".into());
+        }
     }
 
     fn tid(&self) -> Option<Tid> {
@@ -247,6 +269,8 @@ impl Model {
                 self.pane = Pane::Functions;
                 self.is_typing = true;
             }
+            'e' if self.has_several_series() => self.step_series(Direction::Forward),
+            'E' if self.has_several_series() => self.step_series(Direction::Back),
             's' => self.sort_by_next(),
             'p' | ' ' => self.is_paused = !self.is_paused,
             'w' => return Some(Action::Save),

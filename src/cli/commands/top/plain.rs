@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags};
 use super::ending::{Ending, Limits};
 use super::feed::{Feed, News, report_save};
 use super::window::Window;
-use crate::base::text::printable;
+use crate::base::text::{counted, printable};
 use crate::cli::recording::Recording;
 use crate::cli::ui::shorten::{clip, shorten};
 use crate::cli::ui::table::Table;
@@ -19,17 +19,33 @@ const FUNCTIONS: usize = 15;
 /// With waits, the rest of the table goes to the functions that wait most.
 const WORKING_FUNCTIONS: usize = 10;
 const THREADS: usize = 5;
+const OTHER_SERIES: usize = 3;
 const WIDTH_WITHOUT_TERMINAL: usize = 160;
 
 /// The headline, the busiest threads and the hottest functions.
 pub(super) fn table(window: &Window) -> String {
-    let headline = window.headline();
-    let headline = printable(&headline);
+    let width = stdout::width().unwrap_or(WIDTH_WITHOUT_TERMINAL);
+    let mut headline = printable(&window.headline()).into_owned();
+    if let Some(others) = other_series(window) {
+        headline = format!("{headline}\n{}", clip(&others, width));
+    }
     if window.threads.is_empty() {
         return format!("{headline}\n\n");
     }
-    let width = stdout::width().unwrap_or(WIDTH_WITHOUT_TERMINAL);
     format!("{headline}\n{}\n{}\n", clip(&threads(window), width), functions(window, width))
+}
+
+/// The events with the most samples, besides the one that is shown.
+fn other_series(window: &Window) -> Option<String> {
+    let others = window.other_series();
+    let mut entries = Vec::new();
+    for &(event, samples) in others.iter().take(OTHER_SERIES) {
+        entries.push(format!("{} of {event}", counted(samples, "sample")));
+    }
+    if others.len() > OTHER_SERIES {
+        entries.push(format!("and {} more", others.len() - OTHER_SERIES));
+    }
+    (!entries.is_empty()).then(|| format!("also: {}", entries.join(", ")))
 }
 
 fn threads(window: &Window) -> String {
@@ -82,7 +98,7 @@ pub(super) fn run(
         console.warn_of_each(recording.new_warnings());
         for news in feed.poll(recording, length)? {
             match news {
-                News::Window(window) => unsent = Some(table(&window)),
+                News::Window(window) => unsent = Some(table(&window.showing(feed.series))),
                 News::Saved(outcome) => report_save(outcome, console),
             }
         }

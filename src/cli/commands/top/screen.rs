@@ -102,6 +102,7 @@ impl<'a> Screen<'a> {
 
     fn take_news(&mut self) -> Result<()> {
         self.feed.is_frozen = self.model.is_paused && self.model.window.is_some();
+        self.feed.series = self.model.series;
         for news in self.feed.poll(self.recording, self.model.length)? {
             match news {
                 News::Window(window) => self.model.show(*window),

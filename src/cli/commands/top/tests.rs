@@ -13,6 +13,7 @@ use super::model::{Action, Model};
 use super::window::{Neighbour, Window};
 use super::{keys, plain};
 use crate::profile::sketch::Sketch;
+use crate::profile::{Profile, SeriesId, Unit};
 
 const BANK: (&str, u32) = ("bank", 11);
 const NET: (&str, u32) = ("net", 12);
@@ -30,7 +31,7 @@ fn window(stacks: &[((&str, u32), &str, u64)]) -> Window {
 }
 
 fn model_of(stacks: &[((&str, u32), &str, u64)]) -> Model {
-    let mut model = Model::new(Duration::from_secs(5), Duration::from_secs(20));
+    let mut model = Model::new(Duration::from_secs(5), Duration::from_secs(20), SeriesId::SHOWN);
     model.show(window(stacks));
     model
 }
@@ -156,6 +157,59 @@ fn waits_have_their_own_column_and_do_not_swamp_the_work() {
     press(&mut model, "ss");
     assert_shows(&mut model, &["Callers, off CPU", "80.0% poll"]);
     assert!(plain::table(&window(&stacks)).contains("80.0%  poll"));
+}
+
+/// A clock with waits, and then these events, each with one sample of that stack or with none.
+fn with_events(events: &[(&str, Option<&str>)]) -> Window {
+    let clock = window(&[(BANK, "main;hash", 5000), (NET, "poll;recv", 1000), (NET, "poll;[off-cpu]", 9000)]);
+    let mut series = vec![clock.profile];
+    for &(event, stack) in events {
+        let mut profile = stack.map_or_else(Sketch::new, |stack| Sketch::new().add(NET, stack, 0, 1)).finish();
+        profile.meta.event = event.into();
+        profile.meta.unit = Unit::Events;
+        series.push(profile);
+    }
+    Window::new(Profile::combine(series).unwrap())
+}
+
+#[test]
+fn a_key_steps_through_the_events_and_keeps_the_picked_thread() {
+    let mut model = model();
+    assert!(!screen(&mut model).contains("e event"));
+    let events = [("sched:sched_switch", Some("poll;yield")), ("major-faults", None)];
+    model.show(with_events(&events));
+    assert_shows(&mut model, &["of task-clock (1/3): 60% CPU", "e event", "m messages"]);
+    press(&mut model, &format!("sst{DOWN}{DOWN}\re"));
+    model.show(with_events(&events));
+    let texts = ["of sched:sched_switch (2/3): 1,000,000 events, 1 sample", "of net", "▼self", "100.0% 100.0% yield"];
+    assert_shows(&mut model, &texts);
+    press(&mut model, "e");
+    assert_shows(&mut model, &["major-faults (3/3): 0 events", "no samples"]);
+    press(&mut model, "eE");
+    assert_eq!(model.series, SeriesId(2));
+}
+
+#[test]
+fn of_many_events_those_without_samples_are_stepped_over() {
+    let mut events = [("quiet", None); 300];
+    let mut model = model();
+    model.show(with_events(&events));
+    press(&mut model, "e");
+    assert_shows(&mut model, &["task-clock (1/301)", "no other event has samples"]);
+    events[200] = ("busy", Some("main"));
+    model.show(with_events(&events));
+    press(&mut model, "e");
+    assert_shows(&mut model, &["busy (202/301)"]);
+}
+
+#[test]
+fn a_plain_table_names_its_event_and_counts_the_others() {
+    let window = with_events(&[("a:\x1bb", Some("main;grow")), ("c", None), ("d:\x1be", Some("main"))]);
+    let table = plain::table(&window.showing(SeriesId(1)));
+    let lines: Vec<_> = table.lines().collect();
+    assert!(lines[0].starts_with("last 10.0 s of a:?b (2/4): 1,000,000 events"), "{table}");
+    assert_eq!(lines[1], "also: 2 samples of task-clock, 1 sample of d:?e");
+    assert!(lines[4].ends_with("100.0%  grow"), "{table}");
 }
 
 #[test]

@@ -10,9 +10,16 @@ use crate::analysis::threads::{CurrentThread, SplitWeight, current_threads};
 use crate::base::text::{count, counted, percent};
 use crate::base::{Tid, nanoseconds};
 use crate::cli::ui::summary::{estimated_waits, whole_stacks};
-use crate::profile::{Tally, Trace, Unit};
+use crate::profile::{SeriesId, State, Tally, Trace, Unit};
+
+/// With more series than this, as from a glob of tracepoints, stepping skips those that have no samples.
+const FEW_SERIES: usize = 8;
 
 pub(super) struct Window {
+    /// Every series, in the order of the events.
+    all: Profile,
+    /// The one that the other fields are about.
+    pub series: SeriesId,
     pub profile: Profile,
     pub summary: Summary,
     /// The busiest first.
@@ -47,14 +54,62 @@ pub(super) enum TimeKind {
     OffCpu,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direction {
+    Forward,
+    Back,
+}
+
 impl Window {
-    pub fn new(profile: Profile) -> Self {
+    /// It shows the first series.
+    pub fn new(all: Profile) -> Self {
+        Self::of_series(all, SeriesId::SHOWN)
+    }
+
+    /// The same stretch of time in that series.
+    pub fn showing(self, series: SeriesId) -> Self {
+        if series == self.series { self } else { Self::of_series(self.all, series) }
+    }
+
+    fn of_series(all: Profile, series: SeriesId) -> Self {
+        let profile = all.alone(series);
         let mut threads = current_threads(&profile);
-        let mut window = Self { summary: profile.summary(), threads: Vec::new(), profile };
+        let mut window = Self { summary: profile.summary(), threads: Vec::new(), profile, all, series };
         // By the tenths of a percent that are shown, so that threads which look alike keep their order.
         threads.sort_by_key(|thread| Reverse((window.usage(thread.weight.on_cpu) * 10.0).round() as u64));
         window.threads = threads;
         window
+    }
+
+    pub fn has_several_series(&self) -> bool {
+        !self.all.others.is_empty()
+    }
+
+    /// The series after this one or before it, going round. It is `None` if there is no other that is worth a look.
+    pub fn series_beside(&self, direction: Direction) -> Option<SeriesId> {
+        let mut others: Vec<_> = self.all.series_ids().collect();
+        let skips_empty = others.len() > FEW_SERIES;
+        others.rotate_left(self.series.0.into());
+        others.remove(0);
+        if direction == Direction::Back {
+            others.reverse();
+        }
+        others.into_iter().find(|&series| !skips_empty || !self.all.totals_of(series).is_empty())
+    }
+
+    /// The other series that have samples, by their events and their numbers of samples, the most first.
+    pub fn other_series(&self) -> Vec<(&str, u64)> {
+        let traces = &self.all.tables.traces;
+        let mut others = Vec::new();
+        for (series, event) in self.all.series_ids().zip(self.all.events()) {
+            let sampled = self.all.totals_of(series).into_iter().filter(|&(id, _)| traces[id].state == State::Running);
+            let samples: u64 = sampled.map(|(_, total)| total.entries).sum();
+            if series != self.series && samples > 0 {
+                others.push((event, samples));
+            }
+        }
+        others.sort_by_key(|&(_, samples)| Reverse(samples));
+        others
     }
 
     /// Whether weights are times.
@@ -77,12 +132,18 @@ impl Window {
         let summary = &self.summary;
         let amount = if self.is_timed() {
             format!("{:.0}% CPU", self.usage(summary.on_cpu_ns))
+        } else if self.has_several_series() {
+            counted(summary.weight, "event")
         } else {
             format!("{} {}", count(summary.weight), meta.event)
         };
         let samples = counted(summary.samples, "sample");
         let lost = count(self.profile.lost_samples());
-        let mut text = format!("last {:.1} s: {amount}, {samples}, {lost} lost", meta.duration.as_secs_f64());
+        let mut text = format!("last {:.1} s", meta.duration.as_secs_f64());
+        if self.has_several_series() {
+            text += &format!(" of {} ({}/{})", meta.event, self.series.0 + 1, self.all.events().count());
+        }
+        text += &format!(": {amount}, {samples}, {lost} lost");
         if summary.samples > 0 {
             text += &format!(", {}", whole_stacks(summary));
         }
