@@ -74,11 +74,14 @@ impl Profile {
         }
     }
 
-    /// A copy that shows that series.
+    /// A copy that shows that series, or else the first with samples.
     #[cfg(feature = "cli")]
-    pub(crate) fn showing(&self, id: SeriesId) -> Profile {
+    pub(crate) fn showing(&self, id: Option<SeriesId>) -> Profile {
         let mut copy = self.clone();
-        copy.show(id);
+        match id {
+            Some(id) => copy.show(id),
+            None => copy.show_first_with_samples(),
+        }
         copy
     }
 

@@ -40,6 +40,7 @@ pub use layout::Layout;
 pub(crate) use {
     link::{Link, Shared},
     native_file::NativeFile,
+    series::series_names,
     sink::SinkThread,
     snapshot::Snapshot,
 };

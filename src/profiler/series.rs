@@ -51,6 +51,17 @@ impl Events {
     }
 }
 
+/// The names of the series that the options ask for, in the order that the profile will have them.
+#[cfg(feature = "cli")]
+pub(crate) fn series_names(options: &Options) -> Result<Vec<String>> {
+    let Events { main, further, place_of_main } = Events::of(options)?;
+    let firsts = (0..further.len()).filter(|&at| first_of_series(&further, at) == at);
+    let further_series = firsts.map(|at| &further[at]).filter(|sampled| !share_series(&main, sampled));
+    let mut names: Vec<_> = further_series.map(name_of).collect();
+    names.insert(place_of_main, name_of(&main));
+    Ok(names)
+}
+
 fn check_rate(rate: Rate, options: &Options) -> Result<()> {
     let name_of = |setting| options.vocabulary.setting(setting);
     match rate {

@@ -82,6 +82,41 @@ fn an_event_that_is_missing_or_named_twice_is_refused() {
 }
 
 #[test]
+fn record_shows_the_chosen_event_in_outputs_of_one_series_and_says_so_once() {
+    let lab = faults(Lab::new());
+    let flags = "-e minor-faults/period=50/,task-clock,page-faults/period=10/ --show faults";
+    let said =
+        lab.run(&format!("nperf record {flags} -o out.data -o a.folded -o a.svg -o a.html ./faults")).succeeded();
+    assert_eq!(said.err.matches("a.folded, a.svg have only page-faults").count(), 1, "{}", said.err);
+    assert_eq!(lab.folded("a.folded"), shown(&lab, "-i out.data --show page-faults"));
+    assert!(lab.summary("out.data")["event"].as_str().unwrap().starts_with("minor-faults"));
+    assert!(!lab.run("nperf report -i out.data -o a.html -o a.pb.gz").succeeded().err.contains(" only "));
+}
+
+#[test]
+fn top_prints_and_saves_the_chosen_event() {
+    let lab = faults(Lab::new());
+    let flags = "-e task-clock,page-faults/period=10/ --show page-faults --window 60s";
+    let outcome = lab.run(&format!("nperf top {flags} -o out.data -o a.folded ./faults")).succeeded();
+    let last = outcome.out.rsplit("last ").next().unwrap();
+    assert!(last.contains(" of page-faults") && last.contains("samples of task-clock"), "{last}");
+    assert!(last.lines().nth(4).unwrap().ends_with(" first_touch"), "{last}");
+    assert!(outcome.err.contains("a.folded has only page-faults"), "{}", outcome.err);
+    assert_near(lab.folded("a.folded").under(&["first_touch"]).weight() as f64, FAULTS, 100.0);
+    assert_has_faults_and_time(&lab, "-i out.data", 1.0);
+}
+
+#[test]
+fn an_event_to_show_that_is_not_recorded_is_refused_before_the_command_runs() {
+    let lab = Lab::offline();
+    for command in ["record", "top"] {
+        let refusal = lab.run(&format!("nperf {command} -e faults,task-clock --show cycles touch ran"));
+        assert!(refusal.code != Some(0) && refusal.err.contains("it has page-faults, task-clock"), "{}", refusal.err);
+    }
+    assert!(!lab.path("ran").exists());
+}
+
+#[test]
 #[ignore = "needs root, and a kernel with tracepoints for system calls"]
 fn every_hit_of_a_tracepoint_has_its_whole_stack_in_every_layout() {
     assert!(is_root());

@@ -205,6 +205,7 @@ export class Model {
     });
     const threadIsUsed = new Uint8Array(ofThread.length);
     for (let trace = 0; trace < isUsed.length; trace++) threadIsUsed[this.traces.thread[trace]] |= isUsed[trace];
+    /** @type {Set<Track>} */
     const used = new Set(ofThread.filter((_, thread) => threadIsUsed[thread]));
     const tracks = [...byId.values()].filter((track) => used.has(track));
     const places = new Map(tracks.map((track, at) => [track, at]));

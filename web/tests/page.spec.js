@@ -272,9 +272,7 @@ test("units, facts, notices, threads and the table follow the event", async ({ p
   expect(await overview()).toBe(before);
 });
 
-test("the search, range, threads and zoom outlast a change of event, a reload and Reset keep the event", async ({
-  page,
-}) => {
+test("the view outlasts a change of event, and the event outlasts a reload and Reset", async ({ page }) => {
   await open(page, "several.data", { fragment: "#range=50000000_450000000&search=grow" });
   await page.locator(".track .thread", { hasText: "server" }).click();
   await page.mouse.click(...(await spot(page, 3, 0.5)));
@@ -316,7 +314,7 @@ test("an event's name stays text, and two of one name are told apart", async ({ 
 });
 
 test("of hundreds of events, those without samples say so, come last and are stepped over", async ({ page }) => {
-  await open(page, "hundreds.data");
+  await open(page, "hundreds.data", { flags: ["--show", "syscalls:sys_enter_0"] });
   await expect(page.locator("#empty")).toContainText("There are no samples of syscalls:sys_enter_0.");
   await expect(page.locator("#series > option")).toHaveCount(6);
   await expect(page.locator("#series optgroup option")).toHaveCount(694);

@@ -3,6 +3,7 @@
 use clap::Args;
 
 use crate::profile::{SeriesId, without_modifiers};
+use crate::profiler::series_names;
 use crate::{Builder, Error, ErrorKind, Profile, Result};
 
 /// A list of events in a message has at most this many.
@@ -18,25 +19,22 @@ pub(crate) struct ShowArgs {
 impl ShowArgs {
     /// `name` is what an error calls the profile.
     pub fn apply(&self, profile: &mut Profile, name: &str) -> Result<()> {
-        let series = self.series_among(&profile.events().collect::<Vec<_>>(), name)?;
-        profile.show(series);
+        let Some(wanted) = &self.show else { return Ok(()) };
+        let events: Vec<_> = profile.events().collect();
+        let index = find_event(wanted, &events, name)?;
+        profile.show(profile.series_ids().nth(index).unwrap_or_default());
         Ok(())
     }
 
-    /// The series to show of a recording that is yet to start, so that a slip costs no run.
-    pub fn series_of(&self, builder: &Builder) -> Result<SeriesId> {
-        if self.show.is_none() {
-            return Ok(SeriesId::SHOWN);
-        }
-        let events = vec![builder.options.event.clone()];
-        self.series_among(&events.iter().map(String::as_str).collect::<Vec<_>>(), "the recording")
-    }
-
-    fn series_among(&self, events: &[&str], name: &str) -> Result<SeriesId> {
-        match &self.show {
-            Some(wanted) => Ok(SeriesId(find_event(wanted, events, name)? as u16)),
-            None => Ok(SeriesId::SHOWN),
-        }
+    /// The series that was asked for, of a recording that is yet to start, so that a slip costs no run.
+    pub fn series_of(&self, builder: &Builder) -> Result<Option<SeriesId>> {
+        let Some(wanted) = &self.show else { return Ok(None) };
+        let names = series_names(&builder.options)?;
+        let events: Vec<_> = names.iter().map(String::as_str).collect();
+        let index = find_event(wanted, &events, "the recording").map_err(|error| {
+            if events.len() > MOST_LISTED { error.with_cure("name one of the events that -e matches") } else { error }
+        })?;
+        Ok(Some(SeriesId(index as u16)))
     }
 }
 

@@ -141,7 +141,7 @@ fn wait_until_over(recording: &mut Recording, stream: Option<&Stream>, dumps: &m
 fn finish(
     last: &Snapshot,
     stream: Option<Stream>,
-    series: SeriesId,
+    series: Option<SeriesId>,
     filter: &Filter,
     outputs: &Outputs,
     console: Console,

@@ -24,7 +24,7 @@ enum Report {
 
 pub(super) struct Dumps {
     outputs: Arc<Outputs>,
-    series: SeriesId,
+    series: Option<SeriesId>,
     filter: Filter,
     sender: Sender<Report>,
     reports: Receiver<Report>,
@@ -32,7 +32,7 @@ pub(super) struct Dumps {
 }
 
 impl Dumps {
-    pub fn new(outputs: Arc<Outputs>, series: SeriesId, filter: Filter) -> Self {
+    pub fn new(outputs: Arc<Outputs>, series: Option<SeriesId>, filter: Filter) -> Self {
         let (sender, reports) = channel();
         Self { outputs, series, filter, sender, reports, running: 0 }
     }
@@ -84,7 +84,13 @@ impl Dumps {
     }
 }
 
-fn dump(link: &Link, series: SeriesId, filter: &Filter, outputs: &Outputs, send: impl Fn(Report)) -> Result<Written> {
+fn dump(
+    link: &Link,
+    series: Option<SeriesId>,
+    filter: &Filter,
+    outputs: &Outputs,
+    send: impl Fn(Report),
+) -> Result<Written> {
     let whole = link.snapshot()?.whole()?;
     let shown = whole.showing(series);
     let filtered = filters::apply(&shown, filter)?;

@@ -53,7 +53,7 @@ pub(super) struct Feed {
     /// Keeps to the samples that it has.
     pub is_frozen: bool,
     /// The one that is shown, which is what a format of one series gets.
-    pub series: SeriesId,
+    pub series: Option<SeriesId>,
     has_ended: bool,
     has_asked_for_last: bool,
 }
@@ -73,7 +73,7 @@ impl Feed {
             wants_save: false,
             wants_cut: false,
             is_frozen: false,
-            series: SeriesId::SHOWN,
+            series: None,
             has_ended: false,
             has_asked_for_last: false,
         })
@@ -190,7 +190,7 @@ fn cut(link: &Link, kept: Option<Arc<Snapshot>>, length: Duration, shows_signatu
 fn save(
     link: &Link,
     kept: Option<Arc<Snapshot>>,
-    series: SeriesId,
+    series: Option<SeriesId>,
     patterns: &[PathBuf],
     pid: Pid,
     shows_signatures: bool,

@@ -76,7 +76,7 @@ const WINDOW_SECONDS: [u64; 9] = [1, 2, 5, 10, 30, 60, 120, 300, 600];
 #[derive(Default)]
 pub(super) struct Model {
     pub window: Option<Window>,
-    pub series: SeriesId,
+    pub series: Option<SeriesId>,
     /// How far back the window should reach, and how far it can.
     pub length: Duration,
     pub history: Duration,
@@ -111,12 +111,13 @@ pub(super) struct Model {
 }
 
 impl Model {
-    pub fn new(length: Duration, history: Duration, series: SeriesId) -> Self {
+    pub fn new(length: Duration, history: Duration, series: Option<SeriesId>) -> Self {
         Self { length, history, series, ..Self::default() }
     }
 
     pub fn show(&mut self, window: Window) {
-        let window = window.showing(self.series);
+        self.series = self.series.or_else(|| window.first_series());
+        let window = window.showing(self.series.unwrap_or_default());
         if self.sort == Sort::OffCpu && !window.has_waits() {
             self.sort = Sort::Own;
         }
@@ -145,7 +146,7 @@ impl Model {
         if let Some(series) = self.window.as_ref().and_then(|window| window.series_beside(direction))
             && let Some(window) = self.window.take()
         {
-            self.series = series;
+            self.series = Some(series);
             self.show(window);
         } else {
             self.notice = Some("no other event has samples in this stretch".into());

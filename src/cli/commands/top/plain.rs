@@ -98,7 +98,10 @@ pub(super) fn run(
         console.warn_of_each(recording.new_warnings());
         for news in feed.poll(recording, length)? {
             match news {
-                News::Window(window) => unsent = Some(table(&window.showing(feed.series))),
+                News::Window(window) => {
+                    feed.series = feed.series.or_else(|| window.first_series());
+                    unsent = Some(table(&window.showing(feed.series.unwrap_or_default())));
+                }
                 News::Saved(outcome) => report_save(outcome, console),
             }
         }

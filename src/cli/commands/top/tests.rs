@@ -31,7 +31,7 @@ fn window(stacks: &[((&str, u32), &str, u64)]) -> Window {
 }
 
 fn model_of(stacks: &[((&str, u32), &str, u64)]) -> Model {
-    let mut model = Model::new(Duration::from_secs(5), Duration::from_secs(20), SeriesId::SHOWN);
+    let mut model = Model::new(Duration::from_secs(5), Duration::from_secs(20), None);
     model.show(window(stacks));
     model
 }
@@ -186,7 +186,7 @@ fn a_key_steps_through_the_events_and_keeps_the_picked_thread() {
     press(&mut model, "e");
     assert_shows(&mut model, &["major-faults (3/3): 0 events", "no samples"]);
     press(&mut model, "eE");
-    assert_eq!(model.series, SeriesId(2));
+    assert_eq!(model.series, Some(SeriesId(2)));
 }
 
 #[test]
@@ -200,6 +200,14 @@ fn of_many_events_those_without_samples_are_stepped_over() {
     model.show(with_events(&events));
     press(&mut model, "e");
     assert_shows(&mut model, &["busy (202/301)"]);
+
+    let mut model = Model::default();
+    let quiet = with_events(&[("quiet", None)]).showing(SeriesId(1)).profile;
+    let mut series = vec![quiet; 300];
+    model.show(Window::new(Profile::combine(series.clone()).unwrap()));
+    series[200] = window(&[(BANK, "main", 1)]).profile;
+    model.show(Window::new(Profile::combine(series).unwrap()));
+    assert_shows(&mut model, &["task-clock (201/300)"]);
 }
 
 #[test]

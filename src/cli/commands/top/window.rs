@@ -12,7 +12,7 @@ use crate::base::{Tid, nanoseconds};
 use crate::cli::ui::summary::{estimated_waits, whole_stacks};
 use crate::profile::{SeriesId, State, Tally, Trace, Unit};
 
-/// With more series than this, as from a glob of tracepoints, stepping skips those that have no samples.
+/// With more series than this, as from a glob of tracepoints, those that have no samples are skipped.
 const FEW_SERIES: usize = 8;
 
 pub(super) struct Window {
@@ -85,16 +85,24 @@ impl Window {
         !self.all.others.is_empty()
     }
 
+    /// The series to begin with if the user names none. Of many, that is not known until one has samples.
+    pub fn first_series(&self) -> Option<SeriesId> {
+        self.all.series_ids().find(|&series| self.is_worth_a_look(series))
+    }
+
+    fn is_worth_a_look(&self, series: SeriesId) -> bool {
+        self.all.others.len() < FEW_SERIES || !self.all.totals_of(series).is_empty()
+    }
+
     /// The series after this one or before it, going round. It is `None` if there is no other that is worth a look.
     pub fn series_beside(&self, direction: Direction) -> Option<SeriesId> {
         let mut others: Vec<_> = self.all.series_ids().collect();
-        let skips_empty = others.len() > FEW_SERIES;
         others.rotate_left(self.series.0.into());
         others.remove(0);
         if direction == Direction::Back {
             others.reverse();
         }
-        others.into_iter().find(|&series| !skips_empty || !self.all.totals_of(series).is_empty())
+        others.into_iter().find(|&series| self.is_worth_a_look(series))
     }
 
     /// The other series that have samples, by their events and their numbers of samples, the most first.
