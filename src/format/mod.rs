@@ -15,7 +15,6 @@ pub(crate) mod native;
 #[cfg(feature = "pprof")]
 mod pprof;
 mod save;
-#[cfg(feature = "cli")]
 pub(crate) mod script;
 #[cfg(feature = "speedscope")]
 mod speedscope;
@@ -24,6 +23,7 @@ mod style;
 pub(crate) mod svg;
 #[cfg(test)]
 mod tests;
+pub(crate) mod text_input;
 #[cfg(any(feature = "speedscope", feature = "firefox"))]
 mod timeline;
 pub(crate) mod tree;

@@ -1,5 +1,6 @@
 //! Opens a profile, in whichever format its first bytes show it to be.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{BufRead, Read};
 use std::os::unix::fs::FileExt;
@@ -8,10 +9,12 @@ use std::time::SystemTime;
 
 use nperf_symbolize::Search;
 
-use super::gunzip::Gunzip;
+use super::gunzip::{Gunzip, SCRIPT_MAX_RATIO, USUAL_MAX_RATIO};
 use super::origin::Origin;
 use crate::base::{Error, ErrorKind, Result};
 use crate::format::magic::{GZIP, PERF_DATA, peek};
+use crate::format::script::{self, Dialect};
+use crate::format::text_input::TextInput;
 use crate::format::{folded, native};
 use crate::profile::Profile;
 
@@ -19,11 +22,11 @@ const NATIVE: &[u8] = native::MAGIC;
 const BIG_ENDIAN_PERF_DATA: &[u8] = b"2ELIFREP";
 const OLD_PERF_DATA: &[u8] = b"PERFFILE";
 
-const FOLD_IT: &str = "fold it with `perf script | stackcollapse-perf.pl`, and open that";
+const PRINT_IT: &str = "print it with `perf script > out.perf`, and open that";
 
 impl Profile {
-    /// Opens a native file, folded stacks or, with the feature `perf-data`, perf's own `perf.data`. Any may be gzipped.
-    /// The content tells which, not the name.
+    /// Opens a native file, folded stacks, the text of `perf script` or, with the feature `perf-data`, perf's own
+    /// `perf.data`. Any may be gzipped. The content tells which, not the name.
     ///
     /// A native file that is cut, damaged or still being written gives what is intact, with a warning in the profile.
     ///
@@ -46,7 +49,7 @@ impl Profile {
         let is_perf_folder = File::open(&inner).is_ok_and(|file| is_perf_data(&file));
         if is_perf_folder && path.join("data.0").exists() {
             let message = format!("cannot read {name}: `perf record --threads` has split it over several files");
-            return Err(Error::new(ErrorKind::Unsupported, message).with_cure(FOLD_IT));
+            return Err(Error::new(ErrorKind::Unsupported, message).with_cure(PRINT_IT));
         }
         let path = if is_perf_folder { &inner } else { path };
         let file = File::open(path).map_err(|cause| Error::io(format_args!("open {name}"), &cause))?;
@@ -83,17 +86,20 @@ pub(crate) fn read_bytes(input: &[u8], name: &str) -> Result<Profile> {
 fn read_stream(input: impl Read, origin: Origin<'_>) -> Result<Profile> {
     let failed = |cause| Error::io(format_args!("read {}", origin.name), &cause);
     let (head, mut input) = peek(input).map_err(failed)?;
+    let max_ratio = Cell::new(Some(USUAL_MAX_RATIO));
     if !head.starts_with(GZIP) {
-        return read_unpacked(&head, &mut input, origin);
+        return read_unpacked(&head, &mut input, origin, &max_ratio);
     }
-    let (head, mut input) = peek(Gunzip::new(input)).map_err(failed)?;
-    // The stacks that perf copies are mostly zeros, and are read about as fast as they are unpacked.
-    let (_head, gunzip) = input.get_mut().get_mut();
-    gunzip.is_limited = head != PERF_DATA;
-    read_unpacked(&head, &mut input, origin)
+    let (head, mut input) = peek(Gunzip::new(input, &max_ratio)).map_err(failed)?;
+    if head == PERF_DATA {
+        // The stacks that perf copies are mostly zeros, and are read about as fast as they are unpacked.
+        max_ratio.set(None);
+    }
+    read_unpacked(&head, &mut input, origin, &max_ratio)
 }
 
-fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>) -> Result<Profile> {
+/// `max_ratio` is how far the input may grow, if it is being unpacked.
+fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>, max_ratio: &Cell<Option<u64>>) -> Result<Profile> {
     let name = origin.name;
     let unsupported = |why: &str| Error::new(ErrorKind::Unsupported, format!("cannot read {name}: {why}"));
     match head {
@@ -104,8 +110,14 @@ fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>) -> Re
         PERF_DATA => Err(unsupported("it is perf's own format, which this build cannot read")
             .with_cure("turn on nperf's feature `perf-data`")),
         BIG_ENDIAN_PERF_DATA | OLD_PERF_DATA => {
-            Err(unsupported("it is a perf.data from a big-endian machine, or from before Linux 3.4").with_cure(FOLD_IT))
+            Err(unsupported("it is a perf.data from a big-endian machine, or from before Linux 3.4").with_cure(PRINT_IT))
         }
-        _ => folded::read(input, name),
+        _ => read_text(TextInput::new(input, name)?, max_ratio),
     }
+}
+
+fn read_text(text: TextInput<'_>, max_ratio: &Cell<Option<u64>>) -> Result<Profile> {
+    let Some(dialect) = Dialect::detect(text.preview()) else { return folded::read(text) };
+    max_ratio.set(Some(SCRIPT_MAX_RATIO));
+    Ok(script::read(text, dialect)?.swap_remove(0))
 }

@@ -21,8 +21,8 @@ use crate::{Error, ErrorKind, Profile, Result};
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Input")]
 pub(crate) struct InputArgs {
-    /// A native file, perf.data or folded stacks, or - for stdin; several merge [default: the newer of nperf.data and
-    /// perf.data]
+    /// A native file, perf.data, `perf script` text or folded stacks, or - for stdin; several merge [default: the
+    /// newer of nperf.data and perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub input: Vec<PathBuf>,
     #[command(flatten)]

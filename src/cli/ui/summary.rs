@@ -38,13 +38,15 @@ fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> St
         Some(whole) => part_of(summary, whole),
         None => counted(summary.samples, "sample"),
     };
+    // Text, which has no date, need not tell of lost samples or cut stacks, whether there are any or not.
+    let tells_of_flaws = meta.started_at.is_some();
     if meta.has_times() {
         text += &format!(" of {} in {}", meta.event, duration(meta.duration));
         let lost = profile.lost_samples();
         let skipped = profile.quality.total(Tally::Skipped);
         if lost > 0 {
             text += &format!(", {} lost", count(lost));
-        } else if skipped == 0 && !summary.lacks_much(meta.period) {
+        } else if tells_of_flaws && skipped == 0 && !summary.lacks_much(meta.period) {
             text += ", none lost";
         }
         if skipped > 0 {
@@ -59,8 +61,7 @@ fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> St
     if summary.off_cpu_ns > 0 {
         text += &format!(", {} off", time_weight(summary.off_cpu_ns));
     }
-    // Folded text from another tool marks no stack as cut, whether it is or not.
-    if summary.samples > 0 && (meta.has_times() || summary.truncated_samples > 0) {
+    if summary.samples > 0 && (tells_of_flaws || summary.truncated_samples > 0) {
         text += &format!("; {}", whole_stacks(summary));
     }
     text

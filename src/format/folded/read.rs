@@ -1,13 +1,11 @@
 //! Reads the folded stacks of any tool.
 
-use std::io::{BufRead, BufReader, Read};
-
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::base::text::{count, printable};
-use crate::base::{Error, ErrorKind, ModuleAddress, Pid, Result, Tid, Time};
+use crate::base::text::count;
+use crate::base::{Error, ModuleAddress, Pid, Result, Tid, Time};
 use crate::format::native::{MAX_DEPTH, MAX_NESTING};
+use crate::format::text_input::{TextInput, not_a_profile, quote, refusal};
 use crate::profile::log::Entry;
 use crate::profile::tables::{Frame, Location, LocationId, Module, ModuleId, ModuleKind, SpanId, StackId, Thread};
 use crate::profile::{
@@ -15,42 +13,16 @@ use crate::profile::{
     WaitFacts,
 };
 
-const MAX_LINE: u64 = 16 << 20;
-const BUFFER_BYTES: usize = 64 << 10;
-/// How many characters of a bad line an error quotes.
-const QUOTED_CHARACTERS: usize = 60;
 /// Weights are added up in billionths, so that fractions keep their proportions.
 const WHOLE: u128 = 1_000_000_000;
 
 /// Why a line cannot be read. It completes "line N …".
 type Fault = &'static str;
 
-/// `name` is what messages call the input.
-pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
-    // UTF-8, unless a BOM says that it is UTF-16. A byte that is neither becomes U+FFFD.
-    let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(input);
-    let mut input = BufReader::with_capacity(BUFFER_BYTES, decoder);
+pub(crate) fn read(input: TextInput<'_>) -> Result<Profile> {
+    let name = input.name;
     let mut reader = Reader::new(name);
-    let mut text = String::new();
-    for number in 1u64.. {
-        text.clear();
-        let mut limited = input.by_ref().take(MAX_LINE);
-        let length = limited.read_line(&mut text);
-        // This comes first, because the limit may have split a character, which is an error too.
-        if limited.limit() == 0 {
-            return Err(reader.bad_line(name, number, &text, "is longer than the limit of 16 MiB"));
-        }
-        let length = length.map_err(|cause| Error::io(format_args!("read {name}"), &cause))?;
-        if length == 0 {
-            break;
-        }
-        // Old Macs end lines with CR alone, and files joined by `cat` have a BOM each.
-        for line in text.split('\r') {
-            if let Err(fault) = reader.add_line(line.trim_start_matches('\u{feff}').trim_ascii_end()) {
-                return Err(reader.bad_line(name, number, &text, fault));
-            }
-        }
-    }
+    input.each_line(|number, line| reader.add_line(line).map_err(|fault| reader.bad_line(name, number, line, fault)))?;
 
     if reader.lines.is_empty() {
         return Err(refusal(name, "it is empty, or holds no stacks").with_cure("check the command that wrote it"));
@@ -62,8 +34,9 @@ pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
     reader.finish().ok_or_else(|| refusal(name, "its weights add up to more than 64 bits hold"))
 }
 
-fn refusal(name: &str, why: &str) -> Error {
-    Error::new(ErrorKind::InvalidData, format!("cannot read {name}: {why}"))
+/// Whether a line ends in a weight.
+pub(crate) fn is_stack(line: &str) -> bool {
+    split_weight(line).is_some()
 }
 
 /// In billionths. Takes `12`, `0.25` and `1.5e9`.
@@ -179,10 +152,8 @@ impl Reader {
     }
 
     fn bad_line(&self, name: &str, number: u64, text: &str, fault: Fault) -> Error {
-        let excerpt: String = text.trim().chars().take(QUOTED_CHARACTERS).collect();
         let verdict = if self.lines.is_empty() { "it is no profile that nperf knows: " } else { "" };
-        refusal(name, &format!("{verdict}line {number} {fault}: `{}`", printable(&excerpt)))
-            .with_cure("nperf reads its own files, perf.data, and folded stacks such as `main;parse;next 12`")
+        not_a_profile(name, &format!("{verdict}line {number} {fault}: {}", quote(text)))
     }
 
     fn name_index(&mut self, name: &str) -> NameIndex {

@@ -86,6 +86,13 @@ impl Event {
         self.flags & INHERIT != 0
     }
 
+    /// With `--call-graph lbr`, the user frames are in the branch records and not in the call chain.
+    pub fn has_lbr_stacks(&self) -> bool {
+        const SAMPLE_BRANCH_STACK: u64 = 1 << 11;
+        const BRANCH_CALL_STACK: u64 = 1 << 11;
+        self.layout.sample_type & SAMPLE_BRANCH_STACK != 0 && self.layout.branch_type & BRANCH_CALL_STACK != 0
+    }
+
     pub fn is_monotonic(&self) -> bool {
         self.flags & USE_CLOCK_ID != 0 && self.clock == libc::CLOCK_MONOTONIC as u32
     }

@@ -20,10 +20,12 @@ pub(crate) fn read_file(mut file: &File, origin: Origin<'_>) -> Result<Profile> 
     let start = read_start(&mut file).map_err(failed)?;
     if is_piped(&start) {
         let (header, next) = Header::of_pipe(&mut file).ok_or_else(|| damaged(origin))?;
+        refuse_lbr_stacks(&header, origin)?;
         let data_start = file.stream_position().map_err(failed)? - next.len() as u64;
         return read_records(header, file, data_start..u64::MAX, origin).map_err(failed);
     }
     let (header, data) = Header::of_file(file).ok_or_else(|| damaged(origin))?;
+    refuse_lbr_stacks(&header, origin)?;
     read_records(header, file, data, origin).map_err(failed)
 }
 
@@ -35,6 +37,7 @@ pub(crate) fn read_stream(input: &mut dyn BufRead, origin: Origin<'_>) -> Result
         return read_file(&spool(&mut Cursor::new(start).chain(input))?, origin);
     }
     let (header, next) = Header::of_pipe(input).ok_or_else(|| damaged(origin))?;
+    refuse_lbr_stacks(&header, origin)?;
     read_once(header, &mut Cursor::new(next).chain(input), origin).map_err(failed)
 }
 
@@ -47,6 +50,15 @@ fn read_once(header: Header, records: &mut dyn BufRead, origin: Origin<'_>) -> i
     let mut pass = Pass::new(header, origin)?;
     pass.read(records, origin.name);
     Ok(pass.finish(origin.name))
+}
+
+fn refuse_lbr_stacks(header: &Header, origin: Origin<'_>) -> Result<()> {
+    if !header.events.iter().any(|event| event.has_lbr_stacks()) {
+        return Ok(());
+    }
+    let message = format!("cannot read {}: it has LBR call stacks, from `perf record --call-graph lbr`", origin.name);
+    let cure = "print it with `perf script > out.perf` and open that, or record with `--call-graph dwarf`";
+    Err(Error::new(ErrorKind::Unsupported, message).with_cure(cure))
 }
 
 fn failure(cause: io::Error, origin: Origin<'_>) -> Error {

@@ -1,17 +1,15 @@
-//! The text that `perf script` prints: for each sample a heading, a line for each frame, and a blank line.
+//! Prints a profile's samples as `perf script` does.
 
 use std::io::{self, Write};
 
-use super::frames::NANOSECONDS_IN_A_SECOND;
+use super::frame_line::UNKNOWN;
+use super::stack::KERNEL;
 use crate::base::Time;
 use crate::base::text::printable;
+use crate::format::frames::NANOSECONDS_IN_A_SECOND;
 use crate::profile::log::Entry;
 use crate::profile::tables::{FileId, Location, LocationId, SpanId, Table, Tables, Thread};
 use crate::profile::{Profile, State, TRUNCATED, Trace};
-
-/// What perf prints for a function or a module that it cannot name.
-const UNKNOWN: &str = "[unknown]";
-const KERNEL: &str = "[kernel.kallsyms]";
 
 /// One of perf's `-F` fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
