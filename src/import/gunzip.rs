@@ -31,7 +31,9 @@ impl<R: Read> Read for Gunzip<'_, R> {
         let length = self.decoder.read(buffer)?;
         self.unpacked += length as u64;
         let packed = u64::MAX - self.decoder.get_ref().limit();
-        if let Some(ratio) = self.max_ratio.get() && self.unpacked > ALWAYS_ALLOWED + ratio * packed {
+        if let Some(ratio) = self.max_ratio.get()
+            && self.unpacked > ALWAYS_ALLOWED + ratio * packed
+        {
             return Err(io::Error::other(format!(
                 "it unpacks to more than the limit of {ratio} times its size; unpack it with gunzip first"
             )));

@@ -99,7 +99,12 @@ fn read_stream(input: impl Read, origin: Origin<'_>) -> Result<Profile> {
 }
 
 /// `max_ratio` is how far the input may grow, if it is being unpacked.
-fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>, max_ratio: &Cell<Option<u64>>) -> Result<Profile> {
+fn read_unpacked(
+    head: &[u8],
+    input: &mut dyn BufRead,
+    origin: Origin<'_>,
+    max_ratio: &Cell<Option<u64>>,
+) -> Result<Profile> {
     let name = origin.name;
     let unsupported = |why: &str| Error::new(ErrorKind::Unsupported, format!("cannot read {name}: {why}"));
     match head {
@@ -110,7 +115,8 @@ fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>, max_r
         PERF_DATA => Err(unsupported("it is perf's own format, which this build cannot read")
             .with_cure("turn on nperf's feature `perf-data`")),
         BIG_ENDIAN_PERF_DATA | OLD_PERF_DATA => {
-            Err(unsupported("it is a perf.data from a big-endian machine, or from before Linux 3.4").with_cure(PRINT_IT))
+            Err(unsupported("it is a perf.data from a big-endian machine, or from before Linux 3.4")
+                .with_cure(PRINT_IT))
         }
         _ => read_text(TextInput::new(input, name)?, max_ratio),
     }
@@ -119,5 +125,5 @@ fn read_unpacked(head: &[u8], input: &mut dyn BufRead, origin: Origin<'_>, max_r
 fn read_text(text: TextInput<'_>, max_ratio: &Cell<Option<u64>>) -> Result<Profile> {
     let Some(dialect) = Dialect::detect(text.preview()) else { return folded::read(text) };
     max_ratio.set(Some(SCRIPT_MAX_RATIO));
-    Ok(script::read(text, dialect)?.swap_remove(0))
+    script::read(text, dialect)
 }

@@ -6,6 +6,8 @@ mod copy;
 mod cut;
 mod data;
 mod gap;
+#[cfg(feature = "cli")]
+mod interleave;
 mod kinds;
 pub(crate) mod log;
 mod meta;

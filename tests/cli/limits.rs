@@ -18,6 +18,25 @@ fn a_gzip_of_blank_lines_is_refused() {
 }
 
 #[test]
+fn a_gzip_of_deep_recursion_opens_and_one_that_is_padded_out_does_not() {
+    let lab = Lab::offline();
+    let member = |text: &str| {
+        let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+        member.write_all(text.as_bytes()).unwrap();
+        member.finish().unwrap()
+    };
+    let frame = "\t            1398 descend+0x8 (/opt/recursion)\n";
+    let sample = member(&format!("deep 7 1.000000: cycles:\n{}", frame.repeat(16_000)));
+    assert!(16_000 * frame.len() > 300 * sample.len());
+    lab.write("deep.gz", sample.repeat(36));
+    assert_eq!(lab.summary("deep.gz")["samples"], 36);
+
+    lab.write("padded.gz", [sample, member(&" ".repeat(1 << 20)).repeat(1024)].concat());
+    let outcome = lab.run(&format!("{CAPPED} report -i padded.gz"));
+    assert!(outcome.code == Some(1) && outcome.err.contains("limit of 450 times"), "{outcome:?}");
+}
+
+#[test]
 fn long_names_are_compared_in_linear_time() {
     let lab = Lab::offline();
     let lines = (0..10).map(|line| format!("t;{}{line} 5\n", "a::b<c>.1 #".repeat(100_000)));

@@ -22,6 +22,7 @@ mod record;
 mod report;
 mod roots;
 mod sandboxes;
+mod scripts;
 mod secrets;
 mod series;
 mod serve;

@@ -205,6 +205,17 @@ fn the_idle_time_of_a_whole_machine_counts_as_it_does_in_perf() {
 }
 
 #[test]
+fn lbr_call_stacks_are_refused_by_name() {
+    let lab = Lab::offline();
+    lab.write("file", made::with_lbr_stacks(file(&two_cpus(), ARCH), 1));
+    lab.write("piped", made::with_lbr_stacks(piped(&[1], &two_cpus()), 1));
+    for line in ["nperf report -i file", "nperf report -i piped", "sh -c 'cat piped | ./nperf report -i -'"] {
+        let Outcome { code, err, .. } = lab.run(line);
+        assert!(code == Some(1) && err.contains("LBR call stacks") && err.contains("perf script"), "{line}: {err}");
+    }
+}
+
+#[test]
 fn a_folder_is_read_unless_its_samples_are_split_over_files() {
     let lab = Lab::offline();
     lab.out("mkdir perf.data");

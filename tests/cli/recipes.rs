@@ -190,7 +190,7 @@ fn what_nperf_cannot_do_is_refused_by_name() {
         ("record -D -1 true", "perf's --delay -1"),
         ("record -gb true", "perf's --branch-any"),
         ("record --switch-output=1s true", "--history"),
-        ("script -s py:draw.py", "script report flamegraph"),
+        ("script -s pl:draw", "not Perl"),
         ("script --show-mmap-events", "perf's --show-mmap-events"),
         ("report --sort comm,dso", "perf's --sort"),
         ("report -g graph,0.5", "-o FILE.html"),

@@ -98,7 +98,7 @@ fn bad_usage_is_refused_by_name() {
         ("report --time 1s..soon", "character 5"),
         ("report --time 1s..2s", "no times"),
         ("script -F comm,brstack", "brstack"),
-        ("script -s flame.py", "script report flamegraph"),
+        ("script report syscall-counts", "name a Python file with -s"),
     ] {
         let Outcome { code, err, .. } = folder.nperf(&format!("{arguments} -i a.folded"));
         assert!(code == Some(2) && err.contains(expected), "{arguments}: {err}");

@@ -61,7 +61,7 @@ const ROWS: &[Row] = &[
     (
         "script",
         "g/gen-script= l/list dlfilter= dlarg= list-dlfilters",
-        Some("it runs no scripts or filters; they can read this command's text"),
+        Some("it has no scripts or filters of its own; -s FILE runs one in Python"),
     ),
     ("script", "call-trace? call-ret-trace? insn-trace? xed? max-blocks=", NO_BRANCHES),
     ("script", "deltatime", Some("use --reltime")),

@@ -109,6 +109,14 @@ impl Line {
     fn take_flags(&mut self, command: &str, flags: &Flags) -> Result<(), Error> {
         let is_record = command == "record";
         while let Some(word) = self.rest.pop_front_if(|word| is_flag(word) || !is_record) {
+            // As in perf, all the rest is for the script that -s has named.
+            if command == "script" && !is_flag(&word) && self.kept.iter().any(names_script) {
+                self.kept.push("--".into());
+                if word != "--" {
+                    self.kept.push(word);
+                }
+                break;
+            }
             let is_delay = is_record && (word == "-D" || word == "--delay");
             if is_delay && self.rest.front().is_some_and(|next| next == "-1") {
                 return Err(refuse(
@@ -221,6 +229,11 @@ fn refuse_unless_harmless(flag: &Flag) -> Result<(), Error> {
 
 fn is_flag(word: &OsString) -> bool {
     word.as_encoded_bytes().starts_with(b"-") && word != "-" && word != "--"
+}
+
+fn names_script(word: &OsString) -> bool {
+    let word = word.as_encoded_bytes();
+    word.starts_with(b"-s") || word.starts_with(b"--script")
 }
 
 fn is_named(arg: &Arg, name: &str) -> bool {

@@ -38,7 +38,7 @@ enum Command {
     Index(index::IndexArgs),
     /// Answer GET /debug/pprof/profile?seconds=N for the same targets, as Go services do
     Serve(Box<serve::ServeArgs>),
-    /// Print every sample, as `perf script` does
+    /// Print every sample, as `perf script` does, or hand each to a Python script
     Script(script::ScriptArgs),
     /// Pass a profile through, for scripts that call `perf inject --jit`
     Inject(inject::InjectArgs),

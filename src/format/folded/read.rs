@@ -22,7 +22,8 @@ type Fault = &'static str;
 pub(crate) fn read(input: TextInput<'_>) -> Result<Profile> {
     let name = input.name;
     let mut reader = Reader::new(name);
-    input.each_line(|number, line| reader.add_line(line).map_err(|fault| reader.bad_line(name, number, line, fault)))?;
+    input
+        .each_line(|number, line| reader.add_line(line).map_err(|fault| reader.bad_line(name, number, line, fault)))?;
 
     if reader.lines.is_empty() {
         return Err(refusal(name, "it is empty, or holds no stacks").with_cure("check the command that wrote it"));

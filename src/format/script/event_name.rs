@@ -2,22 +2,17 @@
 
 use nperf_sampler::{Event, EventKind};
 
-use crate::profile::Unit;
+use crate::profile::{Unit, without_modifiers};
 
-/// The letters that may follow an event's name, as in `cycles:uppp`.
-const MODIFIERS: &str = "ukhIGHpPSDWebR";
 /// The event under which `perf record --off-cpu` reports time spent blocked.
-pub(super) const OFF_CPU: &str = "offcpu-time";
+pub(crate) const OFF_CPU: &str = "offcpu-time";
 /// The event of a profile that counts samples of something unknown.
 pub(super) const SAMPLES: &str = "samples";
 
 /// Keeps only what tells one series from another: `page-faults/period=5/up` becomes `page-faults:u`.
 pub(super) fn plain_name(printed: &str) -> String {
-    let is_modifiers = |text: &str| text.chars().all(|letter| MODIFIERS.contains(letter));
-    let (name, modifiers) = match printed.rsplit_once(':') {
-        Some((name, modifiers)) if is_modifiers(modifiers) => (name, modifiers),
-        _ => (printed, ""),
-    };
+    let name = without_modifiers(printed);
+    let modifiers = &printed[name.len()..];
     let parts: Vec<&str> = name.split('/').collect();
     let (name, modifiers) = match parts[..] {
         // On a hybrid CPU perf opens an event once for each type of core.
@@ -37,7 +32,7 @@ pub(super) fn plain_name(printed: &str) -> String {
 
 /// What the periods of an event measure. `name` is a plain one.
 pub(super) fn unit_of_periods(name: &str) -> Unit {
-    let name = name.split(':').next().unwrap_or_default();
+    let name = without_modifiers(name);
     if name == OFF_CPU || Event::named(name).is_some_and(|event| event.kind == EventKind::Clock) {
         Unit::Nanoseconds
     } else if name == SAMPLES {

@@ -1,7 +1,7 @@
 //! Parses the lines of a call chain: `ADDRESS SYMBOL+0xOFFSET (MODULE)`, and `FILE:LINE` under it.
 
 /// What perf prints for a function or a module that it cannot name.
-pub(super) const UNKNOWN: &str = "[unknown]";
+pub(crate) const UNKNOWN: &str = "[unknown]";
 /// perf pads an address to this many columns.
 pub(super) const ADDRESS_WIDTH: usize = 16;
 /// Stands in place of the module, or after the source line.

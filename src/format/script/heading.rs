@@ -175,7 +175,8 @@ fn take_last_period(words: &mut &[Word<'_>], is_padded: bool) -> Option<u64> {
 
 /// Drops what `-F tod` prints before the time: `2024-02-29 23:59:58.000123`.
 fn take_date(words: &mut &[Word<'_>]) {
-    let has_three_numbers = |text: &str, between: &[char]| text.split(between).filter(|part| is_number(part)).count() >= 3;
+    let has_three_numbers =
+        |text: &str, between: &[char]| text.split(between).filter(|part| is_number(part)).count() >= 3;
     if let [rest @ .., day, clock] = *words
         && has_three_numbers(day.text, &['-'])
         && has_three_numbers(clock.text, &[':', '.'])

@@ -13,4 +13,9 @@ mod write;
 pub(crate) use dialect::Dialect;
 pub(crate) use read::read;
 #[cfg(feature = "cli")]
-pub(crate) use write::{Field, Layout, write};
+pub(crate) use {
+    event_name::OFF_CPU,
+    frame_line::UNKNOWN,
+    stack::KERNEL,
+    write::{Field, Layout, write},
+};

@@ -9,17 +9,15 @@ use super::heading::Heading;
 use super::series::{SampleFacts, Series};
 use super::stack::Stack;
 use crate::base::text::{count, printable};
-use crate::base::{Result, Time};
+use crate::base::{Error, Result, Time};
 use crate::format::text_input::{TextInput, not_a_profile, quote, refusal};
-use crate::profile::{Profile, Tally};
+use crate::profile::{MAX_SERIES, Profile, Tally};
 
-/// More than the tracepoints of all system calls' entries.
-const MAX_EVENTS: usize = 512;
 /// No clock comes near this. `perf record --off-cpu` gives its sums of waits such times, to sort them last.
 const MAX_TIME: Time = Time::from_nanos(1 << 62);
 
-/// Gives a profile for each event, in the order of their first samples.
-pub(crate) fn read(input: TextInput<'_>, dialect: Dialect) -> Result<Vec<Profile>> {
+/// The profile has a series for each event, in the order of their first samples.
+pub(crate) fn read(input: TextInput<'_>, dialect: Dialect) -> Result<Profile> {
     let mut reader = Reader::new(input.name, dialect);
     input.each_line(|number, line| reader.add_line(number, line))?;
     reader.finish()
@@ -151,9 +149,11 @@ impl<'a> Reader<'a> {
         if let Some(&index) = self.series_of_event.get(printed) {
             return Ok(index);
         }
-        if self.series_of_event.len() == MAX_EVENTS {
-            let why = format!("it has more events than the limit of {MAX_EVENTS}");
-            return Err(refusal(self.name, &why).with_cure("record fewer, or split it with `perf script --per-event-dump`"));
+        if self.series_of_event.len() == MAX_SERIES {
+            let why = format!("it has more events than the limit of {MAX_SERIES}");
+            return Err(
+                refusal(self.name, &why).with_cure("record fewer, or split it with `perf script --per-event-dump`")
+            );
         }
         let event = plain_name(&printable(printed));
         let known = self.series.iter().position(|series| series.builder.profile.meta.event == event);
@@ -181,14 +181,16 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn finish(mut self) -> Result<Vec<Profile>> {
+    fn finish(mut self) -> Result<Profile> {
         self.end_sample();
         let name = self.name;
         let warning = self.skipped.first.map(|(number, quoted)| match self.skipped.lines {
             1 => format!("1 line of {name} could not be read and was left out, line {number}: {quoted}"),
             lines => {
                 let lines = count(lines);
-                format!("{lines} lines of {name} could not be read and were left out; the first is line {number}: {quoted}")
+                format!(
+                    "{lines} lines of {name} could not be read and were left out; the first is line {number}: {quoted}"
+                )
             }
         });
         let Some(end) = self.series.iter().map(|series| series.end).max() else {
@@ -210,6 +212,6 @@ impl<'a> Reader<'a> {
         // The text does not say whose records were lost.
         let first = &mut profiles[0];
         first.quality.count(Tally::Lost, self.lost, first.meta.start..first.meta.end());
-        Ok(profiles)
+        Profile::combine(profiles).map_err(|cause| Error::io(format_args!("read {name}"), &cause))
     }
 }

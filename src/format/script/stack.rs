@@ -4,9 +4,11 @@ use super::frame_line::{FrameLine, SourceLine, UNKNOWN};
 use crate::base::ModuleAddress;
 use crate::format::native::{MAX_DEPTH, MAX_NESTING};
 use crate::profile::tables::{FileId, Frame, Location, Module, ModuleId, ModuleKind, SpanId, StackId, ThreadId};
-use crate::profile::{BORROWED, Cut, ProfileBuilder, STATES, StackSource, State, TRUNCATED, Trace, UNCERTAIN, WaitFacts};
+use crate::profile::{
+    BORROWED, Cut, ProfileBuilder, STATES, StackSource, State, TRUNCATED, Trace, UNCERTAIN, WaitFacts,
+};
 
-pub(super) const KERNEL: &str = "[kernel.kallsyms]";
+pub(crate) const KERNEL: &str = "[kernel.kallsyms]";
 /// On x86-64 and arm64 alike, the kernel has the addresses from here on.
 const FIRST_KERNEL_ADDRESS: u64 = 0xff00 << 48;
 /// A JVM's perf map may name inlined methods as `outer->inner`.
@@ -197,7 +199,8 @@ fn count_at_first_address(calls: &[Call]) -> usize {
 fn location_of(calls: &[Call]) -> Location {
     let physical = calls[calls.len() - 1];
     // No profile may hold an address of the running kernel, so such a frame keeps only its offset in its function.
-    let address = if physical.address >= FIRST_KERNEL_ADDRESS { physical.offset.unwrap_or(0) } else { physical.address };
+    let address =
+        if physical.address >= FIRST_KERNEL_ADDRESS { physical.offset.unwrap_or(0) } else { physical.address };
     let start = physical.offset.and_then(|offset| address.checked_sub(offset)).unwrap_or(address);
     Location {
         module: physical.module,

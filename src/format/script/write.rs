@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::event_name::SAMPLES;
 use super::frame_line::UNKNOWN;
 use super::stack::KERNEL;
 use crate::base::Time;
@@ -56,21 +57,22 @@ pub(crate) struct Layout {
     pub relative_time: bool,
 }
 
+/// Prints the samples of all series, in time order.
 pub(crate) fn write(profile: &Profile, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
     let tables = &profile.tables;
     let has_frames = layout.has(Field::Ip) || layout.has(Field::Sym) || layout.has(Field::Dso);
     let threads = tables.threads.map(|thread| layout.thread_fields(thread));
     let frames = FrameLines::new(tables, layout);
-    let event = if profile.meta.event.is_empty() { "samples".into() } else { word(&profile.meta.event) };
+    let events: Vec<_> = profile.events().map(|event| word(if event.is_empty() { SAMPLES } else { event })).collect();
     let origin = if layout.relative_time { profile.meta.start } else { Time::ZERO };
 
     let mut text = Vec::new();
-    profile.log.replay_in_order(|entry| {
+    profile.replay_all_in_order(|series, entry| {
         let trace = &tables.traces[entry.trace];
         let time = Time::ZERO + entry.time.since(origin);
         text.clear();
         text.extend_from_slice(threads[trace.thread].as_bytes());
-        layout.finish_heading(Entry { time, ..entry }, &event, &mut text)?;
+        layout.finish_heading(Entry { time, ..entry }, &events[series], &mut text)?;
         if has_frames {
             frames.append(trace, &mut text);
             text.push(b'\n');

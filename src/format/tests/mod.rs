@@ -10,6 +10,7 @@ mod merge;
 mod native;
 #[cfg(feature = "pprof")]
 mod pprof;
+mod script;
 #[cfg(feature = "speedscope")]
 mod speedscope;
 #[cfg(feature = "svg")]

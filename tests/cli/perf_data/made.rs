@@ -144,6 +144,18 @@ pub fn piped(events: &[u64], records: &[Vec<u8>]) -> Vec<u8> {
     out
 }
 
+/// Makes the one event of a recording ask for what `--call-graph lbr` does.
+pub fn with_lbr_stacks(mut recording: Vec<u8>, config: u64) -> Vec<u8> {
+    /// BRANCH_STACK in the first of these words of the attributes, and CALL_STACK in the second, are both bit 11.
+    const SAMPLE_AND_BRANCH_TYPE: [usize; 2] = [3, 9];
+    let attributes = attributes(config);
+    let start = recording.windows(attributes.len()).position(|window| window == attributes).unwrap();
+    for word in SAMPLE_AND_BRANCH_TYPE {
+        recording[start + 8 * word + 1] |= 1 << 3;
+    }
+    recording
+}
+
 fn feature_text(text: &str) -> Vec<u8> {
     let length = text.len() as u32 + 1;
     [&length.to_le_bytes()[..], text.as_bytes(), &[0]].concat()
