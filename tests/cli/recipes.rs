@@ -64,7 +64,9 @@ fn firedancer_gets_a_page_of_some_threads_on_and_off_the_cpu() {
     let node = workers(&lab, "");
     let variables = format!("TIDS={},{},", node.tids["sign:0"], node.tids["store:0"]);
     let older = "perf script record flamegraph -F 99 -t $TIDS\nperf script report flamegraph";
-    for script in [older, job("Firedancer", Way::PerfRecipe), job("Firedancer", Way::NperfLine)] {
+    let (record, _) = job("Firedancer", Way::PerfRecipe).split_once('\n').unwrap();
+    let without_python = format!("{record}\nperf script report flamegraph");
+    for script in [older, &without_python, job("Firedancer", Way::NperfLine)] {
         with_interrupt(&lab, &variables, script);
         assert_has(&lab, "flamegraph.html", &["</html>"]);
         std::fs::remove_file(lab.path("flamegraph.html")).unwrap();
@@ -72,6 +74,17 @@ fn firedancer_gets_a_page_of_some_threads_on_and_off_the_cpu() {
     let stacks = Folded::parse(&lab.out("./perf report -o - --format folded"));
     assert_eq!(stacks.threads(), ["sign:0", "store:0"]);
     assert!(stacks.under(&["storer", "write_batch"]).weight() > 0 && stacks.under(&["[off-cpu]"]).weight() > 0);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn firedancer_draws_with_a_script_of_its_own() {
+    let lab = linked(Lab::new());
+    let node = workers(&lab, "");
+    std::fs::copy(crate::harness::fixture("list_events.py"), lab.path("flamegraph.py")).unwrap();
+    let script = format!("{} > events.json < /dev/null", job("Firedancer", Way::PerfRecipe).trim_end());
+    with_interrupt(&lab, &format!("TIDS={},", node.tids["store:0"]), &script);
+    assert_has(&lab, "events.json", &["task-clock", "offcpu-time", "write_batch", "storer", "\"end\""]);
 }
 
 #[test]

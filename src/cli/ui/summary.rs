@@ -9,6 +9,7 @@ use crate::analysis::Summary;
 use crate::analysis::lacks::share;
 use crate::analysis::threads::ProcessShare;
 use crate::base::text::{count, counted, duration, percent, time_weight};
+use crate::format::script::SAMPLES;
 use crate::profile::{BORROWED, Tally, UNCERTAIN};
 use crate::{Profile, Unit};
 
@@ -41,7 +42,10 @@ fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> St
     // Text, which has no date, need not tell of lost samples or cut stacks, whether there are any or not.
     let tells_of_flaws = meta.started_at.is_some();
     if meta.has_times() {
-        text += &format!(" of {} in {}", meta.event, duration(meta.duration));
+        if meta.event != SAMPLES {
+            text += &format!(" of {}", meta.event);
+        }
+        text += &format!(" in {}", duration(meta.duration));
         let lost = profile.lost_samples();
         let skipped = profile.quality.total(Tally::Skipped);
         if lost > 0 {

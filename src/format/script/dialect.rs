@@ -200,9 +200,10 @@ fn is_comment(line: &str) -> bool {
     }
 }
 
-/// The records of `--show-mmap-events` and its like, the source text of `-F srccode`, and registers.
+/// The records of `--show-mmap-events` and its like, the source text of `-F srccode`, registers and instructions.
 fn is_other(line: &str) -> bool {
     let is_source_text = line.strip_prefix('|').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let is_after_chain = [" ABI:", " ilen: ", " insn: "].iter().any(|field| line.starts_with(field));
     let is_record = line.starts_with("PERF_RECORD_") || line.contains(" PERF_RECORD_");
-    is_source_text || is_record || line.trim_ascii_start().starts_with("ABI:")
+    is_source_text || is_record || is_after_chain
 }

@@ -7,7 +7,7 @@ use crate::profile::{Unit, without_modifiers};
 /// The event under which `perf record --off-cpu` reports time spent blocked.
 pub(crate) const OFF_CPU: &str = "offcpu-time";
 /// The event of a profile that counts samples of something unknown.
-pub(super) const SAMPLES: &str = "samples";
+pub(crate) const SAMPLES: &str = "samples";
 
 /// Keeps only what tells one series from another: `page-faults/period=5/up` becomes `page-faults:u`.
 pub(super) fn plain_name(printed: &str) -> String {

@@ -4,6 +4,7 @@ mod dialect;
 mod event_name;
 mod frame_line;
 mod heading;
+mod names;
 mod read;
 mod series;
 mod stack;
@@ -14,8 +15,8 @@ pub(crate) use dialect::Dialect;
 pub(crate) use read::read;
 #[cfg(feature = "cli")]
 pub(crate) use {
-    event_name::OFF_CPU,
+    event_name::{OFF_CPU, SAMPLES},
     frame_line::UNKNOWN,
-    stack::KERNEL,
+    names::KERNEL,
     write::{Field, Layout, write},
 };

@@ -138,7 +138,7 @@ impl<'a> Reader<'a> {
         let facts = facts.ok_or_else(|| refusal(self.name, "its periods add up to more than 64 bits hold"))?;
         let mut stack = Stack::default();
         if let Some(frame) = &heading.frame {
-            stack.add_frame(frame, &mut series.builder);
+            series.add_frame(frame, &mut stack);
         }
         self.sample = Some(OpenSample { series: index, facts, stack, has_only_heading: true });
         Ok(())
@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
         if std::mem::take(&mut sample.has_only_heading) {
             sample.stack = Stack::default();
         }
-        sample.stack.add_frame(frame, &mut self.series[sample.series].builder);
+        self.series[sample.series].add_frame(frame, &mut sample.stack);
         true
     }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::event_name::{OFF_CPU, unit_of_periods};
+use super::frame_line::FrameLine;
 use super::heading::Heading;
+use super::names::Names;
 use super::stack::Stack;
 use crate::base::Time;
 use crate::profile::log::Entry;
@@ -32,6 +34,7 @@ enum Periods {
 
 pub(super) struct Series {
     pub builder: ProfileBuilder,
+    names: Names,
     periods: Periods,
     total_weight: u64,
     /// When the last of its samples and waits ends.
@@ -42,7 +45,7 @@ impl Series {
     pub fn new(event: String, has_periods: bool) -> Self {
         let unit = if has_periods { unit_of_periods(&event) } else { Unit::Samples };
         let builder = ProfileBuilder::new(Meta { event, unit, ..Meta::default() }, Quality::default()).spilling();
-        Self { builder, periods: Periods::NoneYet, total_weight: 0, end: Time::ZERO }
+        Self { builder, names: Names::default(), periods: Periods::NoneYet, total_weight: 0, end: Time::ZERO }
     }
 
     /// `None` if the weights would add up to more than 64 bits hold.
@@ -58,6 +61,10 @@ impl Series {
         };
         let thread = self.builder.thread(Thread { pid: task.pid, tid: task.tid, process: name.clone(), name });
         Some(SampleFacts { thread, time, cpu: heading.cpu, weight })
+    }
+
+    pub fn add_frame(&mut self, frame: &FrameLine<'_>, stack: &mut Stack) {
+        stack.add_frame(frame, &mut self.names, &mut self.builder);
     }
 
     pub fn add_sample(&mut self, facts: SampleFacts, stack: Stack) {

@@ -1,14 +1,14 @@
 //! Gathers the frames of one sample, innermost first, and makes a trace of them.
 
 use super::frame_line::{FrameLine, SourceLine, UNKNOWN};
+use super::names::{KERNEL, Names, is_real_name};
 use crate::base::ModuleAddress;
 use crate::format::native::{MAX_DEPTH, MAX_NESTING};
-use crate::profile::tables::{FileId, Frame, Location, Module, ModuleId, ModuleKind, SpanId, StackId, ThreadId};
+use crate::profile::tables::{FileId, Frame, Location, ModuleId, ModuleKind, SpanId, StackId, ThreadId};
 use crate::profile::{
     BORROWED, Cut, ProfileBuilder, STATES, StackSource, State, TRUNCATED, Trace, UNCERTAIN, WaitFacts,
 };
 
-pub(crate) const KERNEL: &str = "[kernel.kallsyms]";
 /// On x86-64 and arm64 alike, the kernel has the addresses from here on.
 const FIRST_KERNEL_ADDRESS: u64 = 0xff00 << 48;
 /// A JVM's perf map may name inlined methods as `outer->inner`.
@@ -34,50 +34,40 @@ pub(super) struct Stack {
     wait: WaitFacts,
     spans: Vec<String>,
     is_cut: bool,
-    /// The module of the frame before, which most frames share, and its name in the text.
-    last_module: Option<(String, ModuleId, ModuleKind)>,
 }
 
 impl Stack {
-    pub fn add_frame(&mut self, line: &FrameLine<'_>, builder: &mut ProfileBuilder) {
+    pub fn add_frame(&mut self, line: &FrameLine<'_>, names: &mut Names, builder: &mut ProfileBuilder) {
         if line.address == 0 && self.take_marker(line) {
             return;
         }
         let path = line.module.unwrap_or(UNKNOWN);
-        let (module, kind) = self.module(path, line.address, builder);
-        let file_name = path.rsplit('/').next().unwrap_or(path);
-        let mut call = Call {
-            frame: Frame { function: Default::default(), file: FileId::UNKNOWN, line: 0 },
-            module,
-            kind,
-            address: line.address,
-            offset: line.offset,
-            is_named: is_real_name(line.symbol, file_name),
-            is_inlined: line.is_inlined,
-        };
-
-        let mut symbol = line.symbol;
-        while kind == ModuleKind::Jit
-            && let Some((outer, inner)) = symbol.rsplit_once(JIT_INLINING)
-            && !outer.is_empty()
-            && !inner.is_empty()
-            && self.calls.len() < MAX_DEPTH
-        {
-            call.frame.function = builder.function(inner);
-            self.calls.push(Call { is_inlined: true, ..call });
-            symbol = outer;
+        let (module, kind) = names.module(if line.address >= FIRST_KERNEL_ADDRESS { KERNEL } else { path }, builder);
+        let mut outer = Some(line.symbol);
+        while let Some(mut symbol) = outer.take() {
+            if self.calls.len() == MAX_DEPTH {
+                self.is_cut = true;
+                return;
+            }
+            if kind == ModuleKind::Jit
+                && let Some((caller, inlined)) = symbol.rsplit_once(JIT_INLINING)
+                && !caller.is_empty()
+                && !inlined.is_empty()
+            {
+                outer = Some(caller);
+                symbol = inlined;
+            }
+            let function = names.function(symbol, path, builder);
+            self.calls.push(Call {
+                frame: Frame { function, file: FileId::UNKNOWN, line: 0 },
+                module,
+                kind,
+                address: line.address,
+                offset: line.offset,
+                is_named: is_real_name(symbol, path),
+                is_inlined: line.is_inlined || outer.is_some(),
+            });
         }
-        if self.calls.len() == MAX_DEPTH {
-            self.is_cut = true;
-            return;
-        }
-        call.frame.function = match symbol {
-            // As stackcollapse-perf.pl names it. The text does not say where such a function starts.
-            "" | UNKNOWN if file_name.starts_with('[') => builder.function(file_name),
-            "" | UNKNOWN => builder.function(&format!("[{file_name}]")),
-            name => builder.function(name),
-        };
-        self.calls.push(call);
     }
 
     /// Applies to the frame that was added last.
@@ -113,20 +103,6 @@ impl Stack {
         true
     }
 
-    fn module(&mut self, path: &str, address: u64, builder: &mut ProfileBuilder) -> (ModuleId, ModuleKind) {
-        let is_high = address >= FIRST_KERNEL_ADDRESS;
-        if let Some((last_path, module, kind)) = &self.last_module
-            && last_path == path
-            && is_high == (*kind == ModuleKind::Kernel)
-        {
-            return (*module, *kind);
-        }
-        let kind = if is_high { ModuleKind::Kernel } else { kind_of(path) };
-        let module = builder.module(Module::pseudo(kind, if kind == ModuleKind::Kernel { KERNEL } else { path }));
-        self.last_module = Some((path.into(), module, kind));
-        (module, kind)
-    }
-
     /// `state` holds unless a marker says otherwise.
     pub fn finish(self, thread: ThreadId, state: State, builder: &mut ProfileBuilder) -> Trace {
         let mut locations = Vec::new();
@@ -146,27 +122,6 @@ impl Stack {
         }
         let cut = self.is_cut.then_some(Cut::Unstated);
         Trace { span, cut, wait: self.wait, ..Trace::new(thread, stack, self.state.unwrap_or(state)) }
-    }
-}
-
-/// False for perf's `[unknown]`, and for what nperf prints in its place: `FILE+0xSTART`, `FILE` or `[FILE]`.
-fn is_real_name(symbol: &str, file_name: &str) -> bool {
-    let in_brackets = symbol.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    let has_start = symbol.strip_prefix(file_name).is_some_and(|rest| rest.starts_with("+0x"));
-    let is_pseudo_file = symbol == file_name && in_brackets.is_some();
-    !(symbol.is_empty() || symbol == UNKNOWN || has_start || is_pseudo_file || in_brackets == Some(file_name))
-}
-
-/// Any other file is [`ModuleKind::Unknown`], since the text says neither its build id nor what its addresses are.
-fn kind_of(path: &str) -> ModuleKind {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let is_kernel_module = name.ends_with(".ko") || name.contains(".ko.");
-    if name.starts_with("[kernel.") || name.starts_with("vmlinux") || is_kernel_module {
-        ModuleKind::Kernel
-    } else if name.starts_with("jitted-") || (name.starts_with("perf-") && name.ends_with(".map")) {
-        ModuleKind::Jit
-    } else {
-        ModuleKind::Unknown
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::event_name::SAMPLES;
 use super::frame_line::UNKNOWN;
-use super::stack::KERNEL;
+use super::names::KERNEL;
 use crate::base::Time;
 use crate::base::text::printable;
 use crate::format::frames::NANOSECONDS_IN_A_SECOND;

@@ -133,6 +133,13 @@ bank 7 1.000000: cycles:
 }
 
 #[test]
+fn mangled_names_and_a_jvms_inlined_methods_are_taken_apart() {
+    let input =
+        "java 7 cycles:\n\t10 _RNvC4bank4hash (/bank)\n\t20 _ZN3Jni4callEi (/jvm)\n\t30 a->b (/tmp/perf-7.map)\n";
+    assert_eq!(folded(input), "java;a;b;Jni::call;bank::hash 1\n");
+}
+
+#[test]
 fn folded_stacks_that_resemble_it_stay_folded() {
     for input in
         ["dd 12\n", "add (int) 3\n", "app 12 1.000000: x;main 3\n", "tmux: server;poll 7\n", "a 1 cycles: b 2\n"]
