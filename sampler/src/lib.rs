@@ -6,6 +6,7 @@
 mod choice;
 mod config;
 mod copy;
+mod counter;
 mod cover;
 mod drain;
 mod error;
@@ -32,6 +33,7 @@ mod tops;
 
 pub use choice::{Choice, EventLayout, Reason};
 pub use config::{Config, Granted, Role, Switches};
+pub use counter::{Counter, Inheritance, Place, Places, Reading};
 pub use drain::{Batch, Pace, Waker};
 pub use error::{Error, Subject};
 pub use event::{Coverage, Event, EventKind, EventText, Pmu, Pmus, SyntaxError, Term, TermError, Tracefs};

@@ -51,6 +51,28 @@ pub fn thread_cpu_time() -> Duration {
     length_of(clock_gettime(ClockId::ThreadCPUTime))
 }
 
+/// CPU time, as the kernel divides it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// In user code.
+    pub user: Duration,
+    /// In the kernel.
+    pub system: Duration,
+}
+
+/// The CPU time of the children that this process has reaped, and of those that they had.
+pub fn usage_of_children() -> Usage {
+    // SAFETY: all zeros is a valid `rusage`, and the call gets a pointer to a live one.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let length =
+        |time: libc::timeval| Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64);
+    Usage { user: length(usage.ru_utime), system: length(usage.ru_stime) }
+}
+
 /// The calling thread's id.
 pub fn thread_id() -> Tid {
     Tid(rustix::thread::gettid().as_raw_pid().cast_unsigned())

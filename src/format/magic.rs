@@ -26,7 +26,7 @@ pub(crate) fn peek<R: Read>(mut input: R) -> io::Result<(Vec<u8>, Peeked<R>)> {
 }
 
 /// Whether a file begins as nperf's or perf's own do, gzipped or not. It may be cut inside those bytes.
-pub(super) fn is_recording(path: &Path) -> bool {
+pub(crate) fn is_recording(path: &Path) -> bool {
     let Ok(head) = unpacked_head(path) else { return false };
     !head.is_empty() && (native::MAGIC.starts_with(&head) || PERF_DATA.starts_with(&head))
 }

@@ -12,7 +12,7 @@ pub(crate) fn sampler_error(refusal: Refusal, vocabulary: Vocabulary) -> Error {
         Refusal::Open(_, cause) if cause.raw_os_error() == Some(libc::EMFILE) => {
             (ErrorKind::Other, "cannot open perf events: no descriptor is left".into(), "raise `ulimit -n`".into())
         }
-        Refusal::Open(subject, cause) => return cannot_open(subject, &cause),
+        Refusal::Open(subject, cause) => return cannot_open("sample", subject, &cause),
         Refusal::EventUnavailable(event, cause) if event.kind == EventKind::Tracepoint && is_denial(&cause) => (
             ErrorKind::PermissionDenied,
             format!("cannot sample the tracepoint `{}`: that takes CAP_PERFMON", event.name),
@@ -65,6 +65,29 @@ pub(crate) fn sampler_error(refusal: Refusal, vocabulary: Vocabulary) -> Error {
             "end other profilers, or raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb".into(),
         ),
         Refusal::Os(action, cause) => return Error::io(action, &cause),
+    };
+    Error::new(kind, message).with_cure(cure)
+}
+
+/// As [`sampler_error`], for a counter of the event with that name.
+pub(super) fn counter_error(refusal: Refusal, name: &str) -> Error {
+    let (kind, message, cure) = match refusal {
+        Refusal::Open(subject, cause) => return cannot_open(&format!("count {name} of"), subject, &cause),
+        Refusal::KernelDenied => (
+            ErrorKind::PermissionDenied,
+            format!("cannot count `{name}` in the kernel: that takes CAP_PERFMON"),
+            gain("PERFMON", Some("kernel.perf_event_paranoid=1")),
+        ),
+        Refusal::Descriptors { needed, limit } => (
+            ErrorKind::Other,
+            format!("these counters take {needed} descriptors, and the hard limit is {limit}"),
+            format!("raise it with `ulimit -n {}`, or count fewer events", needed.next_power_of_two()),
+        ),
+        other => (
+            ErrorKind::Other,
+            format!("cannot count {name}: {other:?}"),
+            "`nperf doctor` shows what this kernel can do".into(),
+        ),
     };
     Error::new(kind, message).with_cure(cure)
 }
@@ -122,7 +145,8 @@ fn why_closed(pid: Pid) -> String {
     }
 }
 
-fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
+/// `verb` is what was to be done, as in "cannot sample anything".
+fn cannot_open(verb: &str, subject: Subject, cause: &io::Error) -> Error {
     let paranoid = procfs::sysctl("perf_event_paranoid");
     let what = match subject {
         Subject::Itself => "anything".into(),
@@ -161,5 +185,5 @@ fn cannot_open(subject: Subject, cause: &io::Error) -> Error {
         _ => (format!("perf_event_open failed: {cause}"), "`nperf doctor` shows what this kernel can do".into()),
     };
     let kind = if is_denied { ErrorKind::PermissionDenied } else { ErrorKind::Unsupported };
-    Error::new(kind, format!("cannot sample {what}: {why}")).with_cure(cure)
+    Error::new(kind, format!("cannot {verb} {what}: {why}")).with_cure(cure)
 }

@@ -4,6 +4,8 @@ mod builder;
 mod callbacks;
 mod children;
 pub(crate) mod config;
+#[cfg(feature = "cli")]
+mod counting;
 mod cpu_choice;
 pub(crate) mod events;
 pub(crate) mod explain;
@@ -38,6 +40,8 @@ pub use handle::Profiler;
 pub use layout::Layout;
 #[cfg(feature = "cli")]
 pub(crate) use {
+    counting::Counting,
+    launch::launch_after,
     link::{Link, Shared},
     native_file::NativeFile,
     series::series_names,

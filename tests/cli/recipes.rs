@@ -88,6 +88,19 @@ fn firedancer_draws_with_a_script_of_its_own() {
 }
 
 #[test]
+fn grpc_counts_a_workers_events_into_the_file_that_held_its_recording() {
+    let lab = linked(Lab::new());
+    lab.out("./perf record -o worker-perf.data true");
+    for arguments in ["", "-d -B -e task-clock"] {
+        let line = format!("./perf stat {arguments} -o worker-perf.data echo --driver_port=10000 -d");
+        assert_eq!(lab.out(&line), "--driver_port=10000 -d\n");
+        assert_has(&lab, "worker-perf.data", &["# started on ", "task-clock", "seconds time elapsed"]);
+    }
+    assert_has(&lab, "worker-perf.data", &["LLC-load-misses"]);
+    lab.out("./perf report -i worker-perf.data.old");
+}
+
+#[test]
 fn moonbeam_keeps_the_threads_that_run_a_function() {
     let lab = linked(Lab::new());
     let node = workers(&lab, "-fno-omit-frame-pointer -Dwrite_batch=execute_in_transaction");
@@ -195,7 +208,9 @@ fn a_recording_can_be_piped_into_script() {
 fn what_nperf_cannot_do_is_refused_by_name() {
     let lab = linked(Lab::offline());
     let refusals = [
-        ("stat -e cycles true", "has no `stat`"),
+        ("trace true", "has no `trace`"),
+        ("stat -d --topdown true", "--topdown"),
+        ("stat record true", "has no `stat record`"),
         ("help annotate", "has no `annotate`"),
         ("record -d ./program", "perf's --data (-d)"),
         ("record -gd -- true", "perf's --data (-d)"),

@@ -9,7 +9,7 @@ pub(super) mod outputs;
 mod perf_flags;
 pub(super) mod perf_line;
 pub(super) mod sampling;
-mod sampling_values;
+pub(super) mod sampling_values;
 pub(super) mod show;
 mod time_range;
 pub(super) mod values;

@@ -11,7 +11,7 @@ use super::perf_flags::{self, Flag, Takes};
 use crate::cli::os::called_as_perf;
 
 const COMMANDS_LACKED: &str = "annotate archive bench buildid-cache buildid-list c2c check config daemon data evlist \
-                               ftrace iostat kallsyms kmem kvm kwork lock mem probe sched stat test timechart trace";
+                               ftrace iostat kallsyms kmem kvm kwork lock mem probe sched test timechart trace";
 
 /// Exits with a message if the line is wrong, or asks for help.
 pub(crate) fn parse<T: Parser>() -> T {
@@ -60,6 +60,9 @@ impl Line {
             name = "record".into();
             self.rest.push_front("--output=flamegraph.html".into());
         }
+        if name == "stat" && (self.skip(&["record"]) || self.skip(&["report"])) {
+            return Err(refuse("nperf has no `stat record` or `stat report`\n  keep counts with `stat -x, -o FILE`"));
+        }
         self.kept.push(name.clone().into());
 
         let perfs = perf_flags::of(&name);
@@ -105,10 +108,10 @@ impl Line {
         are_next
     }
 
-    /// Handles the command's flags, up to the program that `record` is to launch.
+    /// Handles the command's flags, up to the program that `record` or `stat` is to launch.
     fn take_flags(&mut self, command: &str, flags: &Flags) -> Result<(), Error> {
-        let is_record = command == "record";
-        while let Some(word) = self.rest.pop_front_if(|word| is_flag(word) || !is_record) {
+        let launches = matches!(command, "record" | "stat");
+        while let Some(word) = self.rest.pop_front_if(|word| is_flag(word) || !launches) {
             // As in perf, all the rest is for the script that -s has named.
             if command == "script" && !is_flag(&word) && self.kept.iter().any(names_script) {
                 self.kept.push("--".into());
@@ -117,7 +120,7 @@ impl Line {
                 }
                 break;
             }
-            let is_delay = is_record && (word == "-D" || word == "--delay");
+            let is_delay = launches && (word == "-D" || word == "--delay");
             if is_delay && self.rest.front().is_some_and(|next| next == "-1") {
                 return Err(refuse(
                     "nperf cannot honour perf's --delay -1: give -D a time, or use the library's spans",

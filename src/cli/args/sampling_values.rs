@@ -11,7 +11,7 @@ const LEAST_STACK_BYTES: usize = 8;
 const MOST_STACK_BYTES: usize = 65_536;
 const MOST_RING_BYTES: usize = 1 << 30;
 
-pub(super) fn cpu_list(text: &str) -> Result<Ids, String> {
+pub(crate) fn cpu_list(text: &str) -> Result<Ids, String> {
     match procfs::parse_cpu_list(text) {
         Some(cpus) if !cpus.is_empty() => Ok(Ids(cpus)),
         _ => Err("write CPUs as numbers and ranges below 8192, as in 0-3,8".into()),

@@ -11,12 +11,12 @@ const MOST_SECONDS: f64 = 10.0 * 365.0 * SECONDS_A_DAY;
 pub(crate) struct Ids(pub Vec<u32>);
 
 /// The ids from every use of a flag.
-pub(super) fn all_ids(lists: &[Ids]) -> impl Iterator<Item = u32> {
+pub(crate) fn all_ids(lists: &[Ids]) -> impl Iterator<Item = u32> {
     lists.iter().flat_map(|list| list.0.iter().copied())
 }
 
 /// `1,2,3`, which may end in a comma.
-pub(super) fn ids(text: &str) -> Result<Ids, String> {
+pub(crate) fn ids(text: &str) -> Result<Ids, String> {
     let mut ids = Vec::new();
     for word in text.split([',', ' ', '\n', '\r']).filter(|word| !word.is_empty()) {
         match word.parse::<i32>() {

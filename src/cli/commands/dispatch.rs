@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{completions, diff, doctor, index, inject, list, record, report, script, serve, top};
+use super::{completions, diff, doctor, index, inject, list, record, report, script, serve, stat, top};
 use crate::cli::args::perf_line;
 use crate::cli::os::inherited;
 use crate::cli::ui::Console;
@@ -30,6 +30,8 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Show the hottest functions and threads of the same targets, live
     Top(Box<top::TopArgs>),
+    /// Count events of the same targets, as `perf stat` does
+    Stat(Box<stat::StatArgs>),
     /// Filter a stored profile; print its hottest functions or write any format
     Report(report::ReportArgs),
     /// Show what got slower or faster between two profiles; a gate for CI
@@ -54,12 +56,14 @@ enum Command {
 
 fn run(command: Command, console: Console) -> Result<ExitCode> {
     let samples = matches!(command, Command::Record(_) | Command::Top(_) | Command::Serve(_) | Command::Doctor(_));
-    if !samples {
+    let looks_up_events = matches!(command, Command::Stat(_) | Command::List(_));
+    if !samples && !looks_up_events {
         inherited::read_only_as_the_user().map_err(|cause| Error::io("give up a capability", &cause))?;
     }
     match command {
         Command::Record(args) => record::run(*args, console),
         Command::Top(args) => top::run(*args, console),
+        Command::Stat(args) => stat::run(*args, console),
         Command::Serve(args) => serve::run(*args, console),
         Command::Doctor(args) => doctor::run(args, console),
         Command::List(args) => list::run(args, console),

@@ -13,6 +13,7 @@ mod record;
 mod report;
 mod script;
 mod serve;
+mod stat;
 mod top;
 
 pub use dispatch::main;

@@ -1,26 +1,16 @@
 //! A profiler under the command line's control, with the command that it may have launched.
 
 use std::collections::HashSet;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use nperf_sampler::procfs;
-use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, waitid};
-
-use crate::base::{Pid, Task, lock};
+use super::child::{exit_like, has_exited, terminate, wait_for_exit};
+use crate::base::{Pid, lock};
 use crate::cli::args::sampling::SamplingArgs;
-use crate::cli::os::{Signals, dispositions, inherited, termination};
+use crate::cli::os::{Signals, inherited};
 use crate::cli::ui::Console;
 use crate::profiler::{Link, Snapshot};
 use crate::{Builder, Profiler, Result};
-
-/// How long a command that was sent SIGTERM has to exit before the user hears of it.
-const EXIT_GRACE: Duration = Duration::from_secs(2);
-const EXIT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// A shell reports a death by signal as this plus the signal's number.
-const SIGNAL_STATUS_BASE: i32 = 128;
 
 /// How nperf's own work went.
 #[derive(Clone, Copy, PartialEq)]
@@ -94,12 +84,8 @@ impl Recording {
         self.child.as_ref().map(|child| Pid(child.id()))
     }
 
-    /// The child is left a zombie, so that its CPU time can still be read and its id is not reused.
     pub fn child_has_exited(&self) -> bool {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let Some(child) = &self.child else { return false };
-        let status = waitid(WaitId::Pid(rustix::process::Pid::from_child(child)), options);
-        !matches!(status, Ok(None))
+        self.child.as_ref().is_some_and(has_exited)
     }
 
     /// Whether SIGINT, SIGTERM or SIGHUP has come.
@@ -147,41 +133,15 @@ impl Recording {
     fn terminate_child(&mut self) {
         let Some(child) = &self.child else { return };
         self.was_told_to_stop = true;
-        // The id is still our child's, since we have not reaped it. A stopped one acts only once it goes on.
-        for signal in [Signal::TERM, Signal::CONT] {
-            let _ = kill_process(rustix::process::Pid::from_child(child), signal);
-        }
-    }
-
-    /// Returns when the command has exited, or there is a reason not to wait for that.
-    fn wait_for_child(&self, pid: Pid, console: Console) {
-        let began = Instant::now();
-        let mut has_said_so = false;
-        while !self.child_has_exited() {
-            if self.signals.take_stop() && !termination::has_come() {
-                return;
-            }
-            if began.elapsed() >= EXIT_GRACE {
-                let is_stopped = procfs::stat(Task::main(pid)).is_some_and(|stat| stat.state == b'T');
-                if termination::has_come() || is_stopped {
-                    console.warn(format_args!("process {pid} was sent SIGTERM, and has yet to exit"));
-                    return;
-                }
-                if !has_said_so {
-                    has_said_so = true;
-                    console.say(format_args!("waiting for process {pid} to exit; Ctrl-C leaves it running"));
-                }
-            }
-            self.signals.wait(EXIT_CHECK_INTERVAL);
-        }
+        terminate(child);
     }
 
     /// Waits for the command, unless another signal comes, and gives the status to exit with. If a signal killed
     /// the command, this process dies of the same.
     pub fn exit_code(mut self, outcome: Outcome, console: Console) -> ExitCode {
         self.signals.take_stop();
-        if let Some(pid) = self.child_pid() {
-            self.wait_for_child(pid, console);
+        if let Some(child) = &self.child {
+            wait_for_exit(child, &self.signals, console);
         }
         let status = self.child.as_mut().and_then(|child| child.try_wait().ok().flatten());
         // Exiting frees what the profiler holds faster than dropping it does.
@@ -194,15 +154,4 @@ impl Recording {
             _ => ExitCode::SUCCESS,
         }
     }
-}
-
-fn exit_like(status: ExitStatus) -> ExitCode {
-    let code = match status.signal() {
-        Some(signal) => {
-            dispositions::die_of(signal);
-            SIGNAL_STATUS_BASE + signal
-        }
-        None => status.code().unwrap_or(1),
-    };
-    ExitCode::from(code as u8)
 }

@@ -1,5 +1,6 @@
-//! Runs a profiler for `record`, `top` and `serve`.
+//! Runs a profiler for `record`, `top` and `serve`, and looks after a launched command.
 
+pub(super) mod child;
 mod control;
 mod worker;
 
