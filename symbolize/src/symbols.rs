@@ -1,4 +1,4 @@
-//! Joins one binary's symbol tables, PLT and DWARF into frames.
+//! Joins one binary's symbol tables, PLT, DWARF and Go table into frames.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,6 +12,7 @@ use crate::dwarf::Dwarf;
 use crate::elf::{Access, Elf, Function, Plt, Symbol, SymbolTable, Target, decompress_xz};
 use crate::error::{Result, Warnings};
 use crate::frame::Frame;
+use crate::go::{GoFunction, GoTable};
 use crate::locate::{Found, Locator, Search};
 use crate::shared::{Alias, Evidence, shared_name};
 use crate::sync::lock;
@@ -32,6 +33,7 @@ pub struct Symbols {
     dwarf: OnceLock<Option<Mutex<Dwarf>>>,
     /// By the start of code that has several symbols.
     shared_names: Mutex<FxHashMap<u64, Option<Name>>>,
+    go: OnceLock<Option<GoTable>>,
 }
 
 /// A file and its `.symtab`.
@@ -79,6 +81,7 @@ impl Symbols {
             plt: OnceLock::new(),
             dwarf: OnceLock::new(),
             shared_names: Mutex::default(),
+            go: OnceLock::new(),
         }
     }
 
@@ -127,6 +130,16 @@ impl Symbols {
         self.search_tables(|table, _| table.covering(address).map(|symbol| symbol.range))
     }
 
+    /// What Go's table says of the code at `address`. Never waits for DWARF or a download.
+    pub fn go_function_at(&self, address: u64) -> Option<GoFunction> {
+        self.check(&self.binary.file, self.go()?.function_at(address))?
+    }
+
+    /// Whether the binary has a table that gives its Go code names, lines and inlined frames.
+    pub fn has_go_table(&self) -> bool {
+        self.go().is_some()
+    }
+
     /// `.debug_frame`, from the file or its debug file. Never waits for DWARF or a download.
     pub fn debug_frame(&self) -> Option<Bytes> {
         let read = |Object { file, .. }: &Object| self.check(file, file.elf.section_data(".debug_frame")).flatten();
@@ -156,6 +169,13 @@ impl Symbols {
     fn find_frames(&self, address: u64, unwind_start: Option<u64>, frames: &mut Vec<Frame>) -> Option<u64> {
         if let Some((start, name)) = self.plt_stub(address) {
             frames.push(Frame::named(name));
+            return Some(start);
+        }
+        // Go's table comes before DWARF, so that a program has the same names whether or not it is stripped.
+        if let Some(table) = self.go()
+            && let Some(Some((start, found))) = self.check(&self.binary.file, table.frames_at(address))
+        {
+            frames.extend(found);
             return Some(start);
         }
         let symbol = self
@@ -198,6 +218,11 @@ impl Symbols {
             shared_name(aliases, Evidence::Symbols)
         };
         lock(&self.shared_names).entry(start).or_insert_with(decide).clone()
+    }
+
+    fn go(&self) -> Option<&GoTable> {
+        let file = &self.binary.file;
+        self.go.get_or_init(|| self.check(file, GoTable::open(&file.elf))?).as_ref()
     }
 
     fn dwarf(&self) -> Option<&Mutex<Dwarf>> {

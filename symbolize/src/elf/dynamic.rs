@@ -36,7 +36,7 @@ pub(super) fn symbols(elf: &Elf) -> Option<SymbolSections> {
 }
 
 /// The tags and values of the dynamic segment.
-fn read_entries(elf: &Elf) -> Option<Vec<(elf::DynamicTag, u64)>> {
+pub(super) fn read_entries(elf: &Elf) -> Option<Vec<(elf::DynamicTag, u64)>> {
     let segment = elf.headers.segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC)?;
     let data = elf.source.copy(segment.offset, segment.file_size.min(MAX_DYNAMIC_LEN)).ok()?;
     Some(if elf.headers.is_64 { entries_as::<elf::Dyn64<Le>>(&data) } else { entries_as::<elf::Dyn32<Le>>(&data) })

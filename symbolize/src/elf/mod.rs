@@ -4,6 +4,7 @@ mod contents;
 mod dynamic;
 mod file;
 mod headers;
+mod image;
 mod plt;
 mod source;
 mod table;

@@ -7,6 +7,7 @@ mod debug_files;
 mod debuginfod;
 mod files;
 mod folding;
+mod go;
 mod jit;
 mod kernel;
 mod lab;

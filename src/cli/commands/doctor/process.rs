@@ -66,7 +66,7 @@ pub(super) fn debug_info(pid: Pid) -> Verdict {
     let elf = Arc::new(Elf::open(file, Access::Read).map_err(|cause| unreadable(&cause))?);
     let search = Search { path: path.clone(), roots: vec![format!("/proc/{pid}/root").into()], ..Search::default() };
     let symbols = Symbols::new(elf.clone(), search, Access::Read);
-    if symbols.has_debug_info() {
+    if symbols.has_debug_info() || symbols.has_go_table() {
         return Ok(format!("{} has lines and inlined frames", path.display()));
     }
     let rebuild = match runtime_of(pid) {
