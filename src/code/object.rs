@@ -88,6 +88,7 @@ impl Object {
     fn load_unwind_tables(&self) -> nperf_unwind::Module {
         let for_frames = self.symbols.clone();
         let for_functions = self.symbols.clone();
+        let for_go = self.symbols.clone();
         nperf_unwind::Module::new(Sections {
             eh_frame: self.elf.eh_frame().map(unwind_section),
             eh_frame_hdr: self.elf.eh_frame_hdr().map(unwind_section),
@@ -95,6 +96,7 @@ impl Object {
             code: self.elf.code().into_iter().map(unwind_section).collect(),
             entry: self.elf.entry(),
             function_at: Some(Box::new(move |address| for_functions.function_at(address))),
+            go_function_at: Some(Box::new(move |address| for_go.go_function_at(address).map(unwind_go_function))),
         })
     }
 
@@ -128,6 +130,11 @@ fn note_request(wants_download: Arc<AtomicBool>) -> Fetch {
 /// A file that is truncated while it is mapped raises SIGBUS, which only the command may catch.
 pub(super) fn safe_access() -> Access {
     if mappings_are_guarded() { Access::Map } else { Access::Read }
+}
+
+fn unwind_go_function(function: nperf_symbolize::GoFunction) -> nperf_unwind::GoFunction {
+    let nperf_symbolize::GoFunction { range, name, frame_size, writes_stack_pointer } = function;
+    nperf_unwind::GoFunction { range, name, frame_size, writes_stack_pointer }
 }
 
 pub(super) fn unwind_section(section: nperf_symbolize::Section) -> nperf_unwind::Section {

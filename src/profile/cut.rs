@@ -26,10 +26,11 @@ pub(crate) enum Cut {
     FramePointerChain = 14,
     NotRecorded = 15,
     GeneratedCode = 16,
+    GoroutineUnknown = 17,
 }
 
 impl Cut {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 17] = [
         Self::Unstated,
         Self::CopyTooShort,
         Self::StackUnreadable,
@@ -46,6 +47,7 @@ impl Cut {
         Self::FramePointerChain,
         Self::NotRecorded,
         Self::GeneratedCode,
+        Self::GoroutineUnknown,
     ];
 
     /// A number from a later release reads as [`Cut::Unstated`].
@@ -72,6 +74,7 @@ impl Cut {
             Self::FramePointerChain => "frame_pointer_chain",
             Self::NotRecorded => "not_recorded",
             Self::GeneratedCode => "generated_code",
+            Self::GoroutineUnknown => "goroutine_unknown",
         }
     }
 
@@ -94,6 +97,7 @@ impl Cut {
             Self::FramePointerChain => "the chain of frame pointers ends early",
             Self::NotRecorded => "perf recorded no stacks",
             Self::GeneratedCode => "they pass through generated code that keeps no frame pointers",
+            Self::GoroutineUnknown => "Go had left its goroutine's stack, and no frame pointers led back to it",
         }
     }
 
@@ -148,6 +152,9 @@ impl Cut {
             },
             Self::NotRecorded => "record with nperf, or use `perf record -g`".into(),
             Self::GeneratedCode => "only its runtime can keep them, and a few stubs never do".into(),
+            Self::GoroutineUnknown => {
+                "build the C that Go calls with -fno-omit-frame-pointer, and sample at 1000 Hz or less".into()
+            }
         }
     }
 }

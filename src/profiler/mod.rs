@@ -11,6 +11,7 @@ pub(crate) mod events;
 pub(crate) mod explain;
 mod follow;
 mod gate;
+mod go_targets;
 mod handle;
 mod history;
 mod launch;

@@ -10,6 +10,7 @@ use nperf_unwind::Method;
 use super::config::{config_with, shortfalls};
 use super::explain::sampler_error;
 use super::gate::Gate;
+use super::go_targets::wants_user_chains;
 use super::layout::price;
 use super::options::Options;
 use super::placement::Placement;
@@ -66,6 +67,7 @@ impl Plan {
         if options.off_cpu && !targets.may_be_read() {
             config.switches = Switches::WithManyStacks;
         }
+        config.user_chains = config.user_chains || wants_user_chains(&config, &targets, &options.targets.command);
         let mut placement = Placement::new(&options, &targets)?;
         let sampler = Sampler::open(&config, &targets.scope).map_err(refuse)?;
         placement.add_drain(sampler.drain_thread());

@@ -42,7 +42,7 @@ impl Judge {
                 stack.frames.get(copied).and_then(|caller| self.learner.place(stack, copied - 1, caller.slot));
         }
         let join = Join { tid: stack.task.tid, time: stack.time, frames: stack.frames, copied, verdicts };
-        Stack { id: stack.id, cut, join: Some(self.joins.note(&join, stack.hashes())), copy_ends_at }
+        Stack { join: Some(self.joins.note(&join, stack.hashes())), copy_ends_at, ..Stack::new(stack.id, cut) }
     }
 
     /// Takes a sample that could not be joined at `cursor`, which lacks the return address at `slot`.
@@ -87,6 +87,7 @@ impl Judge {
         match (stack.join, stack.copy_ends_at) {
             (Some(_), _) => builder.trace(Trace { completion: Completion::Stitched, ..trace }),
             (None, Some(place)) => self.learner.continuations.row(place, trace, interner, builder),
+            (None, None) if stack.is_learned => builder.trace(Trace { completion: Completion::Learned, ..trace }),
             (None, None) => builder.trace(trace),
         }
     }

@@ -3,6 +3,8 @@
 #[cfg(feature = "perf-data")]
 mod chain;
 mod continuations;
+mod go_callers;
+mod goroutines;
 mod interner;
 mod joins;
 mod judge;

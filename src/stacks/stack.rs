@@ -14,11 +14,13 @@ pub(crate) struct Stack {
     pub join: Option<UnconfirmedJoin>,
     /// Unless it is stitched, it may yet be completed from what other samples show at this place.
     pub copy_ends_at: Option<Place>,
+    /// Its outer frames are the callers that were learned for a call from Go to C.
+    pub is_learned: bool,
 }
 
 impl Stack {
     pub const fn new(id: StackId, cut: Option<Cut>) -> Self {
-        Self { id, cut, join: None, copy_ends_at: None }
+        Self { id, cut, join: None, copy_ends_at: None, is_learned: false }
     }
 
     pub fn unknown(why: Cut) -> Self {

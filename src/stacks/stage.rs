@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 #[cfg(feature = "perf-data")]
 use super::chain::Chains;
+use super::goroutines::{GoEnd, GoWalk, Goroutines};
 use super::interner::{Interner, KernelFrames, LastStack};
 use super::judge::Judge;
 use super::learner::Interned;
@@ -105,6 +106,7 @@ pub(crate) struct Stacks {
     walkers: Walkers,
     stitcher: Stitcher,
     judge: Judge,
+    goroutines: Goroutines,
     live_stack: LiveStack,
     interner: Interner,
     #[cfg(feature = "perf-data")]
@@ -125,6 +127,7 @@ impl Stacks {
             walkers: Walkers::new(unwinding.method, unwinding.workers),
             stitcher: Stitcher::default(),
             judge: Judge::default(),
+            goroutines: Goroutines::default(),
             live_stack: LiveStack::new(machine.memory.clone()),
             interner: Interner::new(locations),
             #[cfg(feature = "perf-data")]
@@ -150,6 +153,7 @@ impl Stacks {
     pub fn begin_batch(&mut self) {
         self.live_stack.forget();
         self.judge.learner.begin_batch();
+        self.goroutines.callers_of_c.begin_batch();
     }
 
     /// Walks the kernel's copies. Each sample's process is in `tasks`, and its place in `samples` is its job's number.
@@ -189,6 +193,7 @@ impl Stacks {
             return Stack::default();
         }
         let thread_name = &*state.name;
+        let is_in_go = self.ran_out_in_go(job, at, &process.code);
         let (frames, Some(end)) = self.walkers.result(job) else { return Stack::unknown(Cut::NoUserStack) };
         let tid = at.task.tid;
         let thread = self.threads.entry(tid).or_default();
@@ -203,6 +208,11 @@ impl Stacks {
             self.new_tops.push((tid, thread.top.get()));
         }
 
+        if is_in_go && let &End::OutOfStack(cursor) = end {
+            frames.clone_into(&mut self.frames);
+            let deep = DeepSample { at, thread_name, cursor: &cursor, has_left: false };
+            return self.go_stack(deep, later, &mut process.code, builder);
+        }
         let follows_chain = self.unwinding.method == Method::FramePointers;
         if let &End::OutOfStack(cursor) = end
             && (self.unwinding.stitches || follows_chain)
@@ -228,6 +238,40 @@ impl Stacks {
             self.look_at_live_stack(at, &mut process.code, builder);
         }
         stack
+    }
+
+    fn ran_out_in_go(&mut self, job: usize, SampleAt { task, time, .. }: SampleAt<'_>, code: &ProcessCode) -> bool {
+        let Some(&End::OutOfStack(cursor)) = self.walkers.result(job).1 else { return false };
+        self.walkers.walker().is_in_go(&CodeAt { code, task, time, memory: &*self.machine.memory }, &cursor)
+    }
+
+    /// Goes on from the last of `self.frames`, which is in Go code: by the kernel's chain, and then by stitching.
+    fn go_stack<'a>(
+        &mut self,
+        deep: DeepSample<'_>,
+        later: impl Iterator<Item = &'a Record<'a>>,
+        code: &mut ProcessCode,
+        builder: &mut ProfileBuilder,
+    ) -> Stack {
+        let SampleAt { task, time, sample } = deep.at;
+        let space = CodeAt { code, task, time, memory: &*self.machine.memory };
+        let walk = GoWalk { sample, code: &space, cursor: *deep.cursor, stitches: self.unwinding.stitches };
+        let end = self.goroutines.resume(walk, &mut self.frames, self.walkers.walker(), &mut self.live_stack);
+        if matches!(end, GoEnd::Learned | GoEnd::Cut(_)) && self.unwinding.stitches && !self.live_stack.was_denied {
+            self.last_stitch = Some(time);
+        }
+        let cut = match end {
+            GoEnd::Whole | GoEnd::Learned => None,
+            GoEnd::Cut(cut) => Some(cut),
+            GoEnd::OutOfStack(_) if !self.unwinding.stitches => Some(Cut::CopyTooShort),
+            GoEnd::OutOfStack(cursor) => {
+                let deep = DeepSample { cursor: &cursor, has_left: has_returned(task.tid, &cursor, later), ..deep };
+                // One goroutine after another gets the same stack, so a place on it says nothing of its callers.
+                return Stack { copy_ends_at: None, ..self.stitched_stack(deep, code, builder) };
+            }
+        };
+        let id = self.intern_frames(task.tid, code, time, builder);
+        Stack { is_learned: matches!(end, GoEnd::Learned), ..Stack::new(id, cut) }
     }
 
     /// Goes on from the last of `self.frames` by the kernel's chain. Gives `None`, and leaves those frames as they were, if

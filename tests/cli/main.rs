@@ -7,6 +7,7 @@ mod books;
 mod completions;
 mod faults;
 mod files;
+mod go;
 mod harness;
 mod index;
 mod jit;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{EACH_USER, Folded, Lab, assert_at_least, assert_near, fixture};
+use crate::harness::{EACH_USER, Folded, Lab, assert_at_least, assert_near};
 
 fn depths(lab: Lab) -> Lab {
     lab.build("depths.c", "-fno-stack-clash-protection");
@@ -139,20 +139,6 @@ fn a_zero_frame_pointer_is_not_taken_for_a_root() {
     lab.out("objcopy -R .eh_frame -R .eh_frame_hdr dead_end");
     let stacks = lab.record("./dead_end").under(&["framed", "worker"]);
     assert_near(stacks.under(&["[truncated]"]).seconds(), 0.2, 0.05);
-}
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-#[ignore = "needs go"]
-fn go_is_followed_from_its_system_stack_to_the_goroutine() {
-    let lab = Lab::new();
-    lab.out(&format!("go build -o garbage '{}'", fixture("garbage.go").display()));
-    let stacks = lab.record("./garbage").sampled();
-    assert_at_least(stacks.whole().percent_of(&stacks), 75.0);
-    let marking = stacks.mentioning("runtime.gcBgMarkWorker.func");
-    assert_at_least(marking.whole().mentioning("runtime.goexit").mentioning("systemstack").percent_of(&marking), 50.0);
-    let growing = stacks.mentioning("runtime.newstack").mentioning("runtime.morestack");
-    assert_at_least(growing.only(|frames| frames[1].starts_with("runtime.morestack")).percent_of(&growing), 95.0);
 }
 
 #[test]

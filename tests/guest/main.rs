@@ -33,6 +33,7 @@ const CHECKS: &[Check] = checks![
     stacks::frame_pointers_are_followed,
     stacks::signal_frames_are_crossed,
     stacks::the_vdso_is_crossed,
+    stacks::go_is_followed_back_to_its_goroutines,
     stacks::kernel_frames_sit_on_user_frames,
     stacks::waits_have_their_stacks,
     accounts::random_workloads_balance,

@@ -62,6 +62,7 @@ fn path_in(variable: &str) -> PathBuf {
 
 fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
     let Machine { architecture, loader, compiler_flags, .. } = machine;
+    let go_architecture = if *architecture == "aarch64" { "arm64" } else { "amd64" };
     let script = format!(
         r#"mkdir -p root/bin root/lib root/lib64 && cd root
         cc="{architecture}-linux-gnu-gcc -O2 -g -pthread -fomit-frame-pointer {compiler_flags}"
@@ -72,6 +73,8 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         $cc "$TESTS/guest/fixtures/as-user.c" -o bin/as-user
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes-fp -fno-omit-frame-pointer
+        export GOARCH={go_architecture} CGO_ENABLED=1 CC={architecture}-linux-gnu-gcc
+        for name in colours garbage; do go build -o bin/$name '-ldflags=-s -w' "$TESTS/fixtures/$name.go"; done
         for library in libc.so.6 libm.so.6 libgcc_s.so.1; do cp "$($cc -print-file-name=$library)" lib; done
         cp "$($cc -print-file-name=$(basename {loader}))" {loader}
         cp "$NPERF" bin/nperf

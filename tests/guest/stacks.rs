@@ -66,6 +66,20 @@ pub fn the_vdso_is_crossed(guest: &mut Guest) {
     assert!(samples >= 10, "only {samples} frames are in the vdso");
 }
 
+pub fn go_is_followed_back_to_its_goroutines(guest: &mut Guest) {
+    let (stacks, _) = guest.record("RECORD colours clock 1 1000");
+    assert_share(&stacks, &["runtime.goexit", "main.red", "time.Now"], 55.0);
+    assert_share(&stacks, &["runtime.goexit", "main.blue", "time.Now"], 12.0);
+    let (stacks, _) = guest.record("RECORD colours apart 1 200000");
+    assert_share(&stacks, &["runtime.goexit", "main.red", "runtime.cgocall", "red_in_c"], 25.0);
+    assert_eq!(stacks.under(&["main.blue", "red_in_c"]).weight(), 0);
+    let (stacks, _) = guest.record("RECORD colours callbacks 1 2000000");
+    assert_share(&stacks, &["runtime.goexit", "main.red", "runtime.cgocallback", "main.redInGo"], 12.0);
+    let (stacks, _) = guest.record("garbage & RECORD -d 3 -p $!; kill $!; true");
+    assert_share(&stacks, &["runtime.goexit", "runtime.gcBgMarkWorker", "runtime.systemstack"], 10.0);
+    assert!(stacks.whole().percent_of(&stacks.sampled()) > 95.0, "{}", heaviest(&stacks));
+}
+
 pub fn kernel_frames_sit_on_user_frames(guest: &mut Guest) {
     let (stacks, _) = guest.record("RECORD scenes read_zeros 1000");
     assert_share(&stacks, &["_start", "main", "read_zeros", "ksys_read", "vfs_read"], 75.0);

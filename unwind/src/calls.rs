@@ -77,6 +77,12 @@ impl Calls {
         }
         verdict
     }
+
+    /// Whether a call to `function` is shown to lead to the code at `goal`, perhaps by stubs and tail calls.
+    pub fn leads_to(&self, space: &impl AddressSpace, function: u64, goal: u64) -> bool {
+        let mut search = Search { space, goal, targets: Vec::new(), has_read_pointer: false };
+        function == goal || search.run_from(function) == Some(Verdict::Fits)
+    }
 }
 
 /// Follows jumps from a call's target, in process addresses. Its methods give `None` where a jump cannot be followed.
@@ -96,6 +102,10 @@ impl<S: AddressSpace> Search<'_, S> {
             Call::Direct(target) => target,
             Call::Indirect => self.pointer_at((NATIVE.call_slot)(before_return, pc)?)?,
         };
+        self.run_from(call_target)
+    }
+
+    fn run_from(&mut self, call_target: u64) -> Option<Verdict> {
         self.targets.push(call_target);
         let mut visited = 0;
         let mut code_left = MAX_CODE;

@@ -18,6 +18,8 @@ pub struct StepCounts {
     pub unusual_entry: u64,
     /// From a signal handler to the code that it interrupted.
     pub signal: u64,
+    /// By the table that a Go program has of its frames.
+    pub go_table: u64,
     /// By reading the instructions of code that has no usable unwind entry.
     pub instructions: u64,
     /// By the frame pointer, in such code.
@@ -31,6 +33,7 @@ pub(crate) enum StepKind {
     AllRegisters,
     UnusualEntry,
     Signal,
+    GoTable,
     Instructions,
     FramePointer,
 }
@@ -38,7 +41,8 @@ pub(crate) enum StepKind {
 impl StepCounts {
     /// All the steps, framehop's included.
     pub fn total(&self) -> u64 {
-        self.framehop + self.all_registers + self.unusual_entry + self.signal + self.instructions + self.frame_pointer
+        let by_tables = self.framehop + self.all_registers + self.unusual_entry + self.go_table;
+        by_tables + self.signal + self.instructions + self.frame_pointer
     }
 
     /// framehop's part of all the steps, from 0 to 1, or `None` if there were none.
@@ -56,6 +60,7 @@ impl StepCounts {
             StepKind::AllRegisters => self.all_registers += 1,
             StepKind::UnusualEntry => self.unusual_entry += 1,
             StepKind::Signal => self.signal += 1,
+            StepKind::GoTable => self.go_table += 1,
             StepKind::Instructions => self.instructions += 1,
             StepKind::FramePointer => self.frame_pointer += 1,
         }
@@ -68,6 +73,7 @@ impl AddAssign for StepCounts {
         self.all_registers += other.all_registers;
         self.unusual_entry += other.unusual_entry;
         self.signal += other.signal;
+        self.go_table += other.go_table;
         self.instructions += other.instructions;
         self.frame_pointer += other.frame_pointer;
     }
@@ -90,7 +96,8 @@ mod tests {
     #[test]
     fn counts_add_up_field_by_field() {
         let counts = |n| StepCounts {
-            framehop: 15 * n,
+            framehop: 21 * n,
+            go_table: 6 * n,
             all_registers: n,
             unusual_entry: 2 * n,
             signal: 3 * n,
@@ -99,7 +106,7 @@ mod tests {
         };
         let sum: StepCounts = [counts(1), counts(2)].into_iter().sum();
         assert_eq!(sum, counts(3));
-        assert_eq!(sum.total(), 90);
+        assert_eq!(sum.total(), 126);
         assert_eq!(sum.framehop_share(), Some(0.5));
         assert_eq!(StepCounts::default().framehop_share(), None);
     }

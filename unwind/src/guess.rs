@@ -1,31 +1,26 @@
 //! Steps out of code that has no usable unwind entry, and checks every caller that is found that way.
 
-use crate::arch::{ARM, FP, RECORD_SIZE, SP, SYSCALL_RESULT, WORD};
+use crate::arch::{ARM, FP, SP, SYSCALL_RESULT, WORD};
 use crate::counts::StepKind;
 use crate::decode::Call;
 use crate::frame::{Cursor, Reason, ReturnAddress, Stop};
 use crate::layout::{Layout, Place};
 use crate::memory::Memory;
 use crate::module::Site;
-use crate::registers::RegisterSet;
 use crate::row::GeneralRow;
 use crate::rule::Inferred;
 use crate::section::Text;
-use crate::space::{AddressSpace, Code, call_site, could_be_return_address, resolve_return};
+use crate::space::{AddressSpace, call_site, could_be_return_address};
 use crate::trace::Tracer;
 
-/// Linux maps nothing below this address by default, and nothing for a process from the second one up.
+/// Linux maps nothing below this address by default.
 const LOWEST_ADDRESS: u64 = 1 << 16;
-const KERNEL_HALF: u64 = 1 << 63;
 /// A frame record further above the stack pointer than this is not on the same stack.
 const MAX_FRAME_SIZE: u64 = 8 << 20;
 /// How much JIT code is read to see whether it is entering or leaving its function.
 const CODE_WINDOW: usize = 192;
 /// How far up a frame its saved stack pointer is looked for.
 const SAVED_POINTER_REACH: u64 = 4096;
-/// The largest frame that calls Go's `systemstack`, and the size of that function up to its own call.
-const GO_FRAME_REACH: u64 = 1024;
-const SYSTEMSTACK_LENGTH: u64 = 160;
 const NO_INFO: Stop = Stop::Cut(Reason::NoUnwindInfo);
 
 /// Steps by a layout, unless it leads to nothing like a caller. A failure changes nothing.
@@ -136,57 +131,6 @@ pub fn out_of_anonymous(
         }
     }
     Ok((by_record(space, cursor, memory)?, StepKind::FramePointer))
-}
-
-/// Steps from Go's `systemstack` to the goroutine that called it. The frame pointer still points into that stack: at
-/// a record of `systemstack`'s own if it makes one, else at its caller's, with the return address somewhere below.
-pub fn to_goroutine(
-    tracer: &mut Tracer,
-    space: &impl AddressSpace,
-    site: Site,
-    cursor: &mut Cursor,
-    memory: &mut impl Memory,
-) -> Result<ReturnAddress, Stop> {
-    let fp = cursor.registers.get(FP).ok_or(NO_INFO)?;
-    if !(LOWEST_ADDRESS..KERNEL_HALF).contains(&fp) {
-        return Err(NO_INFO);
-    }
-    let slot_in_record = fp + u64::from(WORD);
-    for depth in (0..GO_FRAME_REACH).step_by(WORD.into()) {
-        let slot = slot_in_record - depth;
-        let raw = memory.read(slot).ok_or(Stop::OutOfStack)?;
-        let Some((module, Call::Direct(target))) = call_site(space, raw) else { continue };
-        let calls_systemstack = module.id == site.module.id && site.address.wrapping_sub(target) <= SYSTEMSTACK_LENGTH;
-        if !calls_systemstack {
-            continue;
-        }
-        if slot == slot_in_record {
-            return checked_step(&Layout::RECORD, space, cursor, memory);
-        }
-        // An earlier call may have left that word, so the frame that it returns to must have the right size.
-        let caller_sp = slot + u64::from(WORD);
-        if let Some((_, Code::Module { address, .. })) = resolve_return(space, raw)
-            && let Some(distance) = go_record_distance(tracer, Site { module, address, interrupted: false })
-            && caller_sp + u64::from(distance) == fp
-        {
-            cursor.registers.keep_only(RegisterSet::EMPTY.with(FP));
-            cursor.registers.set(SP, Some(caller_sp));
-            return Ok(ReturnAddress { slot, raw });
-        }
-    }
-    Err(NO_INFO)
-}
-
-/// How far above the stack pointer a Go function has its frame record: by its prologue, else by its epilogue.
-fn go_record_distance(tracer: &mut Tracer, site: Site) -> Option<u32> {
-    if let Some(function) = site.module.entry_range(site.address) {
-        return Some(tracer.record_distance_in_body(site.text(), &function)?.at_least);
-    }
-    let layout = tracer.layout_by_exit(site, None)?;
-    if layout.base != SP {
-        return None;
-    }
-    u32::try_from(layout.offset).ok()?.checked_sub(RECORD_SIZE.into())
 }
 
 /// A return address on top of the stack suggests that the frame pointer is still the caller's.

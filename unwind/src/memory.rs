@@ -6,6 +6,12 @@ pub trait Memory {
     fn read(&mut self, address: u64) -> Option<u64>;
 }
 
+impl<F: FnMut(u64) -> Option<u64>> Memory for F {
+    fn read(&mut self, address: u64) -> Option<u64> {
+        self(address)
+    }
+}
+
 /// The bytes that the kernel copied, from the stack pointer up.
 #[derive(Clone, Copy)]
 pub struct StackCopy<'a> {

@@ -1,12 +1,26 @@
 //! Holds the unwind information and the code of one file.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::cfi::Tables;
 use crate::section::{Data, Section, Text};
 
 type FunctionAt = Box<dyn Fn(u64) -> Option<Range<u64>> + Send + Sync>;
+type GoFunctionAt = Box<dyn Fn(u64) -> Option<GoFunction> + Send + Sync>;
+
+/// What Go's own table says of a place in a function.
+pub struct GoFunction {
+    /// The function's ELF addresses.
+    pub range: Range<u64>,
+    /// Its name.
+    pub name: Arc<str>,
+    /// How far the stack pointer is below where it was at the function's first instruction.
+    pub frame_size: i32,
+    /// The function also sets the stack pointer in ways that `frame_size` does not follow.
+    pub writes_stack_pointer: bool,
+}
 
 /// The parts of a file that unwinding uses.
 #[derive(Default)]
@@ -23,6 +37,8 @@ pub struct Sections {
     pub entry: Option<u64>,
     /// The function around an address, by the symbols. Asked only for code with no unwind entry.
     pub function_at: Option<FunctionAt>,
+    /// The Go function around an address. What it says comes before any unwind entry.
+    pub go_function_at: Option<GoFunctionAt>,
 }
 
 /// Tells modules apart. An id is never reused, so that a walker's cache may outlive the module.
@@ -36,6 +52,7 @@ pub struct Module {
     pub(crate) entry_point: Option<u64>,
     code: Vec<Section>,
     function_at: Option<FunctionAt>,
+    go_function_at: Option<GoFunctionAt>,
 }
 
 impl Module {
@@ -49,6 +66,7 @@ impl Module {
             entry_point: sections.entry.filter(|&entry| entry != 0),
             code: sections.code,
             function_at: sections.function_at,
+            go_function_at: sections.go_function_at,
         }
     }
 
@@ -57,9 +75,17 @@ impl Module {
         Some(self.entry_range(elf_address)?.start)
     }
 
-    /// The function around an address, by the unwind entries.
+    /// The function around an address, by Go's table or the unwind entries.
     pub(crate) fn entry_range(&self, address: u64) -> Option<Range<u64>> {
-        Some(self.tables.find(address)?.range())
+        match self.go_function(address) {
+            Some(function) => Some(function.range),
+            None => Some(self.tables.find(address)?.range()),
+        }
+    }
+
+    pub(crate) fn go_function(&self, address: u64) -> Option<GoFunction> {
+        let go_function_at = self.go_function_at.as_ref()?;
+        go_function_at(address).filter(|function| function.range.contains(&address))
     }
 
     /// The function around an address, by the symbols.

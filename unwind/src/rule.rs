@@ -9,6 +9,7 @@ use crate::arch::{ARM, FP, LR, SP, WORD};
 use crate::decode::NATIVE;
 use crate::fiber;
 use crate::frame::{Cursor, ReturnAddress};
+use crate::go::{self, GoRule};
 use crate::layout::{Layout, Place};
 use crate::memory::Memory;
 use crate::module::{Site, SiteKey};
@@ -27,8 +28,7 @@ pub enum Rule {
     RootTrampoline,
     /// The trampoline that a signal handler returns to.
     SignalTrampoline,
-    /// Go runs a function on the thread's own stack, and its caller is on a goroutine's.
-    SystemStack,
+    Go(GoRule),
     Fixed(FixedRule),
     General(Box<GeneralRow>),
     Inferred(Box<Inferred>),
@@ -140,6 +140,11 @@ impl Rules {
         (&self.rules[known.rule as usize], known.cache.map(|index| self.caches.get(index)))
     }
 
+    /// The rule for a site, if that is in Go code.
+    pub fn go_rule(&mut self, site: Site, tracer: &mut Tracer) -> Option<GoRule> {
+        if let &Rule::Go(rule) = self.get(site, tracer).0 { Some(rule) } else { None }
+    }
+
     #[cold]
     fn add(&mut self, site: Site, tracer: &mut Tracer) -> KnownSite {
         if self.sites.len() >= MAX_SITES || self.rules.len() >= MAX_RULES {
@@ -163,6 +168,9 @@ impl Rules {
 }
 
 fn classify(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer) -> Rule {
+    if let Some(rule) = go::classify(site) {
+        return Rule::Go(rule);
+    }
     let Some(entry) = site.module.tables.find(site.address) else {
         return trampoline(site, context).or_else(|| fiber_base(site)).unwrap_or_else(|| infer(site, None, tracer));
     };
@@ -176,7 +184,7 @@ fn classify(site: Site, context: &mut UnwindContext<usize>, tracer: &mut Tracer)
     if row.is_root() || site.module.entry_point == Some(function.start) {
         return Rule::Root;
     }
-    // Go's entries tell neither of frame pointers, nor of roots, nor of its switches between stacks.
+    // This is Go without a usable table of its own. Its entries tell neither of frame pointers nor of roots.
     if !ARM && entry.is_from_go() {
         return trampoline(site, context).unwrap_or_else(|| infer(site, Some(function), tracer));
     }
@@ -200,9 +208,6 @@ fn trampoline(site: Site, context: &mut UnwindContext<usize>) -> Option<Rule> {
     }
     if site.interrupted {
         return None;
-    }
-    if (NATIVE.is_in_systemstack)(before) {
-        return Some(Rule::SystemStack);
     }
     let is_stack_base = (NATIVE.is_stack_base)(before, after);
     if (NATIVE.call_before)(before, site.pc()).is_some() {

@@ -30,6 +30,12 @@ pub trait AddressSpace {
     fn read_code(&self, address: u64, into: &mut [u8]) -> usize;
 }
 
+/// The process address at which the function around another one starts, by its unwind entry.
+pub fn function_start(space: &impl AddressSpace, process_address: u64) -> Option<u64> {
+    let Code::Module { module, address } = space.code_at(process_address)? else { return None };
+    Some(process_address.wrapping_sub(address).wrapping_add(module.function_start(address)?))
+}
+
 /// Strips a return address of its signature, and finds the code of the call just before it.
 #[inline]
 pub(crate) fn resolve_return(space: &impl AddressSpace, raw: u64) -> Option<(u64, Code<'_>)> {

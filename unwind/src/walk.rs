@@ -4,6 +4,7 @@ use crate::arch::{FP, RECORD_SIZE, SP};
 use crate::chain::{self, Chain, ChainEnd};
 use crate::counts::{StepCounts, StepKind};
 use crate::frame::{Cursor, End, Frame, MAX_FRAMES, Reason, ReturnAddress, Stop};
+use crate::go::{self, GoChainEnd, GoRule, SkippedFrames, StackSwitch};
 use crate::memory::{FirstRead, Memory};
 use crate::module::Site;
 use crate::ordinary::{Cache, Native};
@@ -49,6 +50,7 @@ pub struct Walker {
     method: Method,
     rules: Rules,
     prologues: Prologues,
+    skipped_go_frames: SkippedFrames,
     tracer: Tracer,
     previous: PreviousWalks,
     counts: StepCounts,
@@ -73,6 +75,7 @@ impl Walker {
             method,
             rules: Rules::default(),
             prologues: Prologues::default(),
+            skipped_go_frames: SkippedFrames::default(),
             tracer: Tracer::default(),
             previous: PreviousWalks::default(),
             counts: StepCounts::default(),
@@ -154,6 +157,38 @@ impl Walker {
         frames: &mut Vec<Frame>,
     ) -> ChainEnd {
         chain::follow(&mut self.rules, &mut self.tracer, space, cursor, chain, memory, frames)
+    }
+
+    /// Whether a walk ran out of stack in Go code.
+    pub fn is_in_go(&mut self, space: &impl AddressSpace, cursor: &Cursor) -> bool {
+        self.go_rule_of(space, cursor).is_some()
+    }
+
+    /// The switch away from a goroutine's stack at which a walk ran out of `memory`, if it did so at one.
+    pub fn stack_switch(
+        &mut self,
+        space: &impl AddressSpace,
+        cursor: &Cursor,
+        memory: &mut impl Memory,
+    ) -> Option<StackSwitch> {
+        go::stack_switch(self.go_rule_of(space, cursor)?, cursor, memory)
+    }
+
+    /// Appends the callers of the last frame of a walk that ran out of stack in Go code, as far as `chain` has them.
+    pub fn resume_go_by_chain(
+        &mut self,
+        space: &impl AddressSpace,
+        cursor: &Cursor,
+        chain: Chain<'_, impl Iterator<Item = u64>>,
+        frames: &mut Vec<Frame>,
+    ) -> GoChainEnd {
+        let rule_at = |site: Site| self.rules.go_rule(site, &mut self.tracer);
+        go::follow(space, rule_at, &mut self.skipped_go_frames, cursor, chain, frames)
+    }
+
+    fn go_rule_of(&mut self, space: &impl AddressSpace, cursor: &Cursor) -> Option<GoRule> {
+        let Code::Module { module, address } = space.code_at(cursor.address())? else { return None };
+        self.rules.go_rule(Site { module, address, interrupted: cursor.interrupted }, &mut self.tracer)
     }
 
     fn append_callers(
@@ -306,9 +341,12 @@ impl Walker {
                 point_at_trampoline(frame, cursor);
                 Step::new(signal::step(cursor, memory)?, StepKind::Signal)
             }
-            Rule::SystemStack => {
-                let return_address = guess::to_goroutine(&mut self.tracer, space, site, cursor, memory)?;
-                return Ok(Step::new(return_address, StepKind::Instructions));
+            &Rule::Go(rule) => {
+                if rule.kind == go::Kind::Placeholder {
+                    point_at_trampoline(frame, cursor);
+                }
+                let (return_address, kind) = go::step(rule, space, site, cursor, memory)?;
+                Step::new(return_address, kind)
             }
             Rule::Inferred(inferred) => return step_inferred(inferred, self.method, space, site, cursor, memory),
             Rule::Root => return Err(Stop::Root),

@@ -71,6 +71,7 @@ impl<'a> Process<'a> {
             code: vec![section(TEXT, code)],
             entry: Some(TEXT.wrapping_add(shift)),
             function_at: Some(Box::new(function_at)),
+            go_function_at: None,
         });
         Self { module, shift, code }
     }

@@ -13,7 +13,6 @@ pub const SET: InstructionSet = InstructionSet {
     // No call reads its target from memory.
     call_slot: |_, _| None,
     indirect_jump,
-    is_in_systemstack: |_| false,
     is_sigreturn,
     is_stack_base,
     is_after_clone,

@@ -90,8 +90,6 @@ pub struct InstructionSet {
     /// Where an indirect call took its target from, if that is a fixed address.
     pub call_slot: fn(before: &[u8], address: u64) -> Option<u64>,
     pub indirect_jump: fn(after: &[u8], address: u64) -> Option<IndirectJump>,
-    /// Whether Go's `systemstack` gets control back here, from the function that it ran on the thread's own stack.
-    pub is_in_systemstack: fn(before: &[u8]) -> bool,
     /// Whether this is in the trampoline that a signal handler returns to.
     pub is_sigreturn: fn(before: &[u8], after: &[u8]) -> bool,
     /// Whether this is a return address that a runtime puts at the base of a new stack.

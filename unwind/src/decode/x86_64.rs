@@ -12,7 +12,6 @@ pub const SET: InstructionSet = InstructionSet {
     call_before,
     call_slot,
     indirect_jump,
-    is_in_systemstack,
     is_sigreturn,
     is_stack_base,
     is_after_clone,
@@ -256,11 +255,6 @@ fn indirect_jump(after: &[u8], address: u64) -> Option<IndirectJump> {
     }
 }
 
-fn is_in_systemstack(before: &[u8]) -> bool {
-    // mov %rdi, %rdx; mov (%rdi), %rdi; call *%rdi
-    before.ends_with(&[0x48, 0x89, 0xfa, 0x48, 0x8b, 0x3f, 0xff, 0xd7])
-}
-
 fn is_sigreturn(before: &[u8], after: &[u8]) -> bool {
     const RT_SIGRETURN_TO_RAX: &[u8] = &[0x48, 0xc7, 0xc0, 15, 0, 0, 0];
     const RT_SIGRETURN_TO_EAX: &[u8] = &[0xb8, 15, 0, 0, 0];
@@ -269,36 +263,12 @@ fn is_sigreturn(before: &[u8], after: &[u8]) -> bool {
 }
 
 fn is_stack_base(before: &[u8], after: &[u8]) -> bool {
-    is_goexit(before, after)
-        || is_mcall(before)
-        || is_morestack(before, after)
-        || is_start_context(before, after)
-        || is_clone_exit(before, after)
+    is_goexit(before, after) || is_start_context(before, after) || is_clone_exit(before, after)
 }
 
 /// Go's `runtime.goexit` is `nop; call; nop`, and goroutines return to the call.
 fn is_goexit(before: &[u8], after: &[u8]) -> bool {
     before.ends_with(&[INT3, NOP]) && matches!(after, [CALL_RELATIVE, _, _, _, _, NOP, ..])
-}
-
-/// Go's `runtime.mcall` leaves the goroutine for good: it loads `g0.sched.sp`, and makes a call that never returns.
-fn is_mcall(before: &[u8]) -> bool {
-    /// `mov 0x38(%r14), %rsp`, which comes within `REACH` bytes of the call's end.
-    const SWITCH_STACK: &[u8] = &[0x49, 0x8b, 0x66, 0x38];
-    const REACH: usize = 24;
-    /// `mov (%rdx), %r12; call *%r12`
-    const CALL_CLOSURE: &[u8] = &[0x4c, 0x8b, 0x22, 0x41, 0xff, 0xd4];
-
-    before.ends_with(CALL_CLOSURE) && ends_near(before, REACH, SWITCH_STACK)
-}
-
-/// Go's `runtime.morestack` does the same, and follows that call with one that aborts.
-fn is_morestack(before: &[u8], after: &[u8]) -> bool {
-    /// `mov 0x38(%rbx), %rsp`, which comes within `REACH` bytes of the call's end.
-    const SWITCH_STACK: &[u8] = &[0x48, 0x8b, 0x63, 0x38];
-    const REACH: usize = 20;
-
-    after.starts_with(&[CALL_RELATIVE]) && ends_near(before, REACH, SWITCH_STACK)
 }
 
 /// glibc's `__start_context` begins with `mov %rbx, %rsp`, and is not called.

@@ -91,6 +91,7 @@ fn load(elf: &object::File, range: &Range<u64>, offset: u64, edit: &mut impl FnM
         code: vec![copy(segment.address(), segment.data().unwrap())],
         entry: Some(elf.entry()),
         function_at: Some(Box::new(move |address| Some(symbol_at(&functions, address)?.range.clone()))),
+        go_function_at: None,
     };
     edit(&mut sections);
     File { module: Module::new(sections), symbols, bias: segment_start.wrapping_sub(segment.address()) }
