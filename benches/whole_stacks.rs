@@ -1,7 +1,7 @@
 //! Prints the share of whole stacks that nperf and perf get from real programs. Arguments pick programs by name.
 //!
 //! Neither tool is taken at its word: a stack is whole if one of its three outermost frames is where glibc starts
-//! a process or a thread.
+//! a process or a thread, or where Go starts a goroutine or its scheduler.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -9,6 +9,8 @@ use std::process::{Command, Stdio};
 
 const RATE: &str = "499";
 const STARTS: [&str; 5] = ["libc_start", "start_thread", "clone", "dl_start", "dl_init"];
+const GO_STARTS: [&str; 5] =
+    ["runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.rt0_go"];
 
 const RUST: &str = "pub fn tally_N(text: &str) -> Vec<(String, [u16; N])> {
     let mut seen = std::collections::HashMap::<String, [u16; N]>::new();
@@ -37,13 +39,14 @@ const SQL: &str = "with recursive n(x) as (select 1 union all select x + 1 from 
 select count(distinct hex(x * x)) from n;\n";
 
 /// A name, a command, and the file that the command reads last.
-const PROGRAMS: [(&str, &str, &str); 6] = [
+const PROGRAMS: [(&str, &str, &str); 7] = [
     ("rustc", "rustc --crate-type=lib -O -Ccodegen-units=1 tally.rs", RUST),
     ("g++", "g++ -c word.cpp", CPP),
     ("python", "python3 hashes.py", PYTHON),
     ("node", "node sums.js", JAVASCRIPT),
     ("java", "java -XX:+PreserveFramePointer Words.java", JAVA),
     ("sqlite", "sqlite3 :memory: -init count.sql", SQL),
+    ("go-server", "./server", include_str!("server.go")),
 ];
 
 fn command(line: &str, folder: &Path) -> Command {
@@ -58,7 +61,7 @@ fn command(line: &str, folder: &Path) -> Command {
 fn is_whole(frames: &[String]) -> bool {
     frames.iter().rev().take(3).any(|frame| {
         let name = frame.split_whitespace().nth(1).unwrap_or_default().trim_start_matches('_');
-        STARTS.iter().any(|start| name.starts_with(start))
+        STARTS.iter().chain(&GO_STARTS).any(|start| name.starts_with(start))
     })
 }
 
@@ -103,6 +106,10 @@ fn measure(record: &str, script: &str, program: &str, folder: &Path) -> io::Resu
 
 fn write_input(name: &str, program: &str, input: &str, folder: &Path) -> io::Result<()> {
     let file = folder.join(program.rsplit(' ').next().unwrap_or_default());
+    if name == "go-server" {
+        std::fs::write(file.with_extension("go"), input)?;
+        return command("go build server.go", folder).status().map(drop);
+    }
     if name != "rustc" {
         return std::fs::write(file, input);
     }
