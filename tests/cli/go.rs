@@ -19,7 +19,7 @@ fn build(lab: &Lab, name: &str, c_flags: &str, go_flags: &str) {
 /// The percentages of the stacks in the two functions at the bottom that are whole with the caller of their own colour, and that have the other one.
 fn right_and_wrong(stacks: &Folded, [red, blue]: [&str; 2]) -> (f64, f64) {
     let total = stacks.under(&[red]).weight() + stacks.under(&[blue]).weight();
-    assert!(total > 50_000_000, "only {total} ns were spent at the bottom");
+    assert!(total > 300_000_000, "only {total} ns were spent at the bottom");
     let percent = |stacks: &Folded, [for_red, for_blue]: [&str; 2]| {
         let weight = stacks.under(&[for_red, red]).weight() + stacks.under(&[for_blue, blue]).weight();
         100.0 * weight as f64 / total as f64

@@ -74,7 +74,8 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes
         $cc "$TESTS/guest/fixtures/scenes.c" -o bin/scenes-fp -fno-omit-frame-pointer
         export GOARCH={go_architecture} CGO_ENABLED=1 CC={architecture}-linux-gnu-gcc
-        for name in colours garbage; do go build -o bin/$name '-ldflags=-s -w' "$TESTS/fixtures/$name.go"; done
+        go build -o bin/colours -ldflags=-w "$TESTS/fixtures/colours.go"
+        go build -o bin/garbage '-ldflags=-s -w' "$TESTS/fixtures/garbage.go"
         for library in libc.so.6 libm.so.6 libgcc_s.so.1; do cp "$($cc -print-file-name=$library)" lib; done
         cp "$($cc -print-file-name=$(basename {loader}))" {loader}
         cp "$NPERF" bin/nperf

@@ -67,17 +67,19 @@ pub fn the_vdso_is_crossed(guest: &mut Guest) {
 }
 
 pub fn go_is_followed_back_to_its_goroutines(guest: &mut Guest) {
-    let (stacks, _) = guest.record("RECORD colours clock 1 1000");
-    assert_share(&stacks, &["runtime.goexit", "main.red", "time.Now"], 55.0);
-    assert_share(&stacks, &["runtime.goexit", "main.blue", "time.Now"], 12.0);
-    let (stacks, _) = guest.record("RECORD colours apart 1 200000");
-    assert_share(&stacks, &["runtime.goexit", "main.red", "runtime.cgocall", "red_in_c"], 25.0);
-    assert_eq!(stacks.under(&["main.blue", "red_in_c"]).weight(), 0);
-    let (stacks, _) = guest.record("RECORD colours callbacks 1 2000000");
-    assert_share(&stacks, &["runtime.goexit", "main.red", "runtime.cgocallback", "main.redInGo"], 12.0);
-    let (stacks, _) = guest.record("garbage & RECORD -d 3 -p $!; kill $!; true");
-    assert_share(&stacks, &["runtime.goexit", "runtime.gcBgMarkWorker", "runtime.systemstack"], 10.0);
-    assert!(stacks.whole().percent_of(&stacks.sampled()) > 95.0, "{}", heaviest(&stacks));
+    let clock = guest.record("RECORD colours clock 1 1000").0.under(&["time.Now"]);
+    let in_c = guest.record("RECORD colours apart 1 200000").0.under(&["red_in_c"]);
+    let in_callback = guest.record("RECORD colours callbacks 1 2000000").0.under(&["main.redInGo"]);
+    let garbage = guest.record("garbage & RECORD -d 3 -p $!; kill $!; true").0.sampled();
+
+    assert_near(clock.share(&["runtime.goexit", "main.red", "main.act"]), 75.0, 15.0);
+    assert_share(&clock, &["runtime.goexit", "main.act"], 95.0);
+    assert_share(&in_c, &["runtime.goexit", "main.red", "runtime.cgocall"], 30.0);
+    assert_eq!(in_c.under(&["main.blue"]).weight(), 0);
+    assert_share(&in_callback, &["runtime.goexit", "main.red", "runtime.cgocallback"], 95.0);
+    assert_share(&garbage, &["runtime.goexit", "runtime.gcBgMarkWorker", "runtime.systemstack"], 10.0);
+    // The arm64 kernel ends its chain where a goroutine's stack lies below the thread's.
+    assert!(garbage.whole().percent_of(&garbage) > 80.0, "{}", heaviest(&garbage));
 }
 
 pub fn kernel_frames_sit_on_user_frames(guest: &mut Guest) {

@@ -33,7 +33,8 @@ static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
     let header = words.iter().position(is_header).expect("it has a table");
     let offsets = &words[header + 4..][..5];
     // `moduledata` points at the header, and then at the first part.
-    let is_module = |module: &[usize]| module[1].wrapping_sub(module[0]) == offsets[0] && module[17] == words[header + 1] + 1;
+    let is_module =
+        |module: &[usize]| module[1].wrapping_sub(module[0]) == offsets[0] && module[17] == words[header + 1] + 1;
     let module = words.windows(18).position(is_module).expect("it has a moduledata");
 
     let mut parts = vec![(8 * header, HEADER_LEN), (8 * module, MODULE_LEN), (0, bytes.len())];
@@ -50,7 +51,8 @@ libfuzzer_sys::fuzz_target!(|changes: &[u8]| {
         bytes[start + u32::from_le_bytes([low, middle, high, 0]) as usize % len] = byte;
     }
     let Ok(elf) = Elf::from_bytes(bytes.into()) else { return };
-    let addresses = elf.code_ranges().flat_map(|range| (range.start.saturating_add(PAGE)..range.end).step_by(ADDRESS_STEP));
+    let addresses =
+        elf.code_ranges().flat_map(|range| (range.start.saturating_add(PAGE)..range.end).step_by(ADDRESS_STEP));
     let addresses: Vec<_> = addresses.take(MAX_ADDRESSES).collect();
     let symbols = Symbols::new(elf.into(), Search::default(), Access::Read);
     for address in addresses {

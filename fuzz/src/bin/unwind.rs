@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nperf_unwind::{
-    AddressSpace, Calls, Code, Data, End, Frame, MAX_FRAMES, Method, Module, Registers, Section, Sections, StackCopy,
-    Walker,
+    AddressSpace, Calls, Chain, Code, Data, End, Frame, GoFunction, MAX_FRAMES, Method, Module, Registers, Section,
+    Sections, StackCopy, Walker,
 };
 
 const SEPARATOR: &[u8] = b"<part>";
@@ -40,6 +40,31 @@ impl<'a> Parts<'a> {
         self.0 = rest.strip_prefix(SEPARATOR).unwrap_or_default();
         part
     }
+}
+
+/// Cuts the code into small functions of each kind that Go's runtime has, with frames of several sizes.
+fn go_function_at(address: u64) -> Option<GoFunction> {
+    const SIZE: u64 = 32;
+    const NAMES: [&str; 9] = [
+        "main.main",
+        "main.main.func1",
+        "runtime.goexit",
+        "runtime.mcall",
+        "runtime.asyncPreempt",
+        "runtime.systemstack",
+        "runtime.systemstack_switch",
+        "runtime.asmcgocall",
+        "syscall.rawVforkSyscall",
+    ];
+    const FRAME_SIZES: [i32; 5] = [0, 8, 40, -8, i32::MAX];
+    let number = (address / SIZE) as usize;
+    let start = address - address % SIZE;
+    Some(GoFunction {
+        range: start..start.checked_add(SIZE)?,
+        name: NAMES[number % NAMES.len()].into(),
+        frame_size: FRAME_SIZES[number % FRAME_SIZES.len()],
+        writes_stack_pointer: number.is_multiple_of(7),
+    })
 }
 
 struct Process<'a> {
@@ -71,7 +96,8 @@ impl<'a> Process<'a> {
             code: vec![section(TEXT, code)],
             entry: Some(TEXT.wrapping_add(shift)),
             function_at: Some(Box::new(function_at)),
-            go_function_at: None,
+            // An odd shift makes it a Go program.
+            go_function_at: if shift % 2 == 1 { Some(Box::new(go_function_at)) } else { None },
         });
         Self { module, shift, code }
     }
@@ -103,6 +129,9 @@ fn walk(walker: &mut Walker, process: &Process, registers: &Registers, stack: &[
     let mut frames = Vec::new();
     let mut copy = StackCopy::new(registers.sp(), &stack[..copy_size]);
     if let End::OutOfStack(cursor) = walker.walk(process, registers, &mut copy, &mut frames) {
+        let addresses = stack.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+        black_box(walker.stack_switch(process, &cursor, &mut copy));
+        walker.resume_go_by_chain(process, &cursor, Chain { registers, addresses }, &mut frames.clone());
         walker.resume(process, &cursor, &mut StackCopy::new(registers.sp(), stack), &mut frames);
     }
     assert!(frames.len() <= MAX_FRAMES);

@@ -19,8 +19,15 @@ const MAX_INLINE_DEPTH: usize = 256;
 /// A base address for inline trees is tried on this many of them, from among so many of the first functions.
 const TREES_TRIED: usize = 16;
 const FUNCTIONS_TRIED: usize = 4096;
-/// These switch stacks to call the vdso. Before Go 1.17, no flag tells that a function sets the stack pointer.
-const OLD_CLOCK_READERS: [&str; 4] = ["runtime.nanotime", "runtime.nanotime1", "runtime.walltime", "runtime.walltime1"];
+/// These switch stacks and come back. Before Go 1.17, no flag tells that a function sets the stack pointer.
+const OLD_STACK_SWITCHERS: [&str; 6] = [
+    "runtime.asmcgocall",
+    "runtime.systemstack",
+    "runtime.nanotime",
+    "runtime.nanotime1",
+    "runtime.walltime",
+    "runtime.walltime1",
+];
 
 /// What unwinding needs to know of a place in a Go function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +73,7 @@ impl GoTable {
             return Ok(None);
         };
         let name = self.name(function.name)?;
-        let lacks_flag = self.parts.version < Version::Go118 && OLD_CLOCK_READERS.contains(&&*name);
+        let lacks_flag = self.parts.version < Version::Go118 && OLD_STACK_SWITCHERS.contains(&&*name);
         let writes_stack_pointer = function.writes_stack_pointer || lacks_flag;
         Ok(Some(GoFunction { range: function.range, name, frame_size, writes_stack_pointer }))
     }

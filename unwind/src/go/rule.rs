@@ -63,11 +63,11 @@ pub fn classify(site: Site) -> Option<GoRule> {
         "syscall.rawVforkSyscall" if !ARM && function.frame_size == -i32::from(WORD) => {
             return Some(GoRule { kind: Kind::Vfork, frame_size: 0, start: function.range.start });
         }
-        _ if is_entering_or_leaving(site, &function) => Kind::Ordinary,
+        // A wrapper between Go's two calling conventions has the name of the function that it calls.
+        _ if !function.writes_stack_pointer || is_entering_or_leaving(site, &function) => Kind::Ordinary,
         "runtime.asmcgocall" => Kind::Switches(Purpose::C { goroutine_offset: goroutine_offset(site) }),
         "runtime.systemstack" => Kind::Switches(Purpose::Runtime),
-        _ if function.writes_stack_pointer => Kind::Switches(Purpose::Brief),
-        _ => Kind::Ordinary,
+        _ => Kind::Switches(Purpose::Brief),
     };
     Some(GoRule { kind, frame_size: function.frame_size.try_into().ok()?, start: function.range.start })
 }
