@@ -251,6 +251,14 @@ pub(crate) struct CodeAt<'a> {
     pub memory: &'a dyn Memory,
 }
 
+impl CodeAt<'_> {
+    /// Whether the file at this address has Go functions that C can call.
+    pub fn exports_go_functions(&self, address: ProcessAddress) -> bool {
+        let backing = self.code.space.find(address).map(|mapping| &mapping.backing);
+        matches!(backing, Some(Backing::Object { object, .. }) if object.symbols.exports_go_functions())
+    }
+}
+
 impl AddressSpace for CodeAt<'_> {
     fn code_at(&self, address: u64) -> Option<Code<'_>> {
         let address = ProcessAddress(address);

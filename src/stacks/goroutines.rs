@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::go_callers::{CallersOfC, Entry};
 use super::live_stack::LiveStack;
+use crate::base::ProcessAddress;
 use crate::code::CodeAt;
 use crate::profile::Cut;
 
@@ -37,7 +38,7 @@ pub(super) struct GoWalk<'a> {
 #[derive(Default)]
 pub(super) struct Goroutines {
     pub callers_of_c: CallersOfC,
-    /// The C functions during which a goroutine's stack has been seen to move.
+    /// The C functions during or after which a goroutine's stack has been seen to move.
     entries_that_move_stacks: FxHashSet<Entry>,
 }
 
@@ -60,7 +61,9 @@ impl Goroutines {
             Some(StackSwitch::ToC(call)) => Entry::of(frames, code).map(|entry| (call, entry)),
             _ => None,
         };
-        if !call.is_some_and(|(call, entry)| self.has_stale_frame_pointer(&call, entry, live)) {
+        let may_call_back =
+            || frames.last().is_some_and(|in_go| code.exports_go_functions(ProcessAddress(in_go.address)));
+        if !call.is_some_and(|(call, entry)| may_call_back() && self.has_stale_frame_pointer(&call, entry, live)) {
             let chain = Chain { registers: &registers, addresses: sample.user_chain().map(|address| address.0) };
             match walker.resume_go_by_chain(code, &cursor, chain, frames) {
                 GoChainEnd::Root => return GoEnd::Whole,
@@ -84,17 +87,16 @@ impl Goroutines {
     /// Whether the frame pointer may lead to a stack that the goroutine has left, and that is another's by now. That
     /// happens when C calls back into Go, which grows the stack, and C then goes on.
     fn has_stale_frame_pointer(&mut self, call: &CallToC, entry: Entry, live: &LiveStack) -> bool {
-        let mut read = |address| live.read_afresh(address);
-        if call.has_moved(&mut read) != Some(true) {
-            return false;
-        }
-        // The stack may as well have moved after the call, unless the thread is still in it.
-        if call.is_latest_of_thread(&mut read) {
+        let Some(has_moved) = call.has_moved(&mut |address| live.read_afresh(address)) else {
+            // The process has ended, or may not be read.
+            return self.entries_that_move_stacks.contains(&entry);
+        };
+        if has_moved {
             if self.entries_that_move_stacks.len() >= MAX_ENTRIES {
                 self.entries_that_move_stacks.clear();
             }
             self.entries_that_move_stacks.insert(entry);
         }
-        self.entries_that_move_stacks.contains(&entry)
+        has_moved
     }
 }

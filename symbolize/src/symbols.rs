@@ -140,6 +140,11 @@ impl Symbols {
         self.go().is_some()
     }
 
+    /// Whether the binary has Go functions that C can call.
+    pub fn exports_go_functions(&self) -> bool {
+        self.go().is_some_and(GoTable::has_exports)
+    }
+
     /// `.debug_frame`, from the file or its debug file. Never waits for DWARF or a download.
     pub fn debug_frame(&self) -> Option<Bytes> {
         let read = |Object { file, .. }: &Object| self.check(file, file.elf.section_data(".debug_frame")).flatten();

@@ -13,7 +13,7 @@ use crate::frame::Frame;
 
 /// The index of this many functions takes 32 MiB. The largest real programs have a tenth as many.
 const MAX_FUNCTIONS: u64 = 4 << 20;
-/// The index is read this many bytes at a time. It is a multiple of both sizes of row.
+/// The index and the names are read this many bytes at a time. It is a multiple of both sizes of row.
 const STEP: usize = 64 << 10;
 const MAX_INLINE_DEPTH: usize = 256;
 /// A base address for inline trees is tried on this many of them, from among so many of the first functions.
@@ -55,6 +55,7 @@ pub(crate) struct GoTable {
     /// In order of address. The last row only ends the last function.
     index: Vec<IndexRow>,
     tree_base: OnceLock<Option<u64>>,
+    has_exports: OnceLock<bool>,
 }
 
 impl GoTable {
@@ -62,7 +63,7 @@ impl GoTable {
     pub fn open(elf: &Arc<Elf>) -> Result<Option<GoTable>> {
         let Some(parts) = locate::find(elf)? else { return Ok(None) };
         let index = read_index(&parts)?;
-        Ok(Some(GoTable { elf: elf.clone(), parts, index, tree_base: OnceLock::new() }))
+        Ok(Some(GoTable { elf: elf.clone(), parts, index, tree_base: OnceLock::new(), has_exports: OnceLock::new() }))
     }
 
     /// Gives `None` for code that is not Go's, and for the padding between functions.
@@ -105,6 +106,15 @@ impl GoTable {
         frames.push(self.frame(&function, function.name, offset, &mut values)?);
         frames.reverse();
         Ok(Some((function.range.start, frames)))
+    }
+
+    /// Whether cgo has exported some function to C. The first call reads all the names.
+    pub fn has_exports(&self) -> bool {
+        const MARK: &[u8] = b"_cgoexp_";
+        let names = &self.parts.names;
+        let has_mark = |piece: Vec<u8>| piece.windows(MARK.len()).any(|bytes| bytes[0] == MARK[0] && bytes == MARK);
+        let search = || (0..names.len()).step_by(STEP).any(|at| names.peek(at, STEP + MARK.len()).is_ok_and(has_mark));
+        *self.has_exports.get_or_init(search)
     }
 
     fn record_at(&self, address: u64) -> Result<Option<Function>> {

@@ -119,6 +119,7 @@ fn a_damaged_or_foreign_table_costs_only_its_own_names_and_one_warning() {
     let lab = build("", "");
     let outer = address_of_outer(&lab);
     assert_eq!(names(&lab.symbols(), outer)[0], "main.outer");
+    assert!(!lab.symbols().exports_go_functions());
     lab.sh("cp prog stripped; go build -o other -gcflags=all=-l inlined.go");
     let other = std::fs::read(lab.path("other")).unwrap();
     for table in [&other[table_in(&other)..][..LEN], &[0xff; LEN]] {

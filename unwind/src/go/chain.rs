@@ -84,8 +84,7 @@ pub fn follow(
     let walked = frames.len();
     let mut cursor = *cursor;
     let mut fp = cursor.registers.get(FP);
-    loop {
-        let Some(Code::Module { module, address }) = space.code_at(cursor.address()) else { break };
+    while let Some(Code::Module { module, address }) = space.code_at(cursor.address()) {
         let site = Site { module, address, interrupted: cursor.interrupted };
         let Some(rule) = rule_at(site) else { break };
         let mut frame = cursor.registers.get(SP).map(|sp| GoFrame { sp, size: rule.frame_size });

@@ -76,11 +76,6 @@ impl CallToC {
         Some(frame_pointer.wrapping_sub(lowest) > self.depth)
     }
 
-    /// Whether the thread's stack still tells of this goroutine and depth.
-    pub fn is_latest_of_thread(&self, live: &mut impl Memory) -> bool {
-        live.read(self.goroutine_slot) == Some(self.goroutine) && live.read(self.depth_slot) == Some(self.depth)
-    }
-
     /// The C function that the goroutine is calling from this frame, unless it has returned.
     pub fn function_under_way(&self, caller: &Frame, live: &mut impl Memory) -> Option<u64> {
         let is_in_call = CALLER_SP_IN_G.iter().any(|&at| live.read(self.goroutine.wrapping_add(at)) == Some(caller.sp));
