@@ -115,7 +115,7 @@ impl<'a> Places<'a> {
         // A count of switches in user code is 0, and perf shows it so. One of a tracepoint would mislead.
         let is_pointless = !event.user || (event.kind == EventKind::Tracepoint && event.needs_kernel());
         if is_pointless && !self.may_count_kernel {
-            return Err(Error::KernelDenied);
+            return Err(Error::KernelDenied(Box::new(event.clone())));
         }
         let counts_kernel = event.kernel && self.may_count_kernel;
         let mut attr = perf_event_attr::default();

@@ -73,7 +73,7 @@ pub(crate) fn sampler_error(refusal: Refusal, vocabulary: Vocabulary) -> Error {
 pub(super) fn counter_error(refusal: Refusal, name: &str) -> Error {
     let (kind, message, cure) = match refusal {
         Refusal::Open(subject, cause) => return cannot_open(&format!("count {name} of"), subject, &cause),
-        Refusal::KernelDenied => (
+        Refusal::KernelDenied(_) => (
             ErrorKind::PermissionDenied,
             format!("cannot count `{name}` in the kernel: that takes CAP_PERFMON"),
             gain("PERFMON", Some("kernel.perf_event_paranoid=1")),

@@ -4,24 +4,18 @@
 
 use std::path::{Path, PathBuf};
 
-use nperf_sampler::{Config, EventKind, Rate, Scope};
+use nperf_sampler::{Config, Sampled, Scope};
 use nperf_symbolize::{Access, Elf, is_go, open_regular};
 
 use super::targets::Resolved;
 
 /// The longest chain takes the kernel about 8 µs. Up to this many samples a second, that is under 1% of the time.
 const CHEAP_FREQUENCY: u64 = 1000;
-const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 /// `command` has the words of a launched command.
 pub(super) fn wants_user_chains(config: &Config, targets: &Resolved, command: &[String]) -> bool {
-    let is_cheap = match config.rate {
-        Rate::Frequency(hertz) => hertz <= CHEAP_FREQUENCY,
-        Rate::Period(period) => {
-            config.event.kind == EventKind::Clock && period >= NANOSECONDS_PER_SECOND / CHEAP_FREQUENCY
-        }
-    };
-    if is_cheap {
+    let frequency: u64 = [&config.main].into_iter().chain(&config.further).map(Sampled::expected_frequency).sum();
+    if frequency <= CHEAP_FREQUENCY {
         return true;
     }
     if let Scope::Launched { .. } = targets.scope {

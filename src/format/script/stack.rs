@@ -4,7 +4,7 @@ use super::frame_line::{FrameLine, SourceLine, UNKNOWN};
 use super::names::{KERNEL, Names, is_real_name};
 use crate::base::ModuleAddress;
 use crate::format::native::{MAX_DEPTH, MAX_NESTING};
-use crate::profile::tables::{FileId, Frame, Location, ModuleId, ModuleKind, SpanId, StackId, ThreadId};
+use crate::profile::tables::{Frame, Location, ModuleId, ModuleKind, SpanId, StackId, ThreadId};
 use crate::profile::{
     BORROWED, Cut, ProfileBuilder, STATES, StackSource, State, TRUNCATED, Trace, UNCERTAIN, WaitFacts,
 };
@@ -59,7 +59,7 @@ impl Stack {
             }
             let function = names.function(symbol, path, builder);
             self.calls.push(Call {
-                frame: Frame { function, file: FileId::UNKNOWN, line: 0 },
+                frame: Frame::named(function),
                 module,
                 kind,
                 address: line.address,
