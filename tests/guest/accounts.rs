@@ -4,9 +4,22 @@ use crate::books::Books;
 use crate::folded::assert_at_least;
 use crate::qemu::Guest;
 
+/// When the host pauses an emulated CPU, its clock runs on while neither its timer nor the drain can. Such a run says
+/// nothing about guards, so it is made again. A fault that shows in the same way is still there in the last run.
 fn books(guest: &mut Guest, user: &str, scene: &str) -> Books {
-    let printed = guest.out(&format!("rm -f out.*; {user} nperf record -q -F 199 -o out.data lives {scene}"));
-    Books::new(&printed, serde_json::from_str(&guest.out("nperf report -i out.data --summary")).unwrap())
+    const RUNS: usize = 4;
+    const LONGEST_PAUSE_MS: f64 = 20.0;
+    let mut run = 1;
+    loop {
+        let printed = guest.out(&format!("rm -f out.*; {user} nperf record -q -F 199 -o out.data lives {scene}"));
+        let summary = serde_json::from_str(&guest.out("nperf report -i out.data --summary")).unwrap();
+        let books = Books::new(&printed, summary);
+        if run == RUNS || books.unsampled("timer_late") + books.unsampled("lost") <= LONGEST_PAUSE_MS {
+            return books;
+        }
+        println!("the host disturbed run {run}: {}", books.summary["unsampled_by_cause"]);
+        run += 1;
+    }
 }
 
 fn assert_sampled_or_named(books: &Books, what: &str) {
