@@ -31,7 +31,7 @@ fn a_gzip_of_deep_recursion_opens_and_one_that_is_padded_out_does_not() {
     lab.write("deep.gz", sample.repeat(36));
     assert_eq!(lab.summary("deep.gz")["samples"], 36);
 
-    lab.write("padded.gz", [sample, member(&" ".repeat(1 << 20)).repeat(1024)].concat());
+    lab.write("padded.gz", [sample, member(&(" ".repeat(1 << 20) + "\n")).repeat(1024)].concat());
     let outcome = lab.run(&format!("{CAPPED} report -i padded.gz"));
     assert!(outcome.code == Some(1) && outcome.err.contains("limit of 450 times"), "{outcome:?}");
 }

@@ -22,7 +22,9 @@ fn assert_has_faults_and_time(lab: &Lab, inputs: &str, runs: f64) {
     let faults = shown(lab, &format!("{inputs} --show faults")).whole().under(&["main", "first_touch"]);
     assert_near(faults.weight() as f64, runs * FAULTS, runs * 100.0);
     let time = shown(lab, &format!("{inputs} --show task-clock")).whole().under(&["main"]);
-    assert!((runs * 0.8 * SECONDS..runs * 3.0 * SECONDS).contains(&time.seconds()), "{} s", time.seconds());
+    // What a fault costs has no bound on a virtual machine, so only the time around the faults is known.
+    let seconds = time.seconds() - time.under(&["first_touch"]).seconds();
+    assert!((runs * 0.8 * SECONDS..runs * 2.0 * SECONDS).contains(&seconds), "{seconds} s");
 }
 
 #[test]

@@ -22,7 +22,7 @@ const ROWS: &[Row] = &[
     ("record", "i/no-inherit", Some("use -t for exactly some threads")),
     ("record", "n/no-samples", Some("it always samples")),
     ("record", "r/realtime=", Some("its threads run at normal priority; give them CPUs with --own-cpus")),
-    ("record", "R/raw-samples filter= exclude-perf", Some("it samples no tracepoints")),
+    ("record", "R/raw-samples filter= exclude-perf", Some("it records no arguments of tracepoints")),
     ("record", "u/uid=", Some("use -p, --name or -G")),
     ("record", "W/weight transaction", Some("it records no access costs, and its own --weight is for pictures")),
     ("record", "d/data", Some("it records no data addresses, and its own -d is the duration, as in -d 30s")),

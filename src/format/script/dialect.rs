@@ -109,7 +109,9 @@ impl Dialect {
             } else {
                 let kind = kind_of(&heading);
                 let is_whole = heading.time.is_some() || (heading.event.is_some() && heading.task.is_some());
-                let is_confirmed = heading.frame.is_some() || (is_whole && !is_folded);
+                // A long weight looks like an address, but perf pads the name before one.
+                let has_frame = heading.frame.is_some() && (!is_folded || line.starts_with(' '));
+                let is_confirmed = has_frame || (is_whole && !is_folded);
                 unconfirmed = (!is_confirmed).then_some(kind);
                 census.headings[kind as usize] += usize::from(is_confirmed);
                 is_script |= is_confirmed;

@@ -7,8 +7,9 @@ use super::frame_line::{ADDRESS_WIDTH, FrameLine, parse_hex};
 use crate::base::{Pid, Task, Tid, Time};
 use crate::format::frames::NANOSECONDS_IN_A_SECOND;
 
-/// perf pads a period to this many columns, and a thread's id to fewer.
+/// perf pads a period and a thread's id to this many columns.
 const PERIOD_WIDTH: usize = 10;
+const TID_WIDTH: usize = 5;
 /// perf prints times with six decimals, or nine.
 const DECIMALS: std::ops::RangeInclusive<usize> = 6..=9;
 /// No heading has more words before its frame, and the search for fields need not go through a huge line.
@@ -29,7 +30,7 @@ pub(super) struct Heading<'a> {
 #[derive(Clone, Copy)]
 struct Word<'a> {
     text: &'a str,
-    /// Where the word before it ends.
+    /// Where the field before it ends.
     after: usize,
     end: usize,
 }
@@ -38,6 +39,11 @@ impl Word<'_> {
     /// The columns that it takes with its padding, less the space that ends the field before it.
     fn width(&self) -> usize {
         self.end - self.after - 1
+    }
+
+    /// An address may have only digits too, but is padded to more columns.
+    fn may_be_period(&self) -> bool {
+        self.is_number() && (!self.is_padded_address() || self.text.len() == self.width())
     }
 
     fn is_number(&self) -> bool {
@@ -64,9 +70,18 @@ fn split_words(line: &str) -> Vec<Word<'_>> {
     for text in line.split_ascii_whitespace().take(MAX_WORDS) {
         let end = line.len() - line[after..].trim_ascii_start().len() + text.len();
         words.push(Word { text, after, end });
-        after = end;
+        let spaces = line[end..].bytes().take_while(|&byte| byte == b' ').count();
+        after = end + padding_after(text).min(spaces.saturating_sub(1));
     }
     words
+}
+
+/// `PID/TID` is the only field that perf pads on its right.
+fn padding_after(word: &str) -> usize {
+    match word.split_once('/') {
+        Some((_, tid)) if parse_task(word).is_some() => TID_WIDTH.saturating_sub(tid.len()),
+        _ => 0,
+    }
 }
 
 impl<'a> Heading<'a> {
@@ -100,7 +115,7 @@ impl<'a> Heading<'a> {
 
     fn take_period_and_event(&mut self, words: &mut &[Word<'a>]) {
         if let [period, rest @ ..] = *words
-            && period.is_number()
+            && period.may_be_period()
             && (!period.is_padded_address() || rest.first().is_some_and(Word::is_event))
         {
             self.period = period.text.parse().ok();
@@ -150,7 +165,8 @@ fn find_time(words: &[Word<'_>]) -> Option<usize> {
 
 /// For a heading without a time. A name may have a word that ends in a colon too, as `tmux: server` does.
 fn find_event(words: &[Word<'_>]) -> Option<usize> {
-    let follows_number = |at: usize| at > 0 && (words[at - 1].is_number() || words[at - 1].is_task_or_cpu());
+    let is_field = |word: &Word<'_>| word.may_be_period() || (word.is_task_or_cpu() && !word.is_padded_address());
+    let follows_number = |at: usize| at > 0 && is_field(&words[at - 1]);
     let ends_heading = |at: usize| words.get(at + 1).is_none_or(Word::is_padded_address);
     let is_tracepoint = |at: usize| words[at].text.trim_end_matches(':').contains(':');
     (0..words.len()).find(|&at| words[at].is_event() && (follows_number(at) || ends_heading(at) || is_tracepoint(at)))
@@ -162,8 +178,7 @@ fn take_last_period(words: &mut &[Word<'_>], is_padded: bool) -> Option<u64> {
     let period = last.text.parse().ok()?;
     let is_period = match rest.last() {
         _ if last.width() + usize::from(rest.is_empty()) >= PERIOD_WIDTH => true,
-        Some(before) if before.is_number() => !is_padded,
-        Some(before) => before.is_task_or_cpu(),
+        Some(before) => !is_padded && before.is_task_or_cpu(),
         None => false,
     };
     if !is_period {
