@@ -2,6 +2,8 @@
 //!
 //! Neither tool is taken at its word: a stack is whole if one of its three outermost frames is where glibc starts
 //! a process or a thread, or where Go starts a goroutine or its scheduler.
+//!
+//! A program that is not on PATH gets "did not run". `anvil` is Foundry's, and `db_bench` is RocksDB's.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -37,9 +39,13 @@ const JAVA: &str = "class Words { public static void main(String[] none) {
 } }\n";
 const SQL: &str = "with recursive n(x) as (select 1 union all select x + 1 from n limit 1500000)
 select count(distinct hex(x * x)) from n;\n";
+const ROCKSDB: &str = "--benchmarks=fillrandom,readwhilewriting,seekrandom\n--db=db\n--threads=2\n--duration=2\n";
+
+/// The thread name of a client that only makes load. Its samples are left out.
+const CLIENT: &str = "load-client";
 
 /// A name, a command, and the file that the command reads last.
-const PROGRAMS: [(&str, &str, &str); 7] = [
+const PROGRAMS: [(&str, &str, &str); 9] = [
     ("rustc", "rustc --crate-type=lib -O -Ccodegen-units=1 tally.rs", RUST),
     ("g++", "g++ -c word.cpp", CPP),
     ("python", "python3 hashes.py", PYTHON),
@@ -47,6 +53,8 @@ const PROGRAMS: [(&str, &str, &str); 7] = [
     ("java", "java -XX:+PreserveFramePointer Words.java", JAVA),
     ("sqlite", "sqlite3 :memory: -init count.sql", SQL),
     ("go-server", "./server", include_str!("server.go")),
+    ("rocksdb", "db_bench --flagfile flags", ROCKSDB),
+    ("anvil", "python3 anvil_load.py", include_str!("anvil_load.py")),
 ];
 
 fn command(line: &str, folder: &Path) -> Command {
@@ -68,13 +76,18 @@ fn is_whole(frames: &[String]) -> bool {
 /// Both tools print a sample as a heading, an indented line for each frame from the leaf out, and a blank line.
 fn percent_whole(script: impl BufRead) -> io::Result<Option<f64>> {
     let mut frames = Vec::new();
+    let mut is_client = false;
     let mut samples: u32 = 0;
     let mut whole: u32 = 0;
     for line in script.split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
         if line.starts_with('\t') {
-            frames.push(line);
-        } else if line.is_empty() && !frames.is_empty() {
+            if !is_client {
+                frames.push(line);
+            }
+        } else if !line.is_empty() {
+            is_client = line.starts_with(CLIENT);
+        } else if !frames.is_empty() {
             // nperf also lists time that it counted but did not sample.
             let is_counted = frames[0].contains("[unsampled]") || frames[0].contains("[kernel]");
             if !is_counted {

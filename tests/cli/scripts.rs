@@ -151,7 +151,7 @@ fn perfs_text_has_the_weights_of_its_recording_whatever_the_fields() {
         let expected = weights("perf.data");
         assert!(expected[1] > 0);
         for choice in choices {
-            shell(&lab, &format!("perf script {choice} | gzip > out.perf.gz")).succeeded();
+            shell(&lab, &format!("perf script -i perf.data {choice} | gzip > out.perf.gz")).succeeded();
             assert_eq!(weights("out.perf.gz"), expected, "{flags} {choice}");
         }
     }
