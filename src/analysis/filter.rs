@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashSet;
 
+use super::groups::Grouping;
 use super::pattern::{FrameMatches, Pattern, spans_within};
+use super::reshape;
 use super::stretches::ALWAYS;
 use crate::base::{Error, ErrorKind, Glob, Pid, Result, Tid, Time};
 use crate::profile::log::Entry;
@@ -40,7 +42,10 @@ pub struct Filter {
     pub(crate) ignore: Vec<Pattern>,
     pub(crate) focus_threads: Vec<Pattern>,
     pub(crate) hide: Vec<Pattern>,
+    pub(crate) roots: Vec<Pattern>,
+    pub(crate) tidy: bool,
     pub(crate) signatures: bool,
+    pub(crate) grouping: Option<Grouping>,
 }
 
 /// One end of a stretch of time.
@@ -99,6 +104,13 @@ impl Filter {
         self
     }
 
+    /// Takes out the frames of thread start-up, of the standard library's adapters and of async runtimes. What the
+    /// program's innermost function called in a library stays, and so does every sample.
+    pub fn tidy(mut self, tidy: bool) -> Self {
+        self.tidy = tidy;
+        self
+    }
+
     /// Keeps one stretch of time, counted from the start of the recording, in place of any set before.
     /// A wait that crosses either end is clipped to it.
     pub fn time(self, range: impl RangeBounds<Duration>) -> Self {
@@ -128,9 +140,13 @@ impl Filter {
         self
     }
 
-    /// Whether it keeps everything.
+    /// Whether it changes nothing but the spelling of names.
     pub(crate) fn is_empty(&self) -> bool {
-        [&self.focus, &self.ignore, &self.focus_threads, &self.hide].iter().all(|patterns| patterns.is_empty())
+        self.keeps_all_samples() && self.hide.is_empty() && !self.tidy && self.grouping.is_none()
+    }
+
+    pub(crate) fn keeps_all_samples(&self) -> bool {
+        [&self.focus, &self.ignore, &self.focus_threads, &self.roots].iter().all(|patterns| patterns.is_empty())
             && !self.picks_threads()
             && self.cpus.is_empty()
             && self.spans.is_empty()
@@ -171,6 +187,26 @@ impl Filter {
         })
     }
 
+    /// The profile with the stacks that the filter asks for. Traces that have no root are taken off `keeps_trace`.
+    fn reshape(&self, profile: &Profile, keeps_trace: &mut Table<TraceId, bool>) -> Profile {
+        let mut reshaped = profile.clone();
+        let tables = &mut reshaped.tables;
+        // Groups are told by frames that the other steps drop.
+        if let Some(grouping) = self.grouping {
+            grouping.apply(tables);
+        }
+        if !self.roots.is_empty() {
+            let has_root = reshape::cut_at_roots(tables, &self.roots);
+            for trace in tables.traces.ids() {
+                keeps_trace[trace] &= has_root[trace];
+            }
+        }
+        if self.tidy {
+            reshape::tidy(tables);
+        }
+        reshaped
+    }
+
     /// The stretch to keep, on the samples' clock.
     fn window(&self, meta: &Meta) -> Result<Option<Range<Time>>> {
         let Some((from, to)) = self.time else { return Ok(None) };
@@ -184,8 +220,8 @@ impl Filter {
 }
 
 /// Conditions on frames. Each takes a regular expression, which may match anywhere in a function's name, and fails
-/// if that is malformed. All but [`hide`](Self::hide) also see the markers, such as `[off-cpu]`, `[truncated]` and
-/// `[span:NAME]`.
+/// if that is malformed. All but [`hide`](Self::hide) and [`root`](Self::root) also see the markers, such as
+/// `[off-cpu]`, `[truncated]` and `[span:NAME]`.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -220,6 +256,12 @@ impl Filter {
     /// Takes the matching frames out of every stack. The other conditions still see them.
     pub fn hide(mut self, regex: &str) -> Result<Self> {
         self.hide.push(Pattern::new(regex)?);
+        Ok(self)
+    }
+
+    /// Makes each stack begin at its outermost matching frame, and drops those that have none.
+    pub fn root(mut self, regex: &str) -> Result<Self> {
+        self.roots.push(Pattern::new(regex)?);
         Ok(self)
     }
 }
@@ -258,13 +300,14 @@ impl Profile {
 
     fn filter_series(&self, filter: &Filter) -> Result<Profile> {
         let window = filter.window(&self.meta)?;
-        let keeps_trace = filter.kept_traces(self);
+        let mut keeps_trace = filter.kept_traces(self);
+        let reshaped = filter.reshape(self, &mut keeps_trace);
         let is_hidden = self.tables.functions.map(|name| filter.hide.iter().any(|pattern| pattern.matches(name)));
         let meta = match &window {
             Some(window) => Meta { is_stretch: true, ..self.meta.within(window) },
             None => self.meta.clone(),
         };
-        let mut part = self.copy(meta, &|frame| !is_hidden[frame.function], |entry| {
+        let mut part = reshaped.copy(meta, &|frame| !is_hidden[frame.function], |entry| {
             let is_on_cpus = filter.cpus.is_empty() || entry.cpu.is_some_and(|cpu| filter.cpus.contains(&cpu));
             if !(keeps_trace[entry.trace] && is_on_cpus) {
                 return None;

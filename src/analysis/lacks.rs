@@ -11,6 +11,8 @@ use crate::profile::{Gap, Profile, Tally};
 pub(crate) struct Lack {
     pub headline: String,
     pub lines: Vec<String>,
+    /// How much of the profile it is about, to rank it by. It is 0 if that is not known.
+    pub percent: f64,
 }
 
 impl fmt::Display for Lack {
@@ -32,6 +34,24 @@ pub(crate) fn share(part: u64, whole: u64) -> String {
 }
 
 impl Summary {
+    /// Causes that are small beside the first would only bury it.
+    fn chief_gaps(&self) -> impl Iterator<Item = (Gap, u64)> {
+        let least_shown = self.gaps.first().map_or(0, |&(_, weight)| weight / 10);
+        self.gaps.iter().copied().filter(move |&(_, weight)| weight >= least_shown)
+    }
+
+    /// The CPU time that has no sample, of which there is some.
+    pub fn lack_of_samples(&self, vocabulary: Vocabulary) -> Lack {
+        let line = |(gap, weight): (Gap, u64)| {
+            format!("{} because {}; {}", share(weight, self.on_cpu), gap.cause(), gap.cure(vocabulary))
+        };
+        Lack {
+            headline: format!("{} of the CPU time has no sample", share(self.unsampled(), self.on_cpu)),
+            lines: self.chief_gaps().map(line).collect(),
+            percent: self.percent_unsampled(),
+        }
+    }
+
     /// As in `2.1% unsampled (2.0% kernel, 0.1% brief)`.
     pub fn unsampled_by_cause(&self) -> Option<String> {
         let total = share(self.unsampled(), self.on_cpu);
@@ -52,20 +72,8 @@ impl Profile {
         let mut lacks = Vec::new();
         let mut explained = Vec::new();
         if summary.lacks_much(self.meta.period) {
-            // Causes that are small beside the first would only bury it.
-            let least_shown = summary.gaps.first().map_or(0, |&(_, weight)| weight / 10);
-            let mut lines = Vec::new();
-            for &(gap, weight) in summary.gaps.iter().filter(|&&(_, weight)| weight >= least_shown) {
-                lines.push(format!(
-                    "{} because {}; {}",
-                    share(weight, summary.on_cpu),
-                    gap.cause(),
-                    gap.cure(vocabulary)
-                ));
-                explained.push(gap);
-            }
-            let headline = format!("{} of the CPU time has no sample", share(summary.unsampled(), summary.on_cpu));
-            lacks.push(Lack { headline, lines });
+            lacks.push(summary.lack_of_samples(vocabulary));
+            explained = summary.chief_gaps().map(|(gap, _)| gap).collect();
         }
         let explain = |gap: Gap| format!("{}; {}", gap.cause(), gap.cure(vocabulary));
         let share_of_samples = |missing: u64| share(missing, missing.saturating_add(summary.samples));
@@ -74,10 +82,14 @@ impl Profile {
         if lost > 0 {
             let headline = format!("{} lost ({})", counted(lost, "sample"), share_of_samples(lost));
             let lines = if explained.contains(&Gap::Lost) { Vec::new() } else { vec![explain(Gap::Lost)] };
-            lacks.push(Lack { headline, lines });
+            lacks.push(Lack { headline, lines, percent: percent(lost, lost.saturating_add(summary.samples)) });
         }
         if self.quality.total(Tally::Throttled) > 0 && !explained.contains(&Gap::Throttled) {
-            lacks.push(Lack { headline: "some time is missing".into(), lines: vec![explain(Gap::Throttled)] });
+            lacks.push(Lack {
+                headline: "some time is missing".into(),
+                lines: vec![explain(Gap::Throttled)],
+                percent: 0.0,
+            });
         }
         // The kernel skips a few samples in most recordings.
         const FEW_SAMPLES: u64 = 10;
@@ -89,12 +101,14 @@ impl Profile {
             lacks.push(Lack {
                 headline: format!("the kernel skipped {} of the samples", share_of_samples(skipped)),
                 lines: vec![format!("its interrupts took too long; lower {}", vocabulary.setting(Setting::Frequency))],
+                percent: percent(skipped, skipped.saturating_add(summary.samples)),
             });
         }
         if let Some(time) = self.time_of_busy_children(summary) {
             lacks.push(Lack {
                 headline: format!("the children that the target already had ran for {}, unsampled", time_weight(time)),
                 lines: vec![format!("add {}", vocabulary.setting(Setting::WithChildren))],
+                percent: percent(time, time.saturating_add(summary.on_cpu_ns)),
             });
         }
         lacks

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
-use super::ranking::{FunctionWeight, function_weights};
-use crate::profile::Profile;
-use crate::profile::tables::{FileId, Frame, FunctionId};
+use super::ranking::FunctionWeight;
+use super::weights::add;
+use crate::profile::tables::{FileId, FunctionId, LocationId, Table};
+use crate::profile::{Profile, State};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LineWeight {
@@ -46,32 +45,39 @@ pub(crate) fn functions_named<'a>(profile: &'a Profile, wanted: &str) -> Vec<Fun
     functions
 }
 
-/// For each of `functions`, the weights of its lines in each file.
-///
-/// Each line is weighed as if it were a function of its own, which counts a recursive call's line once.
-pub(crate) fn line_weights(profile: &Profile, functions: &[FunctionWeight]) -> Vec<BTreeMap<FileId, FileLines>> {
-    let place_of = |function: FunctionId| functions.iter().position(|row| row.function == Some(function));
+/// For each location, the weight of the stacks whose innermost call of `function` is there. So under recursion too,
+/// the weights add up to the function's.
+pub(crate) fn location_weights(profile: &Profile, function: FunctionId) -> BTreeMap<LocationId, LineWeight> {
+    let tables = &profile.tables;
+    let has_function = tables.locations.map(|location| location.frames.iter().any(|frame| frame.function == function));
+    let mut innermost = Table::from(vec![None]);
+    for node in tables.stacks.rows().skip(1) {
+        innermost.push(if has_function[node.location] { Some(node.location) } else { innermost[node.caller] });
+    }
 
-    let mut tables = profile.tables.clone();
-    let mut stand_ins = FxHashMap::<Frame, FunctionId>::default();
-    for location in profile.tables.locations.ids() {
-        for frame in &mut tables.locations[location].frames {
-            if place_of(frame.function).is_some() {
-                frame.function = *stand_ins.entry(*frame).or_insert_with(|| tables.functions.push(Default::default()));
-            }
+    let mut weights = BTreeMap::<_, LineWeight>::new();
+    for (_, trace, total) in profile.traces() {
+        let Some(location) = innermost[trace.stack] else { continue };
+        let weight = weights.entry(location).or_default();
+        add(&mut weight.total, total.weight);
+        let is_leaf = tables.frames_of(trace.stack).next().is_some_and(|leaf| leaf.function == function);
+        if is_leaf && trace.state == State::Running {
+            add(&mut weight.own, total.weight);
         }
     }
-    let frames: FxHashMap<_, _> = stand_ins.into_iter().map(|(frame, stand_in)| (stand_in, frame)).collect();
+    weights
+}
 
-    let mut lines = vec![BTreeMap::<FileId, FileLines>::new(); functions.len()];
-    for row in function_weights(&tables, profile.traces().map(|(_, trace, total)| (trace, total.weight))) {
-        if let Some(stand_in) = row.function
-            && let Some(frame) = frames.get(&stand_in)
-            && let Some(place) = place_of(frame.function)
-        {
-            let weight = LineWeight { own: row.own, total: row.total };
-            lines[place].entry(frame.file).or_default().insert(frame.line, weight);
+/// The weights of a function's lines in each file.
+pub(crate) fn line_weights(profile: &Profile, function: FunctionId) -> BTreeMap<FileId, FileLines> {
+    let mut files = BTreeMap::<_, FileLines>::new();
+    for (location, weight) in location_weights(profile, function) {
+        let frames = &profile.tables.locations[location].frames;
+        if let Some(frame) = frames.iter().rfind(|frame| frame.function == function) {
+            let line = files.entry(frame.file).or_default().entry(frame.line).or_default();
+            add(&mut line.own, weight.own);
+            add(&mut line.total, weight.total);
         }
     }
-    lines
+    files
 }

@@ -101,3 +101,69 @@ fn totals_count_each_stack_once_whatever_the_recursion() {
         assert_eq!((row.own, row.total), (within(1), within(usize::MAX)), "{}", row.name);
     }
 }
+
+/// Each stack that a filter leaves, under its group, with its weight.
+fn reshaped(stacks: &[&str], filter: &Filter) -> Vec<String> {
+    let mut sketch = Sketch::new();
+    for (at, stack) in stacks.iter().enumerate() {
+        sketch = sketch.add(("worker", 1), stack, 0, 1 << at);
+    }
+    let profile = sketch.finish().filter(filter).unwrap();
+    let tables = &profile.tables;
+    let mut lines = Vec::new();
+    for (_, trace, total) in profile.traces() {
+        let mut names: Vec<_> = tables.frames_of(trace.stack).map(|frame| &*tables.functions[frame.function]).collect();
+        names.extend(trace.cut.map(|_| "[truncated]"));
+        names.extend(tables.threads[trace.thread].group.as_deref());
+        names.reverse();
+        lines.push(format!("{} {}", names.join(";"), total.weight / MS));
+    }
+    lines
+}
+
+#[test]
+fn a_tidy_stack_has_the_programs_frames_and_what_the_last_of_them_called() {
+    let stacks = [
+        "clone3;start_thread;std::thread::spawn&app::run&core::iter::Map::fold;core::slice::sort;app::compare",
+        "_start;tokio::runtime::park;app::run;core::ops::function::FnOnce::call_once&app::compare",
+        "clone3;app::run&core::slice::sort;core::iter::Map::next;core::ptr::swap",
+        "clone3;tokio::runtime::task::raw::poll;tokio::runtime::park;syscall",
+        "[truncated];clone3&start_thread",
+    ];
+    let expected = [
+        "app::run;app::compare 3",
+        "app::run;core::slice::sort;core::ptr::swap 4",
+        "tokio::runtime::park;syscall 8",
+        "[truncated];start_thread 16",
+    ];
+    assert_eq!(reshaped(&stacks, &Filter::new().tidy(true)), expected);
+}
+
+#[test]
+#[cfg(feature = "regex")]
+fn stacks_begin_at_their_outermost_root() {
+    let stacks = ["main;run&verify&check;verify;hash", "[truncated];verify&check;verify;hash", "main;store"];
+    assert_eq!(reshaped(&stacks, &Filter::new().root("^verify").unwrap()), ["verify;check;verify;hash 3"]);
+}
+
+#[test]
+fn a_task_is_named_for_its_outermost_async_function() {
+    let worker = "clone3;tokio::runtime::task::raw::poll;tokio::runtime::scheduler::run";
+    let poll = format!("{worker};tokio::runtime::task::raw::poll&core::pin::Pin::poll");
+    let stacks = [
+        &format!("{poll}&app::index::{{{{closure}}}};app::read::{{{{closure}}}};hash"),
+        &format!("{poll};app::Timed::poll;app::main::{{async_block#0}};app::serve::{{async_fn#0}}"),
+        &format!("{poll};app::main::{{async_block#1}};app::hash;app::sort::{{closure#0}}"),
+        &format!("{poll};je_malloc"),
+        "app::main;tokio::runtime::Runtime::block_on;app::main::{{closure}}",
+    ];
+    let expected = [
+        "[task:app::index];app::index::{{closure}};app::read::{{closure}};hash 1",
+        "[task:app::serve];app::Timed::poll;app::main::{async_block#0};app::serve::{async_fn#0} 2",
+        "[task:app::main::{async_block#1}];app::main::{async_block#1};app::hash;app::sort::{closure#0} 4",
+        "je_malloc 8",
+        "[task:app::main];app::main::{{closure}} 16",
+    ];
+    let filter = Filter { grouping: Some(super::groups::Grouping::Task), ..Filter::new().tidy(true) };
+    assert_eq!(reshaped(&stacks, &filter), expected);
+}

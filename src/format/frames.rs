@@ -158,6 +158,18 @@ impl Scale {
         }
     }
 
+    /// Each trace that has entries, with its weight in parts.
+    #[cfg(feature = "cli")]
+    pub fn traces(self, profile: &Profile) -> impl Iterator<Item = (&Trace, u64)> {
+        profile.traces().map(move |(_, trace, total)| (trace, self.weigh(trace.state, total)))
+    }
+
+    /// The weight of all of them, in parts.
+    #[cfg(feature = "cli")]
+    pub fn whole(self, profile: &Profile) -> u64 {
+        self.traces(profile).map(|(_, weight)| weight).fold(0, u64::saturating_add)
+    }
+
     /// The weight of one of a profile's entries, in parts.
     #[cfg(any(feature = "speedscope", feature = "firefox"))]
     pub fn weigh_entry(self, profile: &Profile, entry: &Entry) -> u64 {

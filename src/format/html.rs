@@ -1,5 +1,7 @@
 //! The interactive page: the sources in `web/src` and a packed profile, in one file that needs no network.
 
+#[cfg(feature = "cli")]
+mod code;
 #[cfg(test)]
 mod fixtures;
 mod notices;
@@ -23,22 +25,31 @@ const STYLE_SHEET: &str = include_str!("../../web/src/page.css");
 const BODY: &str = include_str!("../../web/src/body.html");
 
 /// Each follows those that it imports.
-const SCRIPTS: [&str; 22] = sources![
+const SCRIPTS: [&str; 31] = sources![
     "payload.js",
     "tree.js",
+    "calls.js",
     "model.js",
     "measure.js",
-    "graph.js",
     "names.js",
+    "search.js",
+    "graph.js",
+    "zoom.js",
     "units.js",
+    "threads.js",
     "view.js",
     "dom.js",
+    "steps.js",
+    "comparison.js",
     "palette.js",
     "boxes.js",
     "flame.js",
+    "unusual.js",
     "activity.js",
     "timeline.js",
+    "waits.js",
     "cells.js",
+    "listing.js",
     "details.js",
     "table.js",
     "header.js",

@@ -31,7 +31,9 @@ pub(crate) mod tree;
 #[cfg(any(test, feature = "cli"))]
 pub(crate) use save::FORMATS;
 pub use save::Format;
+#[cfg(any(test, feature = "cli"))]
+#[cfg(feature = "cli")]
+pub(crate) use style::PageStyle;
 #[cfg(feature = "cli")]
 pub(crate) use style::SvgStyle;
-#[cfg(any(test, feature = "cli"))]
 pub(crate) use style::{GroupBy, Style};

@@ -1,5 +1,6 @@
 //! The choices in how a profile is presented.
 
+use crate::analysis::groups::Grouping;
 use crate::base::Vocabulary;
 use crate::profile::tables::Thread;
 
@@ -14,13 +15,31 @@ pub(crate) enum GroupBy {
     Tid,
     /// The process's name and id
     Process,
+    /// The tokio task, named for its outermost async function, or else the thread's name
+    Task,
+    /// The executable or library that the time was spent in
+    Module,
     /// No root frame
     None,
 }
 
 impl GroupBy {
+    /// What a profile has to be filtered by before it is written in this way.
+    pub fn grouping(self) -> Option<Grouping> {
+        match self {
+            Self::Task => Some(Grouping::Task),
+            Self::Module => Some(Grouping::Module),
+            Self::Name | Self::Tid | Self::Process | Self::None => None,
+        }
+    }
+
     /// The text of the frame that a thread's stacks begin with, if they get one.
     pub fn root(self, thread: &Thread) -> Option<String> {
+        if self.grouping().is_some()
+            && let Some(group) = &thread.group
+        {
+            return Some(group.to_string());
+        }
         if self == Self::None || !thread.is_known() {
             return None;
         }
@@ -45,6 +64,8 @@ pub(crate) struct Style {
     /// Weigh by the number of samples, whatever the event.
     pub count_samples: bool,
     pub svg: SvgStyle,
+    #[cfg(feature = "html")]
+    pub page: PageStyle,
     /// What advice calls the settings of a recording.
     pub vocabulary: Vocabulary,
 }
@@ -61,4 +82,17 @@ pub(crate) struct SvgStyle {
     pub hash: bool,
     /// In percent.
     pub min_width: Option<f64>,
+}
+
+/// What only the interactive page takes.
+#[cfg(feature = "html")]
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PageStyle {
+    /// Put in the source and the instructions of the hottest functions. The folders are searched for their binaries.
+    #[cfg(feature = "cli")]
+    pub with_code: Option<Vec<std::path::PathBuf>>,
+    /// The relative URL of the list that the page is on.
+    pub index_link: Option<String>,
+    /// For the two series of a diff, what `web/src/payload.js` calls a `Comparison`.
+    pub comparison: Option<serde_json::Value>,
 }

@@ -50,6 +50,18 @@ pub enum Unit {
     Samples,
 }
 
+impl Unit {
+    /// What JSON calls it.
+    #[cfg(feature = "html")]
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Nanoseconds => "nanoseconds",
+            Self::Events => "events",
+            Self::Samples => "samples",
+        }
+    }
+}
+
 /// The frame that stands for outer frames that are not known.
 pub(crate) const TRUNCATED: &str = "[truncated]";
 /// Stands for a stack that would have no frame at all.

@@ -44,7 +44,7 @@ impl Sketch {
         let builder = &mut self.builder;
         let module = builder.module(self.module.clone());
         let pid = Pid(tid / 10 * 10);
-        let thread = builder.thread(Thread { pid, tid: Tid(tid), name: name.into(), process: "app".into() });
+        let thread = builder.thread(Thread::new(pid, Tid(tid), name.into(), "app".into()));
         let mut trace = Trace::new(thread, StackId::EMPTY, State::Running);
         for part in stack.split(';').filter(|part| !part.is_empty()) {
             if let Some(state) = STATES.into_iter().find(|state| state.marker() == Some(part)) {

@@ -107,9 +107,15 @@ pub(crate) struct Thread {
     pub name: Arc<str>,
     /// The name of its process.
     pub process: Arc<str>,
+    /// The task or the module that a reader has put these of its stacks under. It is not stored.
+    pub group: Option<Arc<str>>,
 }
 
 impl Thread {
+    pub fn new(pid: Pid, tid: Tid, name: Arc<str>, process: Arc<str>) -> Self {
+        Self { pid, tid, name, process, group: None }
+    }
+
     /// Threads from folded text have none.
     pub fn has_ids(&self) -> bool {
         self.pid != Pid::NONE || self.tid != Tid::NONE

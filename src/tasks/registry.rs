@@ -118,10 +118,7 @@ impl Tasks {
     pub fn row(&self, tid: Tid) -> Option<Row> {
         let thread = self.threads.get(&tid)?;
         let process = self.processes.get(&thread.pid)?.label().clone();
-        Some(Row {
-            thread: Thread { pid: thread.pid, tid, name: thread.name.clone(), process },
-            is_wanted: thread.is_wanted,
-        })
+        Some(Row { thread: Thread::new(thread.pid, tid, thread.name.clone(), process), is_wanted: thread.is_wanted })
     }
 
     /// The id of that row in the profile, unless the thread is not wanted there.
@@ -134,7 +131,7 @@ impl Tasks {
         }
         if thread.row.is_none() {
             let process = self.processes.get(&thread.pid)?.label().clone();
-            thread.row = Some(builder.thread(Thread { pid: thread.pid, tid, name: thread.name.clone(), process }));
+            thread.row = Some(builder.thread(Thread::new(thread.pid, tid, thread.name.clone(), process)));
         }
         thread.row
     }

@@ -4,6 +4,7 @@
 
 mod address;
 mod bytes;
+mod code;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod demangle;
@@ -26,6 +27,7 @@ mod sync;
 
 pub use address::{ElfAddress, FileOffset};
 pub use bytes::Bytes;
+pub use code::{Architecture, MachineCode};
 #[cfg(feature = "debuginfod")]
 pub use debuginfod::Debuginfod;
 pub use demangle::{MAX_NAME_LEN, Name, demangle};
@@ -36,6 +38,6 @@ pub use go::{GoFunction, is_go};
 pub use guard::{guard_mappings, mappings_are_guarded};
 pub use jit::{Fork, JitCode, JitLoad};
 pub use kallsyms::{KernelSymbol, KernelSymbols};
-pub use locate::{Fetch, Search};
+pub use locate::{Fetch, Search, binary_by_build_id};
 pub use open::open_regular;
 pub use symbols::Symbols;

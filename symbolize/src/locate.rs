@@ -209,6 +209,13 @@ impl Locator {
     }
 }
 
+/// A file in the search's folders that has this build id and the code, which a debug file has not.
+pub fn binary_by_build_id(id: &[u8], search: Search) -> Option<Arc<Elf>> {
+    let locator = Locator { search, access: Access::Read, warnings: Warnings::default() };
+    let mut files = locator.in_folders(id).map(|found| found.elf);
+    files.find(|elf| elf.has_section(".text"))
+}
+
 /// The first file with DWARF, or else the first with any use.
 fn best(candidates: impl Iterator<Item = Found>) -> Option<Found> {
     let mut fallback = None;

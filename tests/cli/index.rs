@@ -77,7 +77,7 @@ fn its_own_pages_are_replaced_and_no_others() {
     for _ in 0..2 {
         let (status, messages) = folder.index(&["."]);
         assert!(status == 0 && messages.contains("kept ./a.html"), "{messages}");
-        assert_eq!(folder.links("index.html"), ["a-2.html", "a-3.html", "index-2.html"]);
+        assert_eq!(folder.links("index.html"), ["a-3.html", "a-2.html", "index-2.html"]);
     }
     assert_eq!(folder.read("a.html"), "mine");
 

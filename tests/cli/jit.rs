@@ -42,6 +42,8 @@ fn a_jitdump_names_code_that_moves_is_in_a_memfd_or_is_mapped_again() {
 fn a_jitdump_gives_lines_and_unwinds_code_without_frame_pointers() {
     let lab = runtime(Lab::new());
     assert_all_named(&lab, "lines");
+    let listing = lab.run("nperf annotate -i out.data first").succeeded();
+    assert!(listing.out.lines().any(|line| line.ends_with("  ret")) && listing.out.contains('→'), "{listing:?}");
     let lines = lab.out("nperf report -i out.data --lines first");
     assert!(lines.contains("script.toy") && lines.contains("42"), "{lines}");
     assert_at_least(record(&lab, "./runtime unwinding").0.share(&["main", "enter", "first", "callback"]), 93.0);

@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod advice;
+mod annotate;
 mod books;
 mod completions;
 mod faults;
@@ -19,6 +20,7 @@ mod list;
 mod names;
 mod perf_data;
 mod pprof;
+mod reading;
 mod recipes;
 mod record;
 mod report;

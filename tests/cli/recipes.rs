@@ -211,7 +211,7 @@ fn what_nperf_cannot_do_is_refused_by_name() {
         ("trace true", "has no `trace`"),
         ("stat -d --topdown true", "--topdown"),
         ("stat record true", "has no `stat record`"),
-        ("help annotate", "has no `annotate`"),
+        ("help probe", "has no `probe`"),
         ("record -d ./program", "perf's --data (-d)"),
         ("record -gd -- true", "perf's --data (-d)"),
         ("record --weight true", "perf's --weight"),

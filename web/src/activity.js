@@ -4,15 +4,17 @@ import { ACTIVITIES, BLOCKED, PREEMPTED, RUNNING, SAMPLED, UNSAMPLED } from "./m
 import { gather, sortByKey } from "./tree.js";
 
 /**
- * @import { Found, Measure } from "./measure.js"
+ * @import { Measure } from "./measure.js"
  * @import { Model } from "./model.js"
  * @import { Palette } from "./palette.js"
+ * @import { Found } from "./search.js"
+ * @import { Wait } from "./unusual.js"
  * @import { Pair } from "./view.js"
  * @typedef {{measured: Measure, found: Found | null, palette: Palette, window: Pair, width: number}} Backdrop
  */
 
-/** In place of a track's index: all the tracks that are picked, as one row. */
-export const ALL_TRACKS = -1;
+/** In place of a row's tracks: all those that are picked. */
+export const ALL_TRACKS = null;
 
 /** A row has a layer for each activity, and this many places later one for the part of it that a search found. */
 const FOUND = ACTIVITIES.length;
@@ -27,36 +29,55 @@ const LAYERS = [
 ];
 /** The pixels at the top of a thread's row that show its spans, with a gap below them. */
 const SPAN_BAND = 5;
+/** In pixels, so that an unusual wait shows in a recording of any length. */
+const THINNEST_MARK = 4;
 /** Less than this in a column is what rounding has left over. */
 const NEGLIGIBLE = 1e-6;
 
 /** That of the series which the model shows when this is made. */
 export class Activity {
-  /** @param {Model} model */
-  constructor(model) {
+  /** @param {Model} model @param {Wait[]} unusualWaits */
+  constructor(model, unusualWaits) {
     this.model = model;
+    this.unusualWaits = unusualWaits;
     this.entries = model.series.entries;
     this.byTrack = sortByKey(gather(model.trackOfTrace, this.entries.trace), model.tracks.length);
     this.isTime = model.series.unit === "nanoseconds";
   }
 
   /**
-   * Each layer's weight in each column, as a share of the column's time, and the span that was open there.
-   * @param {Backdrop} backdrop @param {number} track
+   * The entries of some tracks.
+   * @param {number[]} tracks
    */
-  #columns({ measured, found, window: [start, end], width }, track) {
+  #entriesOf(tracks) {
+    const { order, starts } = this.byTrack;
+    const parts = tracks.map((track) => order.subarray(starts[track], starts[track + 1]));
+    if (parts.length === 1) return parts[0];
+    const all = new Int32Array(parts.reduce((sum, part) => sum + part.length, 0));
+    let at = 0;
+    for (const part of parts) {
+      all.set(part, at);
+      at += part.length;
+    }
+    return all;
+  }
+
+  /**
+   * Each layer's weight in each column, as a share of the column's time, and the span that was open there.
+   * @param {Backdrop} backdrop @param {number[] | null} tracks
+   */
+  #columns({ measured, found, window: [start, end], width }, tracks) {
     const { entries } = this;
     const { traces, activity, spanOfTrace, trackOfTrace } = this.model;
-    const { order, starts } = this.byTrack;
     const scale = width / (end - start);
     // Changes from one column to the next, so that a long wait takes no longer to add than a short one.
     const layers = Array.from({ length: LAYERS.length }, () => new Float64Array(width + 2));
     const spans = new Int32Array(width);
-    const isOverview = track === ALL_TRACKS;
-    const begin = isOverview ? 0 : starts[track];
-    const stop = isOverview ? order.length : starts[track + 1];
-    for (let at = begin; at < stop; at++) {
-      const entry = isOverview ? at : order[at];
+    const isOverview = tracks === ALL_TRACKS;
+    const own = tracks && this.#entriesOf(tracks);
+    const count = (own ?? entries.trace).length;
+    for (let at = 0; at < count; at++) {
+      const entry = own ? own[at] : at;
       const trace = entries.trace[entry];
       if (!measured.shown[trace]) continue;
       if (isOverview) {
@@ -87,23 +108,22 @@ export class Activity {
   }
 
   /**
-   * A thread's row is full when it was busy throughout; the row of all threads is scaled to its peak.
-   * @param {Backdrop} backdrop @param {number} track @param {number} height
+   * A row is full when its threads were busy throughout; the row of all threads is scaled to its peak.
+   * @param {Backdrop} backdrop @param {number[] | null} tracks @param {number} height
    */
-  draw(backdrop, track, height) {
+  draw(backdrop, tracks, height) {
     const { palette, width } = backdrop;
     const canvas = document.createElement("canvas");
     const pen = freshCanvas(canvas, width, height);
-    const { layers, spans } = this.#columns(backdrop, track);
+    const { layers, spans } = this.#columns(backdrop, tracks);
     const sums = new Float64Array(width);
     let peak = 1;
     for (let x = 0; x < width; x++) {
       for (const layer of layers) sums[x] += layer[x];
       peak = Math.max(peak, sums[x]);
     }
-    const isThread = track !== ALL_TRACKS;
-    const full = isThread && this.isTime ? 1 : peak;
-    const band = isThread && this.model.spanNames.length > 1 ? SPAN_BAND : 0;
+    const full = tracks && this.isTime ? tracks.length : peak;
+    const band = tracks && this.model.spanNames.length > 1 ? SPAN_BAND : 0;
 
     const tops = new Float64Array(width).fill(height);
     for (const { layer, colour, isRunning } of LAYERS) {
@@ -124,6 +144,20 @@ export class Activity {
         pen.fillRect(x, 0, 1, band - 1);
       }
     }
+    if (tracks) this.#markUnusualWaits(pen, backdrop, tracks, height);
     return canvas;
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} pen @param {Backdrop} backdrop @param {number[]} tracks @param {number} height
+   */
+  #markUnusualWaits(pen, { measured, palette, window: [start, end], width }, tracks, height) {
+    const scale = width / (end - start);
+    pen.strokeStyle = palette.get("unusual");
+    pen.lineWidth = 3;
+    for (const { track, trace, time, length } of this.unusualWaits) {
+      if (!measured.shown[trace] || !tracks.includes(track)) continue;
+      pen.strokeRect((time - start) * scale, 1.5, Math.max(THINNEST_MARK, length * scale), height - 3);
+    }
   }
 }

@@ -59,7 +59,7 @@ export class BoxPainter {
     const isDimmed = box.depth < zoomed.depth || (found && !matches);
     let colour;
     if (matches) colour = palette.get("match");
-    else if (mostlyWaits) colour = palette.get(wait);
+    else if (mostlyWaits && !this.model.head.comparison) colour = palette.get(wait);
     else colour = palette.frame(this.model, box.frame);
     this.#use(colour, isDimmed ? 0.5 : 1).fillRect(x, y, width, height);
     if (waited) this.#underline(box, mostlyWaits ? wait : "running", x, y + height - 2, width);

@@ -44,12 +44,14 @@ function actionsOf(page) {
     Backspace: () => flame.zoomOut(),
     E: () => seriesMenu.step(-1),
     Escape: undoOne,
+    a: () => update({ tidy: !page.view.tidy }),
     c: () => navigator.clipboard?.writeText(flame.stackText()).catch(console.warn),
-    d: () => update({ theme: isDark() ? "light" : "dark" }, { replace: true }),
+    d: () => update({ theme: isDark() ? "light" : "dark" }, "theme"),
     e: () => seriesMenu.step(1),
     f: () => byId("functions").focus(),
     g: () => byId("flame").focus(),
     i: () => update({ inverted: !page.view.inverted, zoom: null }),
+    p: () => update({ pools: !page.view.pools }),
     t: () => byId("tracks").focus(),
     z: () => timeline.toggleWindow(),
   };
@@ -60,12 +62,17 @@ function actionsOf(page) {
 export function wireControls(page) {
   const actions = actionsOf(page);
   const search = /** @type {HTMLInputElement} */ (byId("search"));
+  const threadFilter = /** @type {HTMLInputElement} */ (byId("thread-filter"));
+  const threadOrder = /** @type {HTMLSelectElement} */ (byId("thread-order"));
   const group = /** @type {HTMLSelectElement} */ (byId("group"));
   const help = /** @type {HTMLDialogElement} */ (byId("help"));
   for (const button of document.querySelectorAll("button[data-key]")) {
     button.addEventListener("click", () => actions.get(button.getAttribute("data-key") ?? "")?.());
   }
-  search.addEventListener("input", () => page.update({ search: search.value }, { replace: true }));
+  search.addEventListener("input", () => page.update({ search: search.value }, "search"));
+  threadFilter.addEventListener("input", () => page.update({ threadFilter: threadFilter.value }, "list"));
+  threadOrder.addEventListener("change", () => page.update({ threadOrder: threadOrder.value }));
+  byId("to-match").addEventListener("click", () => page.zoomToMatch());
   group.addEventListener("change", () => page.update({ groupBy: group.value, zoom: null }));
   help.addEventListener("click", (event) => {
     if (event.target === help) help.close();
@@ -75,8 +82,12 @@ export function wireControls(page) {
     const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
     if (isShortcut || (help.open && event.key !== "?")) return;
     if (event.target === search) {
-      if (event.key === "Escape") page.update({ search: "" }, { replace: true });
+      if (event.key === "Escape") page.update({ search: "" }, "search");
+      if (event.key === "Enter") page.zoomToMatch();
       if (event.key === "Escape" || event.key === "Enter") byId("flame").focus();
+    } else if (event.target === threadFilter) {
+      if (event.key === "Escape") page.update({ threadFilter: "" }, "list");
+      if (event.key === "Enter") page.timeline.pickListed();
     } else if (actions.has(event.key)) {
       event.preventDefault();
       if (event.key === "/") search.focus();

@@ -1,7 +1,8 @@
-// The pane beside the table: the hot lines, callers and callees of one function.
+// The pane beside the table: the hot lines, instructions, callers and callees of one function.
 import { nameCell, shrinkingCell, weightCell } from "./cells.js";
 import { element } from "./dom.js";
-import { measureLines, measureNeighbours } from "./measure.js";
+import { listingOf } from "./listing.js";
+import { measureLines, measureNeighbours, measureSites } from "./measure.js";
 import { showCount } from "./units.js";
 
 /**
@@ -38,11 +39,15 @@ export function detailsOf(model, measured, name, update) {
     row.addEventListener("click", () => update({ selected: model.frames[frame].name }));
     return row;
   };
-  const lines = measureLines(model, measured.weights, name);
+  const sites = measureSites(model, measured.weights, name);
+  const lines = measureLines(model, sites);
+  const listing = model.head.code.find((listing) => listing.name === name);
+  const noListing = model.head.code.length ? element("p", "faint", "Only the hottest functions have their code here.") : "";
   const { callers, callees } = measureNeighbours(model, measured.weights, name);
   const noLines = lines.length ? element("p", "faint", "No source lines: they come from debug info.") : "";
   return [
     element("h2", "name", model.names[name]),
+    listing ? listingOf(model, listing, sites.total) : noListing,
     lines.some((line) => line.file) ? detailList("lines", ["Self", "Total", "Line"], lines, lineRow) : noLines,
     detailList("callers", ["", "Called by"], callers, neighbourRow),
     detailList("callees", ["", "Calls"], callees, neighbourRow),

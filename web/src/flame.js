@@ -1,12 +1,14 @@
 // Lays out the flame graph, and takes its mouse and keys.
 import { BOX_HEIGHT, BoxPainter, GROUP_KINDS } from "./boxes.js";
+import { verdictsOf } from "./comparison.js";
 import { byId, element, freshCanvas, hideTooltip, showTooltip } from "./dom.js";
 import { fitName } from "./names.js";
 import { nounOf, showCount, showShare, showWeight } from "./units.js";
+import { zoomTo } from "./zoom.js";
 
 /**
  * @import { Box, Graph } from "./graph.js"
- * @import { Found } from "./measure.js"
+ * @import { Found } from "./search.js"
  * @import { Kind, Model } from "./model.js"
  * @import { Palette } from "./palette.js"
  * @import { Update } from "./view.js"
@@ -102,6 +104,25 @@ export class Flame {
     }
   }
 
+  /**
+   * Scrolls to the widest box of a wanted frame, unless that is in sight. Returns whether any is wide enough to draw.
+   * @param {(frame: number) => unknown} isWanted
+   */
+  reveal(isWanted) {
+    /** @type {{depth: number, width: number} | null} */
+    let widest = null;
+    for (const [depth, level] of this.#levels.entries()) {
+      for (const { box, width } of level) {
+        if (box && isWanted(box.frame) && width > (widest?.width ?? 0)) widest = { depth, width };
+      }
+    }
+    if (!widest) return false;
+    const { scrollTop, clientHeight } = this.#scroller;
+    const y = widest.depth * BOX_HEIGHT;
+    if (y < scrollTop || y + 2 * BOX_HEIGHT > scrollTop + clientHeight) this.#scroller.scrollTop = y - clientHeight / 2;
+    return true;
+  }
+
   zoomOut() {
     this.#zoom(this.#scene?.zoomed.parent ?? null);
   }
@@ -120,7 +141,7 @@ export class Flame {
     if (!box) return;
     const { kind, name } = this.model.frames[box.frame];
     const isFunction = !GROUP_KINDS.includes(kind);
-    this.update({ zoom: box.depth ? [box.trace, box.depth] : null, selected: isFunction ? name : -1 });
+    this.update({ zoom: zoomTo(this.model, box), selected: isFunction ? name : -1 });
   }
 
   #layOut() {
@@ -200,6 +221,8 @@ export class Flame {
         if (weight >= 1) parts.push(`${activity} ${show(weight)}`);
       }
     }
+    const verdict = verdictsOf(this.model).get(this.model.nameOf(box.frame));
+    if (verdict) parts.push(`in all, self ${verdict.self.detail}`, `total ${verdict.total.detail}`);
     return [
       element("div", "name", fitName(this.model.nameOf(box.frame), MOST_LETTERS_IN_A_TOOLTIP)),
       element("div", "", amounts.join(" · ")),

@@ -6,7 +6,7 @@ import { lowerBound } from "./tree.js";
  * @import { Grouping, Model } from "./model.js"
  * @import { Measure } from "./measure.js"
  * @import { Tree } from "./tree.js"
- * @typedef {{root: Box, inverted: boolean, childrenOf(box: Box): Box[], find(trace: number, depth: number): Box}} Graph
+ * @typedef {{root: Box, inverted: boolean, childrenOf(box: Box): Box[], framesOf(trace: number): number[]}} Graph
  */
 
 export class Box {
@@ -17,17 +17,12 @@ export class Box {
   /** The heaviest first; null until they are asked for. @type {Box[] | null} */
   children = null;
 
-  /**
-   * @param {Box | null} parent @param {number} frame
-   * @param {number} trace Any that passes through the box. With the depth, it names the box in a link.
-   * @param {(box: Box) => Box[]} expand
-   */
-  constructor(parent, frame, trace, expand) {
+  /** @param {Box | null} parent @param {number} frame @param {(box: Box) => Box[]} expand */
+  constructor(parent, frame, expand) {
     this.parent = parent;
     /** @type {number} */
     this.depth = parent ? parent.depth + 1 : 0;
     this.frame = frame;
-    this.trace = trace;
     this.expand = expand;
   }
 
@@ -66,7 +61,7 @@ function topDown(model, { tree: groups, order, sortedNodes, sortedLeaves }, meas
    * @returns {Box}
    */
   function make(parent, part, node, from, to) {
-    const box = new Box(parent, part.tree.frame[node], order[from], (box) => {
+    const box = new Box(parent, part.tree.frame[node], (box) => {
       if (part === inCalls) return split(box, inCalls, node, from, to);
       // The traces of this very group come first and go on to their calls. The rest are in groups inside it.
       const own = lowerBound(sortedNodes, from, to, node + 1);
@@ -110,7 +105,7 @@ function bottomUp({ calls, leaves, activity, frames }, { tree: groups, nodes, or
 
   /** @param {Box | null} parent @param {number} frame @param {number[]} traces */
   function make(parent, frame, traces) {
-    const box = new Box(parent, frame, traces[0], (box) => split(box, traces.splice(0)));
+    const box = new Box(parent, frame, (box) => split(box, traces.splice(0)));
     for (const trace of traces) {
       const own = measured.weights[trace];
       box.weight += own;
@@ -157,6 +152,7 @@ function bottomUp({ calls, leaves, activity, frames }, { tree: groups, nodes, or
  * @returns {Graph}
  */
 export function buildGraph(model, grouping, measured, inverted) {
+  const { calls, leaves } = model;
   const root = inverted ? bottomUp(model, grouping, measured) : topDown(model, grouping, measured);
   /** @param {Box} box */
   const childrenOf = (box) => {
@@ -167,20 +163,13 @@ export function buildGraph(model, grouping, measured, inverted) {
     root,
     inverted,
     childrenOf,
-    /** The box at that depth of a trace, or the nearest above it that the view keeps. */
-    find(trace, depth) {
+    /** From the top of the graph down. */
+    framesOf(trace) {
       const frames = [];
-      for (let node = model.leaves[trace]; node; node = model.calls.parent[node]) frames.push(model.calls.frame[node]);
+      for (let node = leaves[trace]; node; node = calls.parent[node]) frames.push(calls.frame[node]);
       const { tree } = grouping;
       for (let node = grouping.nodes[trace]; node; node = tree.parent[node]) frames.push(tree.frame[node]);
-      if (!inverted) frames.reverse();
-      let box = root;
-      for (const frame of frames.slice(0, depth)) {
-        const child = childrenOf(box).find((child) => child.frame === frame);
-        if (!child) break;
-        box = child;
-      }
-      return box;
+      return inverted ? frames : frames.reverse();
     },
   };
 }

@@ -5,9 +5,10 @@ import { showCount, showDuration, showMoment, showShare, showWeight } from "./un
 import { toggled } from "./view.js";
 
 /**
- * @import { Found, Measure } from "./measure.js"
+ * @import { Measure } from "./measure.js"
  * @import { Model } from "./model.js"
  * @import { Palette } from "./palette.js"
+ * @import { Found } from "./search.js"
  * @import { Update, View } from "./view.js"
  */
 
@@ -34,6 +35,22 @@ function showFacts({ head, series }, whole) {
   byId("facts").textContent = facts.filter(Boolean).join(" · ");
   Object.assign(byId("title"), { textContent: head.title, title: head.title });
   Object.assign(byId("command"), { textContent: head.target, title: head.target, hidden: head.target === head.title });
+}
+
+/**
+ * What only some pages have: a list that they are on, verdicts, code, or roots that follow from their stacks.
+ * @param {Model} model
+ */
+function showExtras({ head: { indexLink, comparison, code, groupBy }, canTidy }) {
+  if (indexLink) Object.assign(byId("index-link"), { href: indexLink, hidden: false });
+  byId("tidy").hidden = !canTidy;
+  byId("app").classList.toggle("has-code", code.length > 0);
+  byId("group").querySelector(`[value="${groupBy}"]`)?.removeAttribute("hidden");
+  if (!comparison) return;
+  byId("app").classList.add("compares");
+  for (const part of document.querySelectorAll(".of-diff")) part.removeAttribute("hidden");
+  byId("verdict").classList.toggle("failed", comparison.hasFailed);
+  byId("verdict").replaceChildren(...comparison.notes.map((note) => element("span", "", `${note} `)));
 }
 
 /** @param {[string, string][]} notices */
@@ -70,6 +87,7 @@ export class Header {
     this.model = model;
     this.update = update;
     this.view = view;
+    showExtras(model);
     this.activities = ACTIVITIES.map((name, at) =>
       makeSwitch(name, name, () => update({ hidden: toggled(view().hidden, at) })),
     );
@@ -124,9 +142,12 @@ export class Header {
 
   /** @param {Measure} measured @param {Found} found */
   #describeMatches(measured, found) {
+    const { traces } = found;
+    const { weights } = measured;
     let matched = 0;
-    for (let trace = 0; trace < found.traces.length; trace++) {
-      if (found.traces[trace]) matched += measured.weights[trace];
+    for (let trace = 0; trace < traces.length; trace++) matched += traces[trace] * weights[trace];
+    if (!matched && this.view().tidy && this.model.canTidy && found.frames.includes(1)) {
+      return "no match in this view; a tidy stack may have lost it";
     }
     if (!matched) return "no match";
     return `${showShare(matched, measured.total)} matched (${showWeight(this.model.series, matched)})`;

@@ -1,13 +1,11 @@
-// Adds up the samples that the view keeps: by trace, by function, by line, and those that a search finds.
-import { ACTIVITIES, RUNNING, SAMPLED } from "./model.js";
+// Adds up the samples that the view keeps: by trace, by function and by line.
+import { ACTIVITIES, SAMPLED } from "./model.js";
 
 /**
- * @import { Grouping, Model } from "./model.js"
+ * @import { Model } from "./model.js"
  * @import { View } from "./view.js"
- * @import { Tree } from "./tree.js"
  * @typedef {ReturnType<typeof measure>} Measure
  * @typedef {{name: number, frame: number, self: number, total: number}} FunctionRow
- * @typedef {NonNullable<ReturnType<typeof search>>} Found
  */
 
 /**
@@ -53,7 +51,7 @@ export function measure(model, view) {
   // These three ignore their own switch, so that a switch that is off still says what it would add.
   const byActivity = ACTIVITIES.map(() => 0);
   const bySpan = new Float64Array(model.spanNames.length);
-  const byTrack = new Float64Array(model.tracks.length);
+  const byTrack = ACTIVITIES.map(() => new Float64Array(model.tracks.length));
   let total = 0;
   let sampleCount = 0;
   for (let trace = 0; trace < weights.length; trace++) {
@@ -63,7 +61,7 @@ export function measure(model, view) {
     shown[trace] = activityIsOff[activity] || spanIsOff[span] ? 0 : 1;
     if (picked[track] && !spanIsOff[span]) byActivity[activity] += weights[trace];
     if (picked[track] && !activityIsOff[activity]) bySpan[span] += weights[trace];
-    if (shown[trace] && activity === RUNNING) byTrack[track] += weights[trace];
+    if (shown[trace]) byTrack[activity][track] += weights[trace];
     if (!shown[trace] || !picked[track]) {
       weights[trace] = 0;
       samples[trace] = 0;
@@ -105,10 +103,16 @@ export function measureFunctions({ calls, leaves, frames, names }, weights) {
 }
 
 /**
- * A function's lines, the hottest first. A stack counts for the innermost call, so lines add up to the function.
+ * The weights of a function's sites. A stack counts for the innermost call, so they add up to the function's.
  * @param {Model} model @param {Float64Array} weights @param {number} name
  */
-export function measureLines({ sites, firstSite, stacks, traces, head }, weights, name) {
+export function measureSites({ sites, firstSite, stacks, traces, calls, leaves, frames }, weights, name) {
+  const isIt = Uint8Array.from(frames, (frame) => (frame.name === name ? 1 : 0));
+  // A tidy stack may have lost the function, or what it called.
+  const isOnStack = new Uint8Array(calls.end.length);
+  for (let node = 1; node < isOnStack.length; node++) {
+    isOnStack[node] = isOnStack[calls.parent[node]] | isIt[calls.frame[node]];
+  }
   const siteOfLocation = new Int32Array(firstSite.length).fill(-1);
   for (let location = 0; location + 1 < firstSite.length; location++) {
     for (let site = firstSite[location]; site < firstSite[location + 1]; site++) {
@@ -123,13 +127,19 @@ export function measureLines({ sites, firstSite, stacks, traces, head }, weights
   const self = new Float64Array(sites.name.length);
   const total = new Float64Array(sites.name.length);
   for (let trace = 0; trace < weights.length; trace++) {
-    const stack = traces.stack[trace];
-    const site = siteOfStack[stack];
-    if (site < 0) continue;
+    const site = siteOfStack[traces.stack[trace]];
+    if (site < 0 || !isOnStack[leaves[trace]]) continue;
     total[site] += weights[trace];
-    const innermostSite = firstSite[stacks.location[stack] + 1] - 1;
-    if (traces.state[trace] === SAMPLED && site === innermostSite) self[site] += weights[trace];
+    if (isIt[calls.frame[leaves[trace]]]) self[site] += weights[trace];
   }
+  return { self, total };
+}
+
+/**
+ * A function's lines, the hottest first.
+ * @param {Model} model @param {ReturnType<typeof measureSites>} weights
+ */
+export function measureLines({ sites, head }, { self, total }) {
   /** @type {Map<string, {file: string, line: number, self: number, total: number}>} */
   const lines = new Map();
   for (let site = 0; site < total.length; site++) {
@@ -168,28 +178,4 @@ export function measureNeighbours({ calls, leaves, frames }, weights, name) {
     return found.map((frame) => ({ frame, weight: sums[frame] })).sort((a, b) => b.weight - a.weight);
   };
   return { callers: heaviestFirst(callerOf), callees: heaviestFirst(calleeOf) };
-}
-
-/**
- * The frames whose names match, and the traces that have such a frame.
- * @param {Model} model @param {Grouping} grouping @param {RegExp | null} pattern
- */
-export function search(model, grouping, pattern) {
-  if (!pattern) return null;
-  const frames = new Uint8Array(model.frames.length);
-  // The root matches nothing.
-  for (let frame = 1; frame < frames.length; frame++) {
-    if (pattern.test(model.nameOf(frame))) frames[frame] = 1;
-  }
-  /** @param {Tree} tree */
-  const inherit = ({ parent, frame }) => {
-    const found = new Uint8Array(parent.length);
-    for (let node = 1; node < found.length; node++) found[node] = found[parent[node]] | frames[frame[node]];
-    return found;
-  };
-  const inCalls = inherit(model.calls);
-  const inGroups = inherit(grouping.tree);
-  const traces = new Uint8Array(model.leaves.length);
-  for (let at = 0; at < traces.length; at++) traces[at] = inCalls[model.leaves[at]] | inGroups[grouping.nodes[at]];
-  return { frames, traces };
 }

@@ -1,12 +1,14 @@
 // The profile as the views need it: frames, the tree of calls, and the threads' tracks.
+import { OWN, buildCalls } from "./calls.js";
 import { TreeBuilder, gather, sortByKey } from "./tree.js";
 
 /**
+ * @import { Calls } from "./calls.js"
  * @import { Payload, Series } from "./payload.js"
  * @typedef {"code" | "inlined" | "kernel" | "unnamed" | "blocked" | "preempted" | "counted" | "thread" | "span"
  *   | "truncated" | "borrowed" | "uncertain"} Kind
  * @typedef {{name: number, kind: Kind, module: string}} Frame
- * @typedef {{name: string, tid: number, pid: number, process: string, onCpu: number}} Track
+ * @typedef {{name: string, tid: number, pid: number, process: string}} Track
  * @typedef {ReturnType<Model["groupedBy"]>} Grouping
  */
 
@@ -55,8 +57,11 @@ export class Model {
   frames = [];
   /** @type {Map<string, number>} */
   #madeUp = new Map();
-  /** The tracks, from the busiest in the series that is shown. @type {number[]} */
-  busiestTracks = [];
+  /** By activity, and then by track, in the series that is shown. @type {Float64Array[]} */
+  trackWeights = [];
+  /** By whether they are tidy. @type {Map<boolean, Calls>} */
+  #builtCalls = new Map();
+  isTidy = true;
   /** Whether the series that is shown has time off the CPU. */
   hasWaits = false;
 
@@ -83,13 +88,17 @@ export class Model {
       Int32Array.from(STATES, (state) => state.activity),
       this.traces.state,
     );
-    const { tree, leaves } = this.#buildCalls(this.#frameSites(payload.locations));
-    this.calls = tree;
-    /** Each trace's node in `calls`. */
-    this.leaves = leaves;
-    this.byLeaf = sortByKey(leaves, tree.end.length).order;
+    this.frameOfSite = this.#frameSites(payload.locations);
+    this.markers = {
+      ofState: STATES.map(({ marker, kind }) => (marker ? this.#frame(kind, marker) : 0)),
+      borrowed: this.#frame("borrowed", "[borrowed]"),
+      uncertain: this.#frame("uncertain", "[uncertain]"),
+      noFrames: this.#frame("unnamed", "[no frames]"),
+    };
+    /** Without any frames of libraries, the tidy tree is the whole one. */
+    this.canTidy = this.sites.role.some((role) => role !== OWN);
 
-    const isUsed = usedTraces(this.allSeries, leaves.length);
+    const isUsed = usedTraces(this.allSeries, this.activity.length);
     const { tracks, trackOfThread } = this.#buildTracks(isUsed);
     this.tracks = tracks;
     this.trackOfTrace = gather(trackOfThread, this.traces.thread);
@@ -149,45 +158,19 @@ export class Model {
     return frames;
   }
 
-  /**
-   * Merges the stacks of addresses into stacks of functions.
-   * @param {Int32Array} frameOfSite
-   */
-  #buildCalls(frameOfSite) {
-    const builder = new TreeBuilder();
-    const { caller, location } = this.stacks;
-    const nodes = new Int32Array(caller.length);
-    for (let stack = 1; stack < caller.length; stack++) {
-      let node = nodes[caller[stack]];
-      const end = this.firstSite[location[stack] + 1];
-      for (let site = this.firstSite[location[stack]]; site < end; site++) {
-        node = builder.child(node, frameOfSite[site]);
-      }
-      nodes[stack] = node;
-    }
-    const leaves = gather(nodes, this.traces.stack);
-    this.#addLeafMarkers(builder, leaves);
-    return { tree: builder.finish(leaves), leaves };
+  /** The tree of calls, tidy or not, and each trace's node in it. It is built when it is first asked for. */
+  get #arranged() {
+    const calls = this.#builtCalls.get(this.isTidy) ?? buildCalls(this, this.isTidy);
+    this.#builtCalls.set(this.isTidy, calls);
+    return calls;
   }
 
-  /**
-   * Puts the markers after each trace's stack: `[borrowed]`, `[uncertain]`, and last its state.
-   * @param {TreeBuilder} builder @param {Int32Array} leaves Each trace's node, which is moved to its last marker.
-   */
-  #addLeafMarkers(builder, leaves) {
-    const stateMarkers = STATES.map(({ marker, kind }) => (marker ? this.#frame(kind, marker) : 0));
-    const borrowedMarker = this.#frame("borrowed", "[borrowed]");
-    const uncertainMarker = this.#frame("uncertain", "[uncertain]");
-    const { state, borrowed, uncertain } = this.traces;
-    for (let trace = 0; trace < leaves.length; trace++) {
-      let node = leaves[trace];
-      if (borrowed[trace]) node = builder.child(node, borrowedMarker);
-      if (uncertain[trace]) node = builder.child(node, uncertainMarker);
-      const stateMarker = stateMarkers[state[trace]];
-      if (stateMarker) node = builder.child(node, stateMarker);
-      if (node === 0) node = builder.child(node, this.#frame("unnamed", "[no frames]"));
-      leaves[trace] = node;
-    }
+  get calls() {
+    return this.#arranged.tree;
+  }
+
+  get leaves() {
+    return this.#arranged.leaves;
   }
 
   /**
@@ -199,7 +182,7 @@ export class Model {
     const byId = new Map();
     const ofThread = this.head.threads.map((thread) => {
       const key = thread.tid ? `${thread.pid} ${thread.tid}` : `0 0 ${thread.name}`;
-      const track = Object.assign(byId.get(key) ?? { onCpu: 0 }, thread);
+      const track = Object.assign(byId.get(key) ?? {}, thread);
       byId.set(key, track);
       return track;
     });
@@ -219,15 +202,13 @@ export class Model {
   show(index) {
     this.series = this.allSeries[index];
     const { trace, weight } = this.series.entries;
-    const onCpu = new Float64Array(this.tracks.length);
-    let waiting = 0;
+    const { activity, trackOfTrace } = this;
+    const weights = ACTIVITIES.map(() => new Float64Array(this.tracks.length));
     for (let entry = 0; entry < trace.length; entry++) {
-      if (this.activity[trace[entry]] === RUNNING) onCpu[this.trackOfTrace[trace[entry]]] += weight[entry];
-      else waiting += weight[entry];
+      weights[activity[trace[entry]]][trackOfTrace[trace[entry]]] += weight[entry];
     }
-    for (const [at, track] of this.tracks.entries()) track.onCpu = onCpu[at];
-    this.busiestTracks = [...onCpu.keys()].sort((a, b) => onCpu[b] - onCpu[a]);
-    this.hasWaits = waiting > 0;
+    this.trackWeights = weights;
+    this.hasWaits = [BLOCKED, PREEMPTED].some((waiting) => weights[waiting].some((weight) => weight > 0));
   }
 
   /**
@@ -269,8 +250,16 @@ export class Model {
     }
     const tree = builder.finish(nodes);
     // In this order, the traces below any box of the flame graph are next to each other.
-    const { order } = sortByKey(nodes, tree.end.length, this.byLeaf);
+    const { order } = sortByKey(nodes, tree.end.length, this.#arranged.byLeaf);
     return { tree, nodes, order, sortedNodes: gather(nodes, order), sortedLeaves: gather(this.leaves, order) };
+  }
+
+  /**
+   * The number of a function's or a marker's name, or -1.
+   * @param {string} name
+   */
+  nameNumbered(name) {
+    return this.names.indexOf(name);
   }
 
   /** @param {number} frame */

@@ -71,6 +71,22 @@ export function cachedPathOf(name) {
   return path;
 }
 
+/** @type {Map<string, string>} */
+const shortNames = new Map();
+
+/**
+ * A name without its type arguments and parameters.
+ * @param {string} name
+ */
+export function shortNameOf(name) {
+  let short = shortNames.get(name);
+  if (short === undefined) {
+    short = /[<(]/.test(name) ? cachedPathOf(name).join("::") : name;
+    shortNames.set(name, short);
+  }
+  return short;
+}
+
 /**
  * As much of a name as fits, giving up first the arguments and then the outer modules.
  * @param {string} name @param {number} room

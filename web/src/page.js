@@ -3,29 +3,36 @@ import { byId } from "./dom.js";
 import { Flame } from "./flame.js";
 import { buildGraph } from "./graph.js";
 import { Header } from "./header.js";
-import { measure, search } from "./measure.js";
+import { measure } from "./measure.js";
+import { shortNameOf } from "./names.js";
 import { Palette } from "./palette.js";
+import { find, parseSearch } from "./search.js";
 import { SeriesMenu } from "./series.js";
+import { Steps, scrollPositions } from "./steps.js";
 import { Table } from "./table.js";
 import { Timeline } from "./timeline.js";
+import { findUnusualWaits } from "./unusual.js";
 import { readView, writeView } from "./view.js";
+import { WaitList } from "./waits.js";
+import { boxOfMatch, boxOfZoom, zoomTo } from "./zoom.js";
 
 /**
  * @import { Model } from "./model.js"
+ * @import { Found } from "./search.js"
  * @import { Update, View } from "./view.js"
+ * @import { Picture } from "./zoom.js"
  */
 
+/** How many names are shortened at a time, while the page has nothing else to do. */
+const NAMES_AT_A_TIME = 1000;
+
 /**
- * A search ignores case unless it has a capital.
- * @param {string} text
+ * Spares the first search that work.
+ * @param {string[]} names @param {number} from
  */
-function parseSearch(text) {
-  try {
-    const flags = /[A-Z]/.test(text.replace(/\\./g, "")) ? "" : "i";
-    return { pattern: text ? new RegExp(text, flags) : null, complaint: "" };
-  } catch (error) {
-    return { pattern: null, complaint: `not a regex: ${String(error).split(": ").at(-1)?.toLowerCase()}` };
-  }
+function shortenAhead(names, from) {
+  for (const name of names.slice(from, from + NAMES_AT_A_TIME)) shortNameOf(name);
+  if (from < names.length) setTimeout(() => shortenAhead(names, from + NAMES_AT_A_TIME));
 }
 
 /** @param {View} view */
@@ -36,6 +43,8 @@ function filtersOf({ series, range, threads, hidden, hiddenSpans }) {
 export class Page {
   /** @type {Map<string, {inputs: unknown[], result: unknown}>} */
   #steps = new Map();
+  /** What was last drawn. @type {{picture: Picture, found: Found | null} | null} */
+  #drawn = null;
   #darkSystem = matchMedia("(prefers-color-scheme: dark)");
 
   /** @param {Model} model */
@@ -48,31 +57,37 @@ export class Page {
     this.timeline = new Timeline(model, this.update, view);
     this.flame = new Flame(model, this.update);
     this.table = new Table(model, this.update, view);
-    addEventListener("hashchange", () => {
+    this.waitList = new WaitList(model, (change) => {
+      this.update(change);
+      this.flame.reveal((frame) => model.frames[frame].name === this.view.selected);
+    });
+    this.history = new Steps(() => {
       this.view = readView(location.hash, model);
       this.#draw();
     });
     this.#darkSystem.addEventListener("change", () => this.#draw());
     this.#draw();
+    requestAnimationFrame(() => setTimeout(() => setTimeout(() => shortenAhead(model.names, 0))));
   }
 
-  /** Each change is a step for the browser's Back button, unless it replaces the last. @type {Update} */
-  update = (change, { replace = false } = {}) => {
+  /** @type {Update} */
+  update = (change, gesture) => {
     const before = writeView(this.view, this.model);
+    const scrolled = scrollPositions();
     this.view = { ...this.view, ...change };
     this.#draw();
     const fragment = writeView(this.view, this.model);
-    try {
-      if (fragment !== before) history[replace ? "replaceState" : "pushState"](null, "", fragment);
-    } catch (error) {
-      // A sandboxed frame may have no history, and the page works without.
-      console.warn(error);
-    }
+    if (fragment !== before) this.history.add(fragment, scrolled, gesture);
   };
 
   reset() {
-    const { series, theme, sort, inverted, groupBy } = this.view;
-    this.update({ ...readView("", this.model), series, theme, sort, inverted, groupBy });
+    const { series, theme, sort, inverted, groupBy, tidy, pools, threadOrder } = this.view;
+    this.update({ ...readView("", this.model), series, theme, sort, inverted, groupBy, tidy, pools, threadOrder });
+  }
+
+  zoomToMatch() {
+    const box = this.#drawn?.found && boxOfMatch(this.#drawn.picture, this.#drawn.found);
+    if (box) this.update({ zoom: zoomTo(this.model, box) });
   }
 
   /**
@@ -96,44 +111,62 @@ export class Page {
     const whole = this.#step("measure", [filtersOf(unfiltered)], () => measure(model, unfiltered));
     this.seriesMenu.show(series);
     this.header.showSeries(whole);
-    this.timeline.showSeries();
     this.table.showSeries();
+    const unusual = findUnusualWaits(model);
+    this.timeline.showSeries(unusual);
+    this.waitList.showSeries(unusual);
+    return unusual;
   }
 
   #draw() {
     const { model, view } = this;
-    this.#step("series", [view.series], () => this.#showSeries());
+    model.isTidy = view.tidy;
+    const unusual = this.#step("series", [view.series], () => this.#showSeries());
     const palette = this.#step("palette", [view.theme, this.#darkSystem.matches], () => {
       document.documentElement.dataset.theme = view.theme || (this.#darkSystem.matches ? "dark" : "light");
       return new Palette();
     });
-    const { pattern, complaint } = parseSearch(view.search);
-    const grouping = this.#step("grouping", [view.groupBy], () => model.groupedBy(view.groupBy));
+    const grouping = this.#step("grouping", [view.groupBy, view.tidy], () => model.groupedBy(view.groupBy));
     const measured = this.#step("measure", [filtersOf(view)], () => measure(model, view));
-    const found = this.#step("search", [grouping, view.search], () => search(model, grouping, pattern));
+    const { matches, complaint } = this.#step("pattern", [grouping, view.search], () =>
+      parseSearch(view.search, model.names),
+    );
+    const found = this.#step("search", [grouping, matches], () => matches && find(model, grouping, matches));
     const graph = this.#step("graph", [grouping, measured, view.inverted], () =>
       buildGraph(model, grouping, measured, view.inverted),
     );
+    const picture = { model, grouping, measured, graph };
+    this.#drawn = { picture, found };
+
     this.#drawToolbar();
+    this.waitList.show(view);
     this.#step("header", [measured, found, complaint], () => this.header.show(measured, found, palette, complaint));
-    this.#step("timeline", [measured, found, palette, String(view.window)], () =>
+    const rows = this.#step("threads", [unusual, view.threadFilter, view.threadOrder, view.pools], () =>
+      this.timeline.arrange(unusual),
+    );
+    this.#step("timeline", [measured, found, palette, rows, String(view.window)], () =>
       this.timeline.show(measured, found, palette),
     );
-    const zoomed = view.zoom ? graph.find(...view.zoom) : graph.root;
+    const zoomed = this.#step("zoom", [graph, view.zoom], () =>
+      view.zoom ? boxOfZoom(picture, view.zoom) : graph.root,
+    );
     this.flame.show({ graph, zoomed, found, selected: view.selected, palette });
-    this.#step("table", [measured, found, view.sort], () => this.table.show(measured, found));
+    this.#step("lead", [found], () => found && this.flame.reveal((frame) => found.frames[frame]));
+    this.#step("table", [measured, grouping, found, view.sort], () => this.table.show(measured, found));
     const isNewChoice = this.#steps.get("details")?.inputs[0] !== view.selected;
-    this.#step("details", [view.selected, measured, found, view.sort], () =>
+    this.#step("details", [view.selected, measured, grouping, found, view.sort], () =>
       this.table.showSelected(measured, isNewChoice),
     );
   }
 
   #drawToolbar() {
-    const { search, groupBy, inverted, range, window } = this.view;
-    const input = /** @type {HTMLInputElement} */ (byId("search"));
-    if (input.value !== search) input.value = search;
-    /** @type {HTMLSelectElement} */ (byId("group")).value = groupBy;
-    byId("invert").ariaPressed = String(inverted);
+    const { search, threadFilter, groupBy, inverted, tidy, pools, range, window } = this.view;
+    for (const [id, text] of Object.entries({ search, "thread-filter": threadFilter, group: groupBy })) {
+      const input = /** @type {HTMLInputElement | HTMLSelectElement} */ (byId(id));
+      if (input.value !== text) input.value = text;
+    }
+    for (const [id, isOn] of Object.entries({ invert: inverted, tidy, pools })) byId(id).ariaPressed = String(isOn);
+    byId("to-match").hidden = !this.#drawn?.found?.frames.includes(1);
     byId("window").hidden = !range && !window;
     byId("window").textContent = range && String(range) !== String(window) ? "Magnify range" : "Whole timeline";
   }

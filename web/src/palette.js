@@ -1,4 +1,5 @@
 // The colours of the canvases, which the style sheet sets for each theme.
+import { colourOfVerdict, verdictsOf } from "./comparison.js";
 
 /** @import { Model } from "./model.js" */
 
@@ -43,6 +44,9 @@ export class Palette {
   /** @param {Model} model @param {number} frame */
   frame(model, frame) {
     const { kind } = model.frames[frame];
+    if (model.head.comparison && kind !== "thread" && kind !== "span" && kind !== "truncated") {
+      return this.get(colourOfVerdict(verdictsOf(model).get(model.nameOf(frame))));
+    }
     if (kind !== "code" && kind !== "inlined") return this.get(kind);
     let colour = this.#ofFrame.get(frame);
     if (!colour) {

@@ -4,7 +4,7 @@
  * @typedef {object} SeriesHead What is known of the samples of one event.
  * @property {string} event No other series has the same.
  * @property {string} noun The event without its modifiers.
- * @property {"nanoseconds" | "events" | "samples"} unit
+ * @property {"nanoseconds" | "events" | "samples" | "unknown"} unit
  * @property {number} samples
  * @property {boolean} countSamples
  * @property {number} sampleWorth The weight that counts as a sample; 1 when not known.
@@ -15,6 +15,20 @@
  */
 
 /**
+ * @typedef {{text: string, detail: string, points: number, isCertain: boolean}} Change As the table of `diff` has it.
+ * @typedef {{name: string, self: Change, total: Change, hasFailed: boolean}} Verdict
+ * @typedef {{notes: string[], hasFailed: boolean, functions: Verdict[]}} Comparison Its functions are ranked.
+ */
+
+/**
+ * @typedef {{place: string, text: string, inlined: string[]}} SourceLine
+ * @typedef {{address: string, text: string, isJumpTarget: boolean, source: SourceLine | null, locations: number[]}}
+ *   Instruction It has a source line if that differs from the one before.
+ * @typedef {{host: string | null, lack: string | null, rows: Instruction[]}} CodeBlock
+ * @typedef {{name: number, warnings: string[], blocks: CodeBlock[]}} Listing
+ */
+
+/**
  * @typedef {object} Head The part of the profile that is JSON.
  * @property {string} title
  * @property {string} target
@@ -22,6 +36,9 @@
  * @property {number} startUnix In nanoseconds; 0 when not known.
  * @property {number} duration In nanoseconds; 0 when samples have no times.
  * @property {string} groupBy
+ * @property {string | null} indexLink
+ * @property {Comparison | null} comparison With one, the two series are the sides of a diff.
+ * @property {Listing[]} code
  * @property {[string, string][]} warnings The notices that hold for every series.
  * @property {SeriesHead[]} series The page opens with the first.
  * @property {string[]} functions
@@ -57,9 +74,21 @@ class Reader {
     return new TextDecoder().decode(this.bytes.subarray(this.at - length, this.at));
   }
 
+  /** These are most of a large profile, and fit in 31 bits, so they have a quicker loop of their own. */
   ids() {
     const column = new Int32Array(this.number());
-    for (let row = 0; row < column.length; row++) column[row] = this.number();
+    const { bytes } = this;
+    let { at } = this;
+    for (let row = 0; row < column.length; row++) {
+      let byte = bytes[at++];
+      let id = byte & 127;
+      for (let shift = 7; byte > 127; shift += 7) {
+        byte = bytes[at++];
+        id |= (byte & 127) << shift;
+      }
+      column[row] = id;
+    }
+    this.at = at;
     return column;
   }
 
@@ -99,7 +128,7 @@ function readPayload(bytes) {
     head,
     locations: { module: reader.ids(), named: reader.ids(), frameCount: reader.ids() },
     /** The frames of each location in turn, outermost first. */
-    sites: { name: reader.ids(), file: reader.ids(), line: reader.ids() },
+    sites: { name: reader.ids(), file: reader.ids(), line: reader.ids(), role: reader.ids() },
     stacks: { caller: reader.ids(), location: reader.ids() },
     traces: {
       thread: reader.ids(),

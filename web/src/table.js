@@ -1,13 +1,15 @@
 // The sortable table of functions.
 import { nameCell, weightCell } from "./cells.js";
+import { verdictCell, verdictsOf } from "./comparison.js";
 import { detailsOf } from "./details.js";
 import { LongList, byId, element } from "./dom.js";
 import { measureFunctions } from "./measure.js";
 import { nounOf, showCount } from "./units.js";
 
 /**
- * @import { Found, FunctionRow, Measure } from "./measure.js"
+ * @import { FunctionRow, Measure } from "./measure.js"
  * @import { Model } from "./model.js"
+ * @import { Found } from "./search.js"
  * @import { Update, View } from "./view.js"
  */
 
@@ -31,6 +33,8 @@ export class Table {
   #rows = [];
   /** @type {Measure | null} */
   #measured = null;
+  /** @type {Model["calls"] | null} */
+  #calls = null;
   #detailsTimer = 0;
 
   /** @param {Model} model @param {Update} update @param {() => View} view */
@@ -47,7 +51,7 @@ export class Table {
       const moved = this.list.moved(event.key, this.#selectedRow());
       if (moved < 0) return;
       event.preventDefault();
-      update({ selected: this.#rows[moved].name }, { replace: true });
+      update({ selected: this.#rows[moved].name }, "keys in the table");
     });
   }
 
@@ -61,15 +65,20 @@ export class Table {
 
   /** @param {Measure} measured @param {Found | null} found */
   show(measured, found) {
-    if (measured !== this.#measured) this.#all = measureFunctions(this.model, measured.weights);
+    const { sort, search } = this.view();
+    if (measured !== this.#measured || this.model.calls !== this.#calls) this.#all = this.#measureRows(measured);
     this.#measured = measured;
-    const { sort } = this.view();
+    this.#calls = this.model.calls;
     const column = sort.replace("-", "");
     const { names, frames } = this.model;
+    const verdicts = verdictsOf(this.model);
+    /** @param {FunctionRow} row */
+    const rankOf = (row) => verdicts.get(names[row.name])?.rank ?? verdicts.size;
     /** @type {Record<string, (a: FunctionRow, b: FunctionRow) => number>} */
     const orders = {
       self: (a, b) => b.self - a.self || b.total - a.total,
       total: (a, b) => b.total - a.total || b.self - a.self,
+      change: (a, b) => rankOf(a) - rankOf(b) || b.self - a.self,
       name: (a, b) => alphabetic(names[a.name], names[b.name]),
       module: (a, b) => alphabetic(frames[a.frame].module, frames[b.frame].module) || b.self - a.self,
     };
@@ -77,15 +86,35 @@ export class Table {
     const isReversed = sort !== column;
     if (isReversed) this.#rows.reverse();
     // Numbers start with the largest, and names with A.
-    const startsDescending = ["self", "total"].includes(column);
+    const startsDescending = ["self", "total", "change"].includes(column);
     const direction = startsDescending === isReversed ? "ascending" : "descending";
     for (const heading of byId("headings").querySelectorAll("button")) {
       const cell = /** @type {HTMLElement} */ (heading.parentElement);
       cell.ariaSort = heading.value === column ? direction : null;
     }
     byId("function-count").textContent = showCount(this.#rows.length, "");
+    const why = this.#all.length ? `No function in this view matches ${search}.` : "This view has no samples.";
+    Object.assign(byId("no-functions"), { hidden: this.#rows.length > 0, textContent: why });
     this.#scroller.scrollTop = 0;
     this.list.reset(this.#rows.length);
+  }
+
+  /**
+   * A diff also lists the functions that have changed, and that only its other side has.
+   * @param {Measure} measured
+   */
+  #measureRows(measured) {
+    const { model } = this;
+    const rows = measureFunctions(model, measured.weights);
+    const verdicts = verdictsOf(model);
+    const listed = new Set(rows.map((row) => row.name));
+    for (const [frame, { name }] of verdicts.size ? model.frames.entries() : []) {
+      const verdict = verdicts.get(model.names[name]);
+      if (!verdict || listed.has(name) || !(verdict.hasFailed || verdict.self.isCertain) || !verdict.self.points) continue;
+      listed.add(name);
+      rows.push({ name, frame, self: 0, total: 0 });
+    }
+    return rows;
   }
 
   /** @param {Measure} measured @param {boolean} reveal Whether to scroll to the selected function. */
@@ -98,8 +127,12 @@ export class Table {
     // The details take several passes over the profile, which a zoom or a held key should not wait for.
     clearTimeout(this.#detailsTimer);
     this.#detailsTimer = setTimeout(() => {
-      byId("details").replaceChildren(...(row ? detailsOf(this.model, measured, row.name, this.update) : []));
-      byId("details").scrollTop = 0;
+      const pane = byId("details");
+      const why = selected < 0 ? "There is no function to show." : `${this.model.names[selected]} has no samples here.`;
+      const parts = row?.total ? detailsOf(this.model, measured, row.name, this.update) : [element("p", "faint", why)];
+      pane.replaceChildren(...parts);
+      const hottest = pane.querySelector(".hottest");
+      pane.scrollTop = hottest instanceof HTMLElement ? hottest.offsetTop - pane.clientHeight / 2 : 0;
     }, DETAILS_DELAY);
   }
 
@@ -115,7 +148,8 @@ export class Table {
     const { module } = model.frames[frame];
     const weights = [self, total].map((weight) => weightCell(model, weight, this.#measured?.total ?? 0));
     const moduleCell = Object.assign(element("div", "module faint", module), { title: module });
-    const row = element("div", "row", ...weights, nameCell(model, frame), moduleCell);
+    const verdict = model.head.comparison ? [verdictCell(verdictsOf(model).get(model.names[name]))] : [];
+    const row = element("div", "row", ...verdict, ...weights, nameCell(model, frame), moduleCell);
     row.role = "row";
     for (const cell of row.children) cell.role = "cell";
     row.classList.toggle("selected", name === this.view().selected);

@@ -1,14 +1,18 @@
-// The timeline: one row a thread, where threads are picked and a range of time is dragged out.
+// The timeline: one row for each thread or pool, where threads are picked and a range of time is dragged out.
 import { ALL_TRACKS, Activity } from "./activity.js";
 import { LongList, byId, element, followDrag } from "./dom.js";
+import { ACTIVITIES, RUNNING } from "./model.js";
+import { threadRows } from "./threads.js";
 import { showCount, showDuration, showMoment, showWeight } from "./units.js";
-import { toggled } from "./view.js";
 
 /**
  * @import { Backdrop } from "./activity.js"
- * @import { Found, Measure } from "./measure.js"
+ * @import { Measure } from "./measure.js"
  * @import { Model } from "./model.js"
  * @import { Palette } from "./palette.js"
+ * @import { Found } from "./search.js"
+ * @import { ThreadRow } from "./threads.js"
+ * @import { Unusual } from "./unusual.js"
  * @import { Pair, Update, View } from "./view.js"
  */
 
@@ -16,6 +20,11 @@ const TRACK_HEIGHT = 20;
 const OVERVIEW_HEIGHT = 26;
 /** The fewest pixels between two ticks of the axis. */
 const TICK_SPACING = 100;
+
+/** @param {number[]} tracks @param {Float64Array} weights */
+function sumOver(tracks, weights) {
+  return tracks.reduce((sum, track) => sum + weights[track], 0);
+}
 
 export class Timeline {
   #scroller = byId("tracks");
@@ -28,6 +37,10 @@ export class Timeline {
   #overviewInputs = [];
   /** @type {Activity | null} */
   #activity = null;
+  /** @type {ThreadRow[]} */
+  #rows = [];
+  /** The activity whose weight stands beside each row. */
+  #activityOfAmounts = RUNNING;
 
   /** @param {Model} model @param {Update} update @param {() => View} view */
   constructor(model, update, view) {
@@ -40,6 +53,7 @@ export class Timeline {
     const hasThreads = model.head.threads.some((thread) => thread.roots.name !== null);
     panel.hidden = model.head.duration ? !model.tracks.length : !hasThreads || model.tracks.length < 2;
     panel.classList.toggle("timeless", !model.head.duration);
+    byId("thread-tools").hidden = model.tracks.length < 2;
     // Half a row at the end shows that there is more to scroll to.
     const mostRows = innerHeight < 800 ? 4.5 : 6.5;
     this.#scroller.style.height = `${Math.min(model.tracks.length, mostRows) * TRACK_HEIGHT}px`;
@@ -51,10 +65,39 @@ export class Timeline {
     }).observe(this.#axis);
   }
 
-  /** Forgets what was drawn of the series before. */
-  showSeries() {
-    this.#activity = new Activity(this.model);
+  /**
+   * Forgets what was drawn of the series before.
+   * @param {Unusual} unusual
+   */
+  showSeries(unusual) {
+    this.#activity = new Activity(this.model, unusual.waits);
     this.#overviewInputs = [];
+    for (const option of byId("thread-order").querySelectorAll(".of-waits")) {
+      option.toggleAttribute("hidden", !this.model.hasWaits);
+    }
+  }
+
+  /**
+   * Lists the threads as the view says. By default, any with unusual waits come first.
+   * @param {Unusual} unusual
+   */
+  arrange(unusual) {
+    const view = this.view();
+    const order = view.threadOrder || (unusual.waits.length ? "unusual" : "running");
+    this.#rows = threadRows(this.model, view, order, unusual.longest);
+    this.#activityOfAmounts = Math.max(RUNNING, ACTIVITIES.indexOf(order));
+    this.#cursor = 0;
+    this.#scroller.scrollTop = 0;
+    /** @type {HTMLSelectElement} */ (byId("thread-order")).value = order;
+    const why = `No thread's name or id matches ${view.threadFilter}.`;
+    Object.assign(byId("no-threads"), { hidden: this.#rows.length > 0, textContent: why });
+    return this.#rows;
+  }
+
+  /** Picks the threads that the filter leaves. */
+  pickListed() {
+    const listed = this.#rows.flatMap((row) => row.tracks);
+    this.update({ threads: listed.length < this.model.tracks.length ? listed : [] });
   }
 
   /** @param {Measure} measured @param {Found | null} found @param {Palette} palette */
@@ -98,7 +141,7 @@ export class Timeline {
     const { threads, range, hidden, hiddenSpans } = this.view();
     const all = showCount(this.model.tracks.length, "threads");
     byId("all-threads").textContent = threads.length ? `${threads.length} of ${all} · show all` : all;
-    this.list.reset(this.model.tracks.length);
+    this.list.reset(this.#rows.length);
     if (!this.model.head.duration || !backdrop.width || !this.#activity) return;
     // This row takes a pass over every sample, and a new range leaves it as it is.
     const { found, palette, window, width } = backdrop;
@@ -144,46 +187,52 @@ export class Timeline {
   /** @param {number} index */
   #row(index) {
     const backdrop = /** @type {Backdrop} */ (this.#backdrop);
-    const { head, series, tracks, busiestTracks } = this.model;
-    const track = busiestTracks[index];
-    const { name, tid, pid, process, onCpu } = tracks[track];
-    const isPicked = this.view().threads.includes(track);
-    const box = Object.assign(element("input", ""), { type: "checkbox", checked: isPicked, tabIndex: -1 });
-    box.ariaLabel = name;
-    const amount = element("span", "amount", showWeight(series, backdrop.measured.byTrack[track], true));
-    const id = element("span", "faint", tid ? String(tid) : "");
+    const { head, series, trackWeights } = this.model;
+    const { name, tracks, isPool } = this.#rows[index];
+    const { tid, pid, process } = this.model.tracks[tracks[0]];
+    const pickedCount = tracks.filter((track) => backdrop.measured.picked[track]).length;
+    const hasPicks = this.view().threads.length > 0;
+    const box = Object.assign(element("input", ""), { type: "checkbox", tabIndex: -1, ariaLabel: name });
+    box.checked = hasPicks && pickedCount === tracks.length;
+    box.indeterminate = hasPicks && pickedCount > 0 && !box.checked;
+    const weight = sumOver(tracks, backdrop.measured.byTrack[this.#activityOfAmounts]);
+    const amount = element("span", "amount", showWeight(series, weight, true));
+    const id = element("span", "faint", isPool ? `×${tracks.length}` : String(tid || ""));
     const label = element("div", "label", box, element("span", "thread", name), id, amount);
-    label.title = tid ? `${name}: thread ${tid} of ${process} (${pid}). The figure leaves out waiting.` : name;
+    const who = isPool ? showCount(tracks.length, "threads") : `thread ${tid} of ${process} (${pid})`;
+    label.title = tid ? `${name}: ${who}. The figure is the time ${ACTIVITIES[this.#activityOfAmounts]}.` : name;
     label.addEventListener("click", (event) => this.#pick(index, event, event.target === box));
     const lane = element("div", "lane");
     if (!head.duration) {
-      const bar = lane.appendChild(element("div", "bar"));
-      bar.style.width = `${(100 * onCpu) / (tracks[busiestTracks[0]].onCpu || 1)}%`;
+      const onCpu = trackWeights[RUNNING];
+      const most = this.#rows.reduce((most, row) => Math.max(most, sumOver(row.tracks, onCpu)), 1);
+      lane.appendChild(element("div", "bar")).style.width = `${(100 * sumOver(tracks, onCpu)) / most}%`;
     } else if (backdrop.width && this.#activity) {
-      lane.append(this.#activity.draw(backdrop, track, TRACK_HEIGHT - 2));
+      lane.append(this.#activity.draw(backdrop, tracks, TRACK_HEIGHT - 2));
     }
     const row = element("div", "track", label, lane);
-    row.classList.toggle("left-out", !backdrop.measured.picked[track]);
+    row.classList.toggle("left-out", !pickedCount);
     row.classList.toggle("cursor", index === this.#cursor);
     return row;
   }
 
   /** @param {number} index @param {MouseEvent | KeyboardEvent} event @param {boolean} adds */
   #pick(index, event, adds) {
-    const { threads } = this.view();
-    const { busiestTracks } = this.model;
-    const track = busiestTracks[index];
+    if (index >= this.#rows.length) return;
+    const picked = new Set(this.view().threads);
+    const { tracks } = this.#rows[index];
+    const wasPicked = tracks.every((track) => picked.has(track));
     const anchor = this.#cursor;
     this.#cursor = index;
     this.#scroller.focus();
     if (event.shiftKey) {
-      const between = busiestTracks.slice(Math.min(index, anchor), Math.max(index, anchor) + 1);
-      this.update({ threads: [...new Set([...threads, ...between])] });
+      const between = this.#rows.slice(Math.min(index, anchor), Math.max(index, anchor) + 1);
+      this.update({ threads: [...new Set([...picked, ...between.flatMap((row) => row.tracks)])] });
     } else if (adds || event.ctrlKey || event.metaKey) {
-      this.update({ threads: toggled(threads, track) });
+      for (const track of tracks) picked[wasPicked ? "delete" : "add"](track);
+      this.update({ threads: [...picked] });
     } else {
-      const isOnlyOne = threads.length === 1 && threads[0] === track;
-      this.update({ threads: isOnlyOne ? [] : [track] });
+      this.update({ threads: wasPicked && picked.size === tracks.length ? [] : tracks });
     }
   }
 
@@ -193,7 +242,7 @@ export class Timeline {
     if (moved >= 0) {
       this.#cursor = moved;
       this.list.reveal(moved);
-      this.list.reset(this.model.tracks.length);
+      this.list.reset(this.#rows.length);
     } else if (event.key === " " || event.key === "Enter") {
       this.#pick(this.#cursor, event, event.key === " ");
     } else {

@@ -9,10 +9,15 @@
 
 export class TreeBuilder {
   size = 1;
-  parent = new Int32Array(1024);
-  frame = new Int32Array(1024);
-  /** An open hash table of nodes, at most half full. A Map is several times slower with millions of keys. */
-  slots = new Int32Array(2048);
+
+  /** @param {number} [expected] How many nodes it will have. Growing takes as long as adding them all again. */
+  constructor(expected = 1024) {
+    const room = 2 ** Math.ceil(Math.log2(expected + 1));
+    this.parent = new Int32Array(room);
+    this.frame = new Int32Array(room);
+    /** An open hash table of nodes, at most half full. A Map is several times slower with millions of keys. */
+    this.slots = new Int32Array(2 * room);
+  }
 
   /** @param {number} parent @param {number} frame */
   #slot(parent, frame) {

@@ -40,6 +40,7 @@ export function showShare(part, whole) {
  */
 export function nounOf({ unit, countSamples, noun }) {
   if (countSamples || unit === "samples") return "samples";
+  if (unit === "unknown") return "units";
   return unit === "events" ? noun : "";
 }
 

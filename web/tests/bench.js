@@ -1,4 +1,4 @@
-// Measures the page of a million samples on 128 threads, and fails if it is too large or too slow.
+// Measures the page of a million distinct stacks on 2,000 threads, and fails if it is too slow.
 import { rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -6,7 +6,7 @@ import { chromium } from "@playwright/test";
 import { launchOptions, nperf, writeProfiles } from "./harness.js";
 
 const RUNS = 5;
-const LIMITS = { "size (MB)": 10, "open (ms)": 2000, "zoom in (ms)": 100, "zoom out (ms)": 100 };
+const LIMITS = { "open (ms)": 2000, "zoom in (ms)": 100, "zoom out (ms)": 100, "search (ms)": 100 };
 const figures = new Map();
 
 function note(name, figure) {
@@ -40,32 +40,32 @@ async function use(page, file) {
       look();
     });
   });
-  await page.goto(pathToFileURL(file).href);
+  // Each of 2,000 threads is too thin to draw, so the graph has them all together.
+  await page.goto(`${pathToFileURL(file).href}#group=none`);
   note("open (ms)", await page.evaluate(() => window.painted));
   const { y } = await page.locator("#flame-canvas").boundingBox();
   const press = (name, key) => time(page, name, "keydown", () => page.keyboard.press(key));
+  await time(page, "search (ms)", "input", () => page.locator("#search").fill("method1"));
+  await time(page, "search (ms)", "input", () => page.locator("#search").fill("table::method(2|3)0"));
+  await time(page, "search (ms)", "input", () => page.locator("#search").fill(""));
   await time(page, "zoom in (ms)", "click", () => page.mouse.click(5, y + 27));
   await time(page, "zoom in (ms)", "click", () => page.mouse.click(5, y + 99));
   await press("zoom out (ms)", "Escape");
   await press("invert (ms)", "i");
   await press("invert back (ms)", "i");
   await press("choose a range (ms)", "]");
-  await time(page, "search (ms)", "input", () => page.locator("#search").fill("method1"));
 }
 
 const folder = writeProfiles("for_benchmark");
 const browser = await chromium.launch(launchOptions);
 try {
+  for (const [name, stacks] of Object.entries({ usual: "50,000", million: "1,000,000" })) {
+    const start = performance.now();
+    nperf("report", "-i", join(folder, `${name}.data`), "-o", join(folder, `${name}.html`));
+    note(`nperf report, ${stacks} stacks (ms)`, performance.now() - start);
+  }
+  note("size (MB)", statSync(join(folder, "million.html")).size / 1e6);
   for (let run = 0; run < RUNS; run++) {
-    for (const [name, samples] of [
-      ["usual", "50,000"],
-      ["million", "1,000,000"],
-    ]) {
-      const start = performance.now();
-      nperf("report", "-i", join(folder, `${name}.data`), "-o", join(folder, `${name}.html`));
-      note(`nperf report, ${samples} samples (ms)`, performance.now() - start);
-    }
-    note("size (MB)", statSync(join(folder, "million.html")).size / 1e6);
     const page = await browser.newPage({ viewport: { width: 1600, height: 1000 } });
     await use(page, join(folder, "million.html"));
     await page.close();

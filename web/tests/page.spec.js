@@ -1,66 +1,12 @@
 // Uses the page in Chromium as a person would. The profiles' figures are in src/format/html/fixtures.rs.
 import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { expect, test } from "@playwright/test";
+import { frameKey } from "../src/zoom.js";
+import { colourAt, colourInKey, faults, hover, names, open, openFolded, row, spot, watchForFaults } from "./browsing.js";
 import { nperf } from "./harness.js";
 
-const BOX_HEIGHT = 18;
-let faults;
-
-test.beforeEach(({ page }) => {
-  faults = [];
-  page.on("pageerror", (error) => faults.push(error));
-  page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
-  page.on("request", (request) => request.url().startsWith("file:") || faults.push(request.url()));
-});
-
-test.afterEach(() => expect(faults).toEqual([]));
-
-const fixture = (name) => join(process.env.NPERF_FIXTURES, name);
-
-async function open(page, name, { fragment = "", flags = [] } = {}) {
-  const file = test.info().outputPath("page.html");
-  nperf("report", "-i", fixture(name), "-o", file, ...flags);
-  await page.goto(`${pathToFileURL(file)}${fragment}`);
-  await expect(page.locator("#app")).toBeVisible();
-}
-
-/** The colour of a box in the flame graph, as CSS spells it. */
-async function colourAt(page, depth, across) {
-  await page.mouse.move(0, 0);
-  const [x, y] = await spot(page, depth, across);
-  const readPixel = (canvas, [x, y]) => {
-    const { left, top, width } = canvas.getBoundingClientRect();
-    const scale = canvas.width / width;
-    const [red, green, blue] = canvas.getContext("2d").getImageData((x - left) * scale, (y - top) * scale, 1, 1).data;
-    return `rgb(${red}, ${green}, ${blue})`;
-  };
-  return page.locator("#flame-canvas").evaluate(readPixel, [x, y]);
-}
-
-function colourInKey(page, kind) {
-  return page.locator(`.legend .swatch.${kind}`).evaluate((swatch) => getComputedStyle(swatch).backgroundColor);
-}
-
-async function openFolded(page, text, options) {
-  writeFileSync(fixture("text.folded"), text);
-  await open(page, "text.folded", options);
-}
-
-/** The place in the flame graph at a depth, and a share of the way across. */
-async function spot(page, depth, across) {
-  const { x, y, width } = await page.locator("#flame-canvas").boundingBox();
-  return [x + across * width, y + (depth + 0.5) * BOX_HEIGHT];
-}
-
-async function hover(page, depth, across) {
-  await page.mouse.move(...(await spot(page, depth, across)));
-  return page.locator("#tooltip");
-}
-
-const row = (page, name) => page.locator("#functions .row", { has: page.getByTitle(name, { exact: true }) });
-const names = (page) => page.locator("#functions .shrinks");
+watchForFaults();
 
 test("the header gives the command, duration and rate", async ({ page }) => {
   await open(page, "server.data", { flags: ["--title", "Before <the> fix"] });
@@ -219,7 +165,7 @@ test("the theme follows the system until it is chosen", async ({ page }) => {
 });
 
 test("a bad fragment is ignored", async ({ page }) => {
-  const fragment = "#range=9_2&window=0_1e99&zoom=999_1&threads=7_-1&sort=__proto__&group=constructor&function=x&%=%ff";
+  const fragment = "#range=9_2&window=0_1e99&zoom=999&path=*1e99.x*-1&thread=%23&order=x&sort=__proto__&group=constructor&function=__proto__&%=%ff";
   await open(page, "server.data", { fragment });
   await expect(page.locator("#shown")).toHaveText("2.00 s");
 });
@@ -345,7 +291,8 @@ test("of a thousand threads, only those in sight are in the DOM", async ({ page 
 });
 
 test("a stack of 16,000 frames can be followed to its end, and inverted", async ({ page }) => {
-  await open(page, "deep.data", { fragment: "#zoom=15999_16001" });
+  const path = `${frameKey("thread", "server")}.${frameKey("code", "descend")}*16000`;
+  await open(page, "deep.data", { fragment: `#zoom=descend&path=${path}` });
   await page.keyboard.press("ArrowDown");
   await expect(page.locator("#tooltip")).toContainText(/^descend1.0 ms/);
   await expect(row(page, "descend")).toContainText("16.00 s 100.0% 16.00 s 100.0%");

@@ -67,13 +67,14 @@ impl Ended {
 
 /// A row that says only what is true of both.
 fn common_row(first: Row, second: &Row) -> Row {
-    let Thread { pid, tid, name, process } = first.thread;
+    let Thread { pid, tid, name, process, .. } = first.thread;
     let other = &second.thread;
     let thread = Thread {
         pid: if pid == other.pid { pid } else { Pid::NONE },
         tid: if tid == other.tid { tid } else { Tid::NONE },
         name: if name == other.name { name } else { "[exited threads]".into() },
         process: if process == other.process { process } else { "[exited processes]".into() },
+        group: None,
     };
     Row { thread, is_wanted: first.is_wanted && second.is_wanted }
 }

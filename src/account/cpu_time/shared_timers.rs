@@ -87,7 +87,7 @@ impl SharedTimers {
 
     fn row_of_process(&self, of_a_thread: &Row) -> Row {
         let Thread { pid, process, .. } = of_a_thread.thread.clone();
-        let thread = Thread { pid, tid: Tid::NONE, name: process.clone(), process };
+        let thread = Thread::new(pid, Tid::NONE, process.clone(), process);
         Row { thread, is_wanted: self.wants_whole_processes }
     }
 

@@ -138,7 +138,7 @@ impl CpuTime {
 
 /// A row for time whose thread is not known. A choice of threads by name leaves it out.
 fn row_for_unknown(name: &str, selection: &Selection) -> Row {
-    let thread = Thread { pid: Pid::NONE, tid: Tid::NONE, name: name.into(), process: name.into() };
+    let thread = Thread::new(Pid::NONE, Tid::NONE, name.into(), name.into());
     Row { thread, is_wanted: selection.names.is_empty() }
 }
 

@@ -29,7 +29,7 @@ fn used(milliseconds: u64) -> Usage {
 }
 
 fn row(Task { pid, tid }: Task, name: &str) -> Row {
-    Row { thread: Thread { pid, tid, name: name.into(), process: "node".into() }, is_wanted: true }
+    Row { thread: Thread::new(pid, tid, name.into(), "node".into()), is_wanted: true }
 }
 
 fn terms(basis: Basis) -> Terms {

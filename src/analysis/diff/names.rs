@@ -32,14 +32,14 @@ const RULES: [(&str, &str); 11] = [
     (r"0x[0-9a-f]{8,}", "0x?"),
 ];
 
-/// Renames the functions of both profiles.
-pub(crate) fn unify(profiles: &mut [Profile; 2]) {
+/// Renames the functions of all the profiles.
+pub(crate) fn unify(profiles: &mut [Profile]) {
     let rules = RULES.map(|(pattern, stand_in)| (Regex::new(pattern).expect("the rules are well formed"), stand_in));
-    let [ours, theirs] = profiles.each_ref().map(builds);
+    let builds: Vec<_> = profiles.iter().map(builds).collect();
     let is_same_build = |file: &str| {
-        let Some(ids) = ours.get(file) else { return false };
+        let Some(ids) = builds[0].get(file) else { return false };
         let is_one_known_build = ids.len() == 1 && ids.iter().all(|id| !id.is_empty());
-        is_one_known_build && theirs.get(file) == Some(ids)
+        is_one_known_build && builds.iter().all(|others| others.get(file) == Some(ids))
     };
     for profile in profiles {
         profile.rename_functions(|name| match unnamed_in(name) {

@@ -1,6 +1,6 @@
 //! Tells a change in weight from sampling noise.
 
-use super::folded_counts;
+use crate::analysis::folded_counts;
 use crate::base::{Error, Result};
 use crate::profile::tables::{Table, TraceId};
 use crate::profile::{Profile, State};
@@ -16,6 +16,17 @@ pub(crate) struct Part {
     pub share: f64,
     /// The sum of the squares of its samples' shares, which estimates the variance of its weight.
     pub(super) squares: f64,
+}
+
+impl Part {
+    /// What a function has in a side of several runs, given its part of each run and the whole of that run.
+    pub(super) fn mean(runs: impl ExactSizeIterator<Item = (Part, Part)> + Clone) -> Self {
+        let all: f64 = runs.clone().map(|(_, whole)| whole.weight as f64).sum();
+        let sum: u128 = runs.clone().map(|(part, _)| u128::from(part.weight)).sum();
+        let count = runs.len() as u128;
+        let squares = runs.map(|(part, whole)| part.squares * (whole.weight as f64 / all).powi(2)).sum();
+        Self { weight: ((sum + count / 2) / count) as u64, share: sum as f64 / all, squares }
+    }
 }
 
 /// How much a part grew, as a fraction of a profile, and the variance that sampling gives that figure.

@@ -48,7 +48,7 @@ fn with_samples(stacks: &[(&str, u64)]) -> Profile {
 }
 
 fn failing(profiles: &[Profile; 2], basis: Basis, threshold: f64) -> Vec<&str> {
-    let rows = compare(profiles, basis).unwrap().rows;
+    let rows = compare([&profiles[..1], &profiles[1..]], basis).unwrap().rows;
     rows.into_iter().filter(|row| row.exceeds(threshold)).map(|row| row.name).collect()
 }
 
@@ -115,5 +115,72 @@ fn a_growth_of_nine_points_in_2000_samples_is_caught() {
         let profiles = [0.0, 0.1].map(|extra| sampled(&mut dice, 2000, extra, Weights::Even));
         assert_eq!(failing(&profiles, basis, 5.0).first(), Some(&"f3"));
         assert!(failing(&profiles, basis, 15.0).is_empty());
+    }
+}
+
+/// A run of about `seconds`, as folded counts at 1000 Hz. Its length strays by `spread`, each function's by half of that
+/// besides, and sampling adds its own noise. The fourth function takes `slowdown` times as long.
+fn run(dice: &mut fastrand::Rng, seconds: f64, spread: f64, slowdown: f64) -> Profile {
+    let mut normal = || (0..12).map(|_| dice.f64()).sum::<f64>() - 6.0;
+    let samples = 1000.0 * seconds * (spread * normal()).exp();
+    let mut sketch = Sketch::new();
+    sketch.builder.profile.meta.duration = Duration::ZERO;
+    for at in 0..10 {
+        let due = samples * 0.1 * (spread / 2.0 * normal()).exp() * if at == 3 { slowdown } else { 1.0 };
+        sketch =
+            sketch.add(("main", 1), &format!("main;part{};f{at}", at % 4), 0, (due + due.sqrt() * normal()) as u64);
+    }
+    sketch.finish()
+}
+
+/// Of `trials` comparisons of that many runs a side, how many fail the whole, a function's share and a function's time,
+/// and how many any gate. The thresholds are 0.
+fn alarms(trials: usize, runs: usize, spread: f64, whole_slowdown: f64, slowdown: f64) -> [usize; 4] {
+    let mut dice = fastrand::Rng::with_seed(8);
+    let mut alarms = [0; 4];
+    for _ in 0..trials {
+        let base: Vec<_> = (0..runs).map(|_| run(&mut dice, 10.0, spread, 1.0)).collect();
+        let new: Vec<_> = (0..runs).map(|_| run(&mut dice, 10.0 * whole_slowdown, spread, slowdown)).collect();
+        let [shares, weights] = [Basis::Share, Basis::Weight].map(|basis| compare([&base, &new], basis).unwrap());
+        let [by_share, by_weight] = [&shares, &weights].map(|found| found.rows.iter().any(|row| row.exceeds(0.0)));
+        let whole = shares.whole.exceeds(0.0);
+        for (count, fails) in alarms.iter_mut().zip([whole, by_share, by_weight, whole || by_share || by_weight]) {
+            *count += usize::from(fails);
+        }
+    }
+    alarms
+}
+
+#[test]
+fn the_spread_between_runs_of_one_build_rarely_fails_it() {
+    // One run a side cannot tell.
+    assert!(alarms(100, 1, 0.08, 1.0, 1.0)[2] > 30);
+    for runs in [2, 5] {
+        let [.., any] = alarms(500, runs, 0.08, 1.0, 1.0);
+        assert!(any <= 8, "{any} false alarms in 500, with {runs} runs a side");
+    }
+}
+
+#[test]
+fn five_runs_catch_a_build_that_is_slower_all_over_or_in_one_function() {
+    let [whole, by_share, ..] = alarms(50, 5, 0.08, 1.85, 1.0);
+    assert!(whole == 50 && by_share <= 1, "{whole} and {by_share} of 50");
+    assert!(alarms(50, 5, 0.08, 1.0, 1.5)[1] >= 48);
+}
+
+#[test]
+#[ignore = "prints the tables of docs/diff.md"]
+fn benchmark_the_gate_over_several_runs() {
+    for spread in [0.02, 0.04, 0.08] {
+        for runs in [2, 3, 5, 10] {
+            let alarms = alarms(10_000, runs, spread, 1.0, 1.0);
+            println!("spread {spread}, {runs} runs: of 10,000 unchanged builds, {alarms:?} fail");
+            assert!(alarms[0] + alarms[1].max(alarms[2]) <= 100);
+        }
+        let least =
+            |is_caught: &dyn Fn(f64) -> bool| (1..200).find(|&percent| is_caught(1.0 + f64::from(percent) / 100.0));
+        let whole = least(&|slowdown| alarms(200, 5, spread, slowdown, 1.0)[0] >= 180);
+        let function = least(&|slowdown| alarms(200, 5, spread, 1.0, slowdown)[1] >= 180);
+        println!("spread {spread}: five runs catch 90% of {whole:?}% in the whole, and of {function:?}% in a function");
     }
 }

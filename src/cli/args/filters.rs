@@ -10,6 +10,7 @@ use super::time_range::{self, TimeRange};
 use super::values::{self, Ids, all_ids};
 use crate::base::{Pid, Tid};
 use crate::cli::ui::{Console, mismatch};
+use crate::format::GroupBy;
 use crate::profile::STATES;
 use crate::{Filter, Profile, Result, State};
 
@@ -29,8 +30,14 @@ pub(crate) struct FrameFilterArgs {
     #[arg(long, value_name = "REGEX")]
     focus_threads: Vec<String>,
     /// Take the matching frames out of every stack
-    #[arg(long, value_name = "REGEX")]
+    #[arg(long, visible_alias = "skip", value_name = "REGEX")]
     hide: Vec<String>,
+    /// Begin each stack at its outermost matching frame, and drop those without one
+    #[arg(long, value_name = "REGEX")]
+    root: Vec<String>,
+    /// Take out the frames of thread start-up, of the standard library's adapters and of async runtimes
+    #[arg(long)]
+    tidy: bool,
     /// Show C++ names with their parameters, as in encode(int), so that overloads are apart
     #[arg(long)]
     signatures: bool,
@@ -38,7 +45,7 @@ pub(crate) struct FrameFilterArgs {
 
 impl FrameFilterArgs {
     pub fn build(&self) -> Result<Filter> {
-        let mut filter = Filter::new().signatures(self.signatures);
+        let mut filter = Filter::new().signatures(self.signatures).tidy(self.tidy);
         for regex in &self.focus {
             filter = filter.focus(regex)?;
         }
@@ -50,6 +57,9 @@ impl FrameFilterArgs {
         }
         for regex in &self.hide {
             filter = filter.hide(regex)?;
+        }
+        for regex in &self.root {
+            filter = filter.root(regex)?;
         }
         Ok(filter)
     }
@@ -107,8 +117,13 @@ pub(crate) struct Filters {
 }
 
 impl Filters {
-    pub fn is_empty(&self) -> bool {
-        self.filter.is_empty() && self.time.is_none()
+    pub fn keep_all_samples(&self) -> bool {
+        self.filter.keeps_all_samples() && self.time.is_none()
+    }
+
+    /// The same filters, for a profile that is to have those roots.
+    pub fn for_roots(&self, group_by: GroupBy) -> Self {
+        Self { filter: Filter { grouping: group_by.grouping(), ..self.filter.clone() }, time: self.time }
     }
 
     pub fn chooses_threads(&self) -> bool {

@@ -9,7 +9,7 @@ use super::values::percentage;
 use crate::Format;
 use crate::cli::outputs::OutputRequest;
 use crate::cli::ui::FLAGS;
-use crate::format::{FORMATS, GroupBy, Style, SvgStyle};
+use crate::format::{FORMATS, GroupBy, PageStyle, Style, SvgStyle};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Outputs")]
@@ -36,6 +36,12 @@ pub(crate) struct OutputArgs {
     /// What a stack weighs
     #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
     weight: Weight,
+    /// Put the source and the instructions of the hottest functions into the HTML page
+    #[arg(long)]
+    with_code: bool,
+    /// Where else to look for the binaries of those functions.
+    #[arg(skip)]
+    pub debug_dirs: Vec<PathBuf>,
 
     /// The width in pixels [default: the window's]
     #[arg(long, visible_alias = "image-width", value_name = "PIXELS", help_heading = "SVG")]
@@ -90,6 +96,7 @@ impl OutputArgs {
             group_by: self.group_by,
             count_samples: self.weight == Weight::Samples,
             svg,
+            page: PageStyle { with_code: self.with_code.then(|| self.debug_dirs.clone()), ..PageStyle::default() },
             vocabulary: FLAGS,
         }
     }

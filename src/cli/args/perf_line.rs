@@ -10,7 +10,7 @@ use clap::{Arg, Command, Error, Parser};
 use super::perf_flags::{self, Flag, Takes};
 use crate::cli::os::called_as_perf;
 
-const COMMANDS_LACKED: &str = "annotate archive bench buildid-cache buildid-list c2c check config daemon data evlist \
+const COMMANDS_LACKED: &str = "archive bench buildid-cache buildid-list c2c check config daemon data evlist \
                                ftrace iostat kallsyms kmem kvm kwork lock mem probe sched test timechart trace";
 
 /// Exits with a message if the line is wrong, or asks for help.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{completions, diff, doctor, index, inject, list, record, report, script, serve, stat, top};
+use super::{annotate, completions, diff, doctor, index, inject, list, record, report, script, serve, stat, top};
 use crate::cli::args::perf_line;
 use crate::cli::os::inherited;
 use crate::cli::ui::Console;
@@ -34,6 +34,8 @@ enum Command {
     Stat(Box<stat::StatArgs>),
     /// Filter a stored profile; print its hottest functions or write any format
     Report(report::ReportArgs),
+    /// Show a function's instructions between its source lines, with the time of each
+    Annotate(annotate::AnnotateArgs),
     /// Show what got slower or faster between two profiles; a gate for CI
     Diff(diff::DiffArgs),
     /// Make a static site of a folder of profiles: a page for each, and an index
@@ -64,6 +66,7 @@ fn run(command: Command, console: Console) -> Result<ExitCode> {
         Command::Record(args) => record::run(*args, console),
         Command::Top(args) => top::run(*args, console),
         Command::Stat(args) => stat::run(*args, console),
+        Command::Annotate(args) => annotate::run(args, console),
         Command::Serve(args) => serve::run(*args, console),
         Command::Doctor(args) => doctor::run(args, console),
         Command::List(args) => list::run(args, console),

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 
 use crate::cli::args::inputs::InputArgs;
+use crate::cli::outputs::Contents;
 use crate::cli::outputs::OutputRequest;
 use crate::cli::ui::{Console, warnings};
 use crate::{Format, Result};
@@ -30,5 +31,5 @@ pub(super) fn run(args: InjectArgs, console: Console) -> Result<ExitCode> {
     let outputs = OutputRequest { format, ..OutputRequest::new(vec![args.output]) }.plan(&[])?;
     let profile = args.inputs.load(&outputs, console)?;
     console.warn_of_each(warnings::of_stored(&profile, &profile.summary()));
-    Ok(outputs.write_and_report(&profile, Console { quiet: true, ..console }))
+    Ok(outputs.write_and_report(Contents::of(&profile), Console { quiet: true, ..console }))
 }

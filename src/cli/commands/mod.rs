@@ -1,5 +1,6 @@
 //! The commands, one file or folder each.
 
+mod annotate;
 mod completions;
 mod diff;
 mod dispatch;

@@ -50,6 +50,9 @@ impl OutputRequest {
         if self.open && !list.iter().any(Output::is_picture) {
             return Err(misuse("--open has no picture to show", "add `-o NAME.html` or `-o NAME.svg`"));
         }
+        if self.style.page.with_code.is_some() && list.iter().all(|output| output.format != Format::Html) {
+            return Err(misuse("--with-code has no page to put the code in", "add `-o NAME.html`"));
+        }
         let mut outputs = Outputs {
             list,
             request: self,
@@ -82,6 +85,10 @@ pub(crate) struct Outputs {
 impl Outputs {
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
+    }
+
+    pub fn has_native(&self) -> bool {
+        self.list.iter().any(|output| output.format == Format::Native)
     }
 
     pub fn uses_stdout(&self) -> bool {

@@ -23,6 +23,13 @@ pub(crate) struct Contents<'a> {
     pub filtered: &'a Profile,
 }
 
+impl<'a> Contents<'a> {
+    /// The same for every output.
+    pub fn of(profile: &'a Profile) -> Self {
+        Self { whole: profile, filtered: profile }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Written {
     /// The names of the files that were written; stdout is not among them.
@@ -58,9 +65,9 @@ impl Outputs {
         written
     }
 
-    /// Writes one profile to every output, says so, and gives the status to exit with.
-    pub fn write_and_report(&self, profile: &Profile, console: Console) -> ExitCode {
-        let written = self.write(Contents { whole: profile, filtered: profile }, console);
+    /// Writes every output, says so, and gives the status to exit with.
+    pub fn write_and_report(&self, contents: Contents, console: Console) -> ExitCode {
+        let written = self.write(contents, console);
         if !written.files.is_empty() {
             console.say(format_args!("wrote {}", written.files.join(", ")));
         }

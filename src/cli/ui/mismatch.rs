@@ -9,15 +9,18 @@ use rustc_hash::FxHashSet;
 
 use super::dates;
 use super::shorten::shorten;
+use crate::analysis::groups::Grouping;
 use crate::analysis::pattern::{FrameMatches, Pattern};
 use crate::analysis::threads::thread_weights;
 use crate::base::{Pid, Tid};
 use crate::profile::Meta;
-use crate::{Filter, Profile, State};
+use crate::{Error, ErrorKind, Filter, Profile, State};
 
 const MOST_LISTED: usize = 24;
 const MOST_SUGGESTIONS: usize = 6;
 const SUGGESTION_WIDTH: usize = 60;
+const NO_TASKS: &str = "no stack is in a tokio task, so all stand under their threads
+  an optimised program needs debug info for its tasks' functions to show";
 
 /// Warnings for a filter that left nothing of `whole`, or that has patterns with no effect.
 pub(crate) fn filter_warnings(whole: &Profile, filtered: &Profile, filter: &Filter) -> Vec<String> {
@@ -31,13 +34,17 @@ pub(crate) fn filter_warnings(whole: &Profile, filtered: &Profile, filter: &Filt
         }
         return vec![warning];
     }
-    let patterns = filter.focus.iter().chain(&filter.focus_threads).chain(&filter.ignore).chain(&filter.hide);
-    patterns.filter_map(|pattern| unmatched(whole, pattern)).collect()
+    let patterns = [&filter.focus, &filter.focus_threads, &filter.ignore, &filter.hide, &filter.roots];
+    let mut warnings: Vec<_> = patterns.into_iter().flatten().filter_map(|pattern| unmatched(whole, pattern)).collect();
+    if filter.grouping == Some(Grouping::Task) && filtered.tables.threads.rows().all(|thread| thread.group.is_none()) {
+        warnings.push(NO_TASKS.into());
+    }
+    warnings
 }
 
 /// A line for each kind of condition in `filter`, on what it could have matched.
 fn choices(profile: &Profile, filter: &Filter) -> Vec<String> {
-    let patterns = filter.focus.iter().chain(&filter.focus_threads);
+    let patterns = filter.focus.iter().chain(&filter.focus_threads).chain(&filter.roots);
     let mut lines: Vec<_> = patterns.filter_map(|pattern| unmatched(profile, pattern)).collect();
     if !filter.threads.is_empty() || !filter.tids.is_empty() {
         let names = thread_weights(profile).into_iter().map(|thread| match thread.tid {
@@ -121,6 +128,11 @@ fn unmatched(profile: &Profile, pattern: &Pattern) -> Option<String> {
         return None;
     }
     Some(format!("no frame matches `{}`; {}", pattern.text(), suggestions(profile, pattern.text())))
+}
+
+pub(crate) fn no_such_function(profile: &Profile, wanted: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("no sampled function is named `{wanted}`"))
+        .with_cure(suggestions(profile, wanted))
 }
 
 /// Lists the functions whose names are most like `wanted`, or else the hottest.

@@ -9,6 +9,7 @@ pub(super) mod stdout;
 pub(super) mod summary;
 pub(super) mod table;
 mod vocabulary;
+pub(super) mod waits;
 pub(super) mod warnings;
 
 pub(super) use console::Console;

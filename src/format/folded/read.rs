@@ -238,7 +238,7 @@ impl Reader {
                 next = node.caller;
             }
 
-            let mut thread = Thread { pid: Pid::NONE, tid: Tid::NONE, name: "".into(), process: "".into() };
+            let mut thread = Thread::new(Pid::NONE, Tid::NONE, "".into(), "".into());
             if let Some(first) = line.first {
                 thread.name = names.rows[first].as_ref().into();
                 if threads.contains(&first) {

@@ -46,7 +46,7 @@ fn calls(builder: &mut ProfileBuilder, frames: &[(&str, u32)]) -> StackId {
 }
 
 fn running(builder: &mut ProfileBuilder, tid: u32, name: &str, stack: StackId) -> Trace {
-    let thread = builder.thread(Thread { pid: Pid(100), tid: Tid(tid), name: name.into(), process: "server".into() });
+    let thread = builder.thread(Thread::new(Pid(100), Tid(tid), name.into(), "server".into()));
     Trace::new(thread, stack, State::Running)
 }
 
@@ -149,6 +149,41 @@ fn crowd() -> Profile {
     builder.finish()
 }
 
+/// Threads that work for 1 ms and wait for 4, and sleep for a quarter of the second together. `pool-77` stalls once.
+/// The ids, and the order of the tables, follow from `first_tid`.
+fn pool(first_tid: u32) -> Profile {
+    let mut builder = builder(1000);
+    let b = &mut builder;
+    let start_up = ["clone3", "start_thread", "tokio::runtime::task::raw::poll", "tokio::runtime::run", "app::serve"];
+    let mut under_serve = |names: &[&str]| {
+        let frames: Vec<_> = start_up.iter().chain(names).map(|&name| (name, 1)).collect();
+        calls(b, &frames)
+    };
+    let work = under_serve(&["core::iter::Map::fold", "<app::Table<u8>>::insert"]);
+    let nap = under_serve(&["app::next_job", "syscall"]);
+    let stall = under_serve(&["app::flush_log", "std::fs::File::sync_all", "fsync"]);
+    for number in (0..120).map(|at| (at + first_tid) % 120) {
+        let thread = running(b, first_tid + number, &format!("pool-{number}"), work);
+        let waiting = Trace { stack: nap, state: State::Blocked, ..thread };
+        for at in (0..750).step_by(5).filter(|at| number != 77 || !(300..400).contains(at)) {
+            spend(b, thread, at..at + 1);
+            spend(b, waiting, at + 1..at + 5);
+        }
+        spend(b, waiting, 750..1000);
+        if number == 77 {
+            spend(b, Trace { stack: stall, ..waiting }, 300..400);
+        }
+    }
+    let main = running(b, 100, "server", StackId::EMPTY);
+    spend(b, Trace { state: State::Unsampled, ..main }, 0..600);
+    let library = b.module(Module { kind: ModuleKind::Elf, path: "/lib/libz.so".into(), build_id: Box::default() });
+    let unnamed = b.unnamed_location(library, ModuleAddress(0x1234), ModuleAddress(0x1200));
+    let unnamed = b.stack(StackId::EMPTY, unnamed);
+    spend(b, Trace { stack: unnamed, ..main }, 600..620);
+    b.profile.meta.off_cpu = true;
+    builder.finish()
+}
+
 /// A sample at every depth of a recursion.
 fn deep() -> Profile {
     let mut builder = builder(16_000);
@@ -162,7 +197,7 @@ fn deep() -> Profile {
     builder.finish()
 }
 
-/// Threads that each have their own name, and draw on 50,000 stacks about 40 deep, a few of them hot.
+/// Threads that each have their own name, and a sample of each of that many distinct stacks, which are about 40 deep.
 fn busy(samples: u64, threads: u32) -> Profile {
     let mut builder = builder(samples / u64::from(threads) + 1);
     let mut dice = fastrand::Rng::with_seed(1);
@@ -173,20 +208,23 @@ fn busy(samples: u64, threads: u32) -> Profile {
             location(&mut builder, ModuleKind::Elf, &[(&name, at)])
         })
         .collect();
-    let mut paths = vec![vec![StackId::EMPTY]];
-    for _ in 0..50_000.min(samples / 5) {
-        let known = &paths[dice.usize(..paths.len())];
-        let mut path = known[..known.len().saturating_sub(dice.usize(1..12)).max(1)].to_vec();
-        for _ in path.len()..dice.usize(35..45).max(path.len() + 1) {
-            path.push(builder.stack(path[path.len() - 1], locations[dice.usize(..locations.len())]));
-        }
-        paths.push(path);
-    }
     let threads: Vec<_> =
         (1..=threads).map(|tid| running(&mut builder, tid, &format!("tile-{tid}"), StackId::EMPTY)).collect();
+    // Each stack leaves an earlier one a few frames above its end, and one in a hundred far above it.
+    let mut stacks = vec![(StackId::EMPTY, 0)];
     for (at, thread) in (0..samples).zip(threads.iter().cycle()) {
-        let path = &paths[((paths.len() - 1) as f64).powf(dice.f64()) as usize];
-        let trace = builder.trace(Trace { stack: path[path.len() - 1], ..*thread });
+        let (mut stack, mut depth): (_, usize) = stacks[dice.usize(..stacks.len())];
+        for _ in 0..depth.min(if dice.u8(..100) == 0 { dice.usize(..40) } else { dice.usize(1..3) }) {
+            stack = builder.profile.tables.stacks[stack].caller;
+            depth -= 1;
+        }
+        let wanted_depth = dice.usize(39..42).max(depth + 1);
+        while depth < wanted_depth {
+            stack = builder.stack(stack, locations[dice.usize(..locations.len())]);
+            depth += 1;
+        }
+        stacks.push((stack, depth));
+        let trace = builder.trace(Trace { stack, ..*thread });
         let time = START + Duration::from_nanos(at * MS / threads.len() as u64 + dice.u64(..20_000));
         builder.push(Entry { time, trace, cpu: None, weight: MS });
     }
@@ -200,7 +238,9 @@ fn save(profiles: &[(&str, Profile)]) {
     for (name, profile) in profiles {
         let path = folder.join(format!("{name}.data"));
         profile.save(&path).unwrap();
-        assert_eq!(Profile::open(&path).unwrap().summary(), profile.summary());
+        let mut expected = profile.clone();
+        expected.show_first_with_samples();
+        assert_eq!(Profile::open(&path).unwrap().summary(), expected.summary());
     }
 }
 
@@ -217,6 +257,8 @@ fn for_tests() {
         ("empty", empty),
         ("crowd", crowd()),
         ("deep", deep()),
+        ("pool", pool(1000)),
+        ("pool-again", pool(2017)),
         ("estimated", estimated()),
         ("several", several()),
         ("hundreds", hundreds()),
@@ -226,5 +268,5 @@ fn for_tests() {
 #[test]
 #[ignore = "run by web/tests/bench.js, to write its profiles to $NPERF_FIXTURES"]
 fn for_benchmark() {
-    save(&[("usual", busy(50_000, 8)), ("million", busy(1_000_000, 128))]);
+    save(&[("usual", busy(50_000, 8)), ("million", busy(1_000_000, 2000))]);
 }

@@ -8,27 +8,32 @@ use crate::profile::{Cut, Profile};
 
 /// Nearly every recording has a few microseconds of waits with cut stacks, and a banner that always shows is never read.
 const LEAST_CUT_WAITS_PERCENT: f64 = 0.05;
+const LEAST_UNSAMPLED_PERCENT: f64 = 2.0;
 /// How many of the modules with unnamed samples are listed.
 const MODULES_LISTED: usize = 3;
 
 /// A few words on what is wrong, and then the rest.
 type Notice = [String; 2];
 
-/// Those of the series that is shown. `stride` is how many entries were merged into one.
+/// Those of the series that is shown, with those about most of it first. `stride` is how many entries were merged into one.
 pub(super) fn notices(profile: &Profile, summary: &Summary, vocabulary: Vocabulary, stride: u64) -> Vec<Notice> {
-    let mut notices = Vec::new();
-    for Lack { headline, lines } in profile.lacks(summary, vocabulary) {
-        notices.push([headline, lines.join(". ")]);
-    }
-
+    let mut lacks = profile.lacks(summary, vocabulary);
     let mut cut_waits = summary.cut_waits.clone();
     cut_waits.retain(|&(_, time)| percent(time, summary.off_cpu_ns) >= LEAST_CUT_WAITS_PERCENT);
-    notices.extend(cuts_notice(profile, vocabulary, &summary.cuts, summary.samples, "stacks are cut"));
-    notices.extend(cuts_notice(profile, vocabulary, &cut_waits, summary.off_cpu_ns, "waiting has cut stacks"));
-
+    lacks.extend(lack_of_callers(profile, vocabulary, &summary.cuts, summary.samples, "stacks are cut"));
+    lacks.extend(lack_of_callers(profile, vocabulary, &cut_waits, summary.off_cpu_ns, "waiting has cut stacks"));
     if summary.unnamed_samples > 0 {
-        notices.push(unnamed_notice(profile, summary));
+        lacks.push(lack_of_names(profile, summary));
     }
+    // A banner that tells of less must not be silent on this.
+    let unsampled = summary.percent_unsampled();
+    let is_worth_telling = unsampled >= LEAST_UNSAMPLED_PERCENT || lacks.iter().any(|lack| lack.percent < unsampled);
+    if is_worth_telling && !summary.lacks_much(profile.meta.period) {
+        lacks.push(summary.lack_of_samples(vocabulary));
+    }
+    lacks.sort_by(|a, b| b.percent.total_cmp(&a.percent));
+
+    let mut notices: Vec<_> = lacks.into_iter().map(|lack| [lack.headline, lack.lines.join(". ")]).collect();
     if stride > 1 && profile.meta.has_times() {
         let headline = format!("The timeline merges samples {} to 1", count(stride));
         let more = "totals are exact, but a range's are not; a page that is made of that range alone is exact";
@@ -50,13 +55,13 @@ pub(super) fn warnings(profile: &Profile) -> Vec<Notice> {
 }
 
 /// `cuts` has each cause's part of `whole`. `what` completes "5% of …".
-fn cuts_notice(
+fn lack_of_callers(
     profile: &Profile,
     vocabulary: Vocabulary,
     cuts: &[(Cut, u64)],
     whole: u64,
     what: &str,
-) -> Option<Notice> {
+) -> Option<Lack> {
     let mut all_cut: u64 = 0;
     let mut causes = Vec::new();
     for &(cut, part) in cuts {
@@ -67,17 +72,22 @@ fn cuts_notice(
     if all_cut == 0 {
         return None;
     }
-    Some([format!("{} of {what}", share(all_cut, whole)), causes.join(". ")])
+    Some(Lack {
+        headline: format!("{} of {what}", share(all_cut, whole)),
+        lines: causes,
+        percent: percent(all_cut, whole),
+    })
 }
 
-fn unnamed_notice(profile: &Profile, summary: &Summary) -> Notice {
+fn lack_of_names(profile: &Profile, summary: &Summary) -> Lack {
     let mut modules = Vec::new();
     for &(module, _) in summary.unnamed_modules.iter().take(MODULES_LISTED) {
         modules.push(printable(profile.tables.modules[module].file_name()));
     }
     modules.dedup();
-    [
-        format!("{} of samples have no function name", share(summary.unnamed_samples, summary.samples)),
-        format!("most are in {}; {}", modules.join(", "), summary.naming_cure()),
-    ]
+    Lack {
+        headline: format!("{} of samples have no function name", share(summary.unnamed_samples, summary.samples)),
+        lines: vec![format!("most are in {}; {}", modules.join(", "), summary.naming_cure())],
+        percent: summary.percent_unnamed(),
+    }
 }

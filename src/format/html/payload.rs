@@ -7,24 +7,40 @@ use serde_json::{Value, json};
 
 use super::notices::{notices, warnings};
 use super::runs::{Run, runs, strides};
+use crate::analysis::folded_counts;
+use crate::analysis::roles::Roles;
 use crate::base::text::printable;
 use crate::base::{Time, nanoseconds};
 use crate::format::frames::{DistinctNames, Scale, event_name};
 use crate::format::style::{GroupBy, Style};
 use crate::profile::log::deflate;
-use crate::profile::tables::{Module, ModuleKind, SpanNode, Tables, Thread};
+use crate::profile::tables::{Location, Module, ModuleKind, SpanNode, Tables, Thread};
 use crate::profile::{Profile, StackSource, Unit, varint};
 
-/// What the page calls each grouping.
-const GROUPINGS: [(GroupBy, &str); 4] =
-    [(GroupBy::Name, "name"), (GroupBy::Tid, "tid"), (GroupBy::Process, "process"), (GroupBy::None, "none")];
+/// The groupings that every page has a choice of.
+const GROUPINGS: [GroupBy; 4] = [GroupBy::Name, GroupBy::Tid, GroupBy::Process, GroupBy::None];
+
+/// What the page calls it.
+fn name_of(group_by: GroupBy) -> &'static str {
+    match group_by {
+        GroupBy::Name => "name",
+        GroupBy::Tid => "tid",
+        GroupBy::Process => "process",
+        GroupBy::Task => "task",
+        GroupBy::Module => "module",
+        GroupBy::None => "none",
+    }
+}
 
 pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<Vec<u8>> {
     let mut names = DistinctNames::default();
     let mut series_heads = Vec::new();
     let mut logs = Vec::new();
     for (series, stride) in profile.each_series().zip(strides(profile)) {
-        series_heads.push(series_head(&series, &names.take(&printable(series.event())), style, stride));
+        let side =
+            style.page.comparison.as_ref().and_then(|comparison| comparison["series"][series_heads.len()].as_str());
+        let name = names.take(side.unwrap_or(&printable(series.event())));
+        series_heads.push(series_head(&series, &name, style, stride));
         put_runs(&mut logs, &runs(&series, stride)?, profile.meta.start);
     }
 
@@ -56,6 +72,12 @@ fn put_locations(out: &mut Vec<u8>, tables: &Tables) {
     put_column(out, &frames, |frame| frame.function.0.into());
     put_column(out, &frames, |frame| frame.file.0.into());
     put_column(out, &frames, |frame| frame.line.into());
+
+    let roles = Roles::new(tables);
+    let roles_at =
+        |location: &&Location| location.frames.iter().map(|frame| roles.of(location, frame)).collect::<Vec<_>>();
+    let roles: Vec<_> = locations.iter().flat_map(roles_at).collect();
+    put_column(out, &roles, |&role| role as u64);
 }
 
 fn put_stacks(out: &mut Vec<u8>, tables: &Tables) {
@@ -93,11 +115,9 @@ fn put_runs(out: &mut Vec<u8>, runs: &[Run], start: Time) {
 fn series_head(series: &Profile, name: &str, style: &Style, stride: u64) -> Value {
     let meta = &series.meta;
     let summary = series.summary();
-    let unit = match meta.unit {
-        Unit::Nanoseconds => "nanoseconds",
-        Unit::Events => "events",
-        Unit::Samples => "samples",
-    };
+    // Folded text may hold nanoseconds or cycles, and does not say so.
+    let is_unknown = meta.unit == Unit::Samples && !meta.has_times() && folded_counts::period(series) != Some(1);
+    let unit = if is_unknown { "unknown" } else { meta.unit.name() };
     json!({
         "event": name,
         "noun": printable(event_name(series)),
@@ -114,14 +134,15 @@ fn series_head(series: &Profile, name: &str, style: &Style, stride: u64) -> Valu
 
 fn head(profile: &Profile, style: &Style, title: &str, series_heads: Vec<Value>) -> Value {
     let meta = &profile.meta;
-    let group_by = GROUPINGS.iter().find(|(group_by, _)| *group_by == style.group_by).map(|(_, name)| name);
     let mut head = json!({
         "title": title,
         "target": printable(&meta.target),
         "host": printable(&meta.host),
         "startUnix": meta.unix_start(),
         "duration": nanoseconds(meta.duration),
-        "groupBy": group_by,
+        "groupBy": name_of(style.group_by),
+        "indexLink": style.page.index_link,
+        "code": [],
         "warnings": warnings(profile),
     });
     // These can be large, and `json!` would copy them.
@@ -130,8 +151,13 @@ fn head(profile: &Profile, style: &Style, title: &str, series_heads: Vec<Value>)
     head["functions"] = tables.functions.rows().map(|name| printable(name)).collect();
     head["files"] = tables.files.rows().map(|path| printable(path)).collect();
     head["modules"] = tables.modules.rows().map(module_json).collect();
-    head["threads"] = tables.threads.rows().map(thread_json).collect();
+    head["threads"] = tables.threads.rows().map(|thread| thread_json(thread, style)).collect();
     head["spans"] = tables.spans.rows().map(span_json).collect();
+    head["comparison"] = style.page.comparison.clone().into();
+    #[cfg(feature = "cli")]
+    if let Some(folders) = &style.page.with_code {
+        head["code"] = super::code::listings(profile, folders);
+    }
     head
 }
 
@@ -139,10 +165,10 @@ fn module_json(module: &Module) -> Value {
     json!({ "name": printable(module.file_name()), "isKernel": module.kind == ModuleKind::Kernel })
 }
 
-fn thread_json(thread: &Thread) -> Value {
+fn thread_json(thread: &Thread, style: &Style) -> Value {
     let mut roots = json!({});
-    for (group_by, name) in GROUPINGS {
-        roots[name] = json!(group_by.root(thread).as_deref().map(printable));
+    for group_by in GROUPINGS.into_iter().chain([style.group_by]) {
+        roots[name_of(group_by)] = json!(group_by.root(thread).as_deref().map(printable));
     }
     json!({
         "name": printable(&thread.name),

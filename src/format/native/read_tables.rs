@@ -170,12 +170,12 @@ impl TableReader {
         let names = columns.texts()?;
         let processes = columns.texts()?;
         for row in 0..columns.rows {
-            self.builder.profile.tables.threads.push(Thread {
-                pid: Pid(narrow(pids[row])?),
-                tid: Tid(narrow(tids[row])?),
-                name: names[row].into(),
-                process: processes[row].into(),
-            });
+            self.builder.profile.tables.threads.push(Thread::new(
+                Pid(narrow(pids[row])?),
+                Tid(narrow(tids[row])?),
+                names[row].into(),
+                processes[row].into(),
+            ));
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Series {
             ("", Some(task)) => format!(":{}", task.tid).into(),
             (name, _) => Arc::<str>::from(name),
         };
-        let thread = self.builder.thread(Thread { pid: task.pid, tid: task.tid, process: name.clone(), name });
+        let thread = self.builder.thread(Thread::new(task.pid, task.tid, name.clone(), name));
         Some(SampleFacts { thread, time, cpu: heading.cpu, weight })
     }
 

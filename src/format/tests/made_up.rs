@@ -45,7 +45,7 @@ pub(super) fn add(
     at: u64,
     weight: u64,
 ) {
-    let thread = builder.thread(Thread { pid: Pid(10), tid: Tid(tid), name: name.into(), process: "server".into() });
+    let thread = builder.thread(Thread::new(Pid(10), Tid(tid), name.into(), "server".into()));
     let module =
         builder.module(Module { kind: ModuleKind::Elf, path: "/bin/server".into(), build_id: [0xab, 1].into() });
     let mut trace = Trace::new(thread, StackId::EMPTY, state);
@@ -118,7 +118,7 @@ pub(super) fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<Location
         let name = random_name(dice).into();
         let process = random_name(dice).into();
         let trace = Trace {
-            thread: builder.thread(Thread { pid: Pid(dice.u32(1..)), tid: Tid(dice.u32(1..)), name, process }),
+            thread: builder.thread(Thread::new(Pid(dice.u32(1..)), Tid(dice.u32(1..)), name, process)),
             span: if dice.bool() { parent } else { builder.span(parent, &random_name(dice)) },
             stack: if dice.bool() { caller } else { builder.stack(caller, location) },
             state: [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled][dice.usize(..5)],
@@ -241,7 +241,7 @@ fn add_locations(builder: &mut ProfileBuilder, dice: &mut Rng) {
 }
 
 fn add_samples(builder: &mut ProfileBuilder, dice: &mut Rng) {
-    let thread = builder.thread(Thread { pid: Pid(1), tid: Tid(1), name: "rg".into(), process: "rg".into() });
+    let thread = builder.thread(Thread::new(Pid(1), Tid(1), "rg".into(), "rg".into()));
     let mut root = StackId::EMPTY;
     for location in 0..8 {
         root = builder.stack(root, LocationId(location));

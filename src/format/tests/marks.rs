@@ -118,7 +118,7 @@ fn html_stacks(page: &str) -> Vec<String> {
     use crate::profile::varint::take;
 
     /// Those of the locations, frames and stacks, and the traces' first five.
-    const COLUMNS_BEFORE_THE_MARKS: usize = 13;
+    const COLUMNS_BEFORE_THE_MARKS: usize = 14;
 
     let (_, rest) = page.split_once(r#"type="application/octet-stream">"#).unwrap();
     let (base64, _) = rest.split_once("</script>").unwrap();

@@ -216,8 +216,7 @@ fn inlined_deeply(locations: usize, frames: usize, threads: u32) -> Vec<u8> {
         stack = builder.stack(stack, location);
     }
     for tid in 1..=threads {
-        let thread =
-            builder.thread(Thread { pid: Pid(1), tid: Tid(tid), name: tid.to_string().into(), process: "app".into() });
+        let thread = builder.thread(Thread::new(Pid(1), Tid(tid), tid.to_string().into(), "app".into()));
         let trace = builder.trace(Trace::new(thread, stack, State::Running));
         builder.push(Entry { time: Time::ZERO, trace, cpu: None, weight: 1 });
     }

@@ -20,7 +20,7 @@ fn exported(profile: &Profile) -> messages::Profile {
 /// A profile of stacks with these weights. Each frame is given by its file, outermost first.
 fn in_files(stacks: &[(&[&str], u64)]) -> Profile {
     let mut builder = ProfileBuilder::new(meta(), Quality::default());
-    let thread = builder.thread(Thread { pid: Pid(1), tid: Tid(2), name: "worker".into(), process: "server".into() });
+    let thread = builder.thread(Thread::new(Pid(1), Tid(2), "worker".into(), "server".into()));
     for &(paths, weight) in stacks {
         let mut stack = StackId::EMPTY;
         for path in paths {

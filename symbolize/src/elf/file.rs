@@ -12,6 +12,7 @@ use super::headers::{Headers, SectionHeader, Segment};
 use super::source::{Access, Source};
 use crate::address::{ElfAddress, FileOffset};
 use crate::bytes::Bytes;
+use crate::code::{Architecture, MachineCode};
 use crate::error::{Error, Result, damaged};
 
 /// Bytes, and the address at which they lie.
@@ -116,6 +117,13 @@ impl Elf {
             }
         }
         code
+    }
+
+    /// The code at those addresses, as far as one segment has it.
+    pub fn code_in(&self, addresses: Range<u64>) -> Option<MachineCode> {
+        let architecture = Architecture::of_machine(self.headers.machine.0.into())?;
+        let contents = self.contents_at(addresses.start, addresses.end.checked_sub(addresses.start)?).ok()?;
+        Some(MachineCode { architecture, bytes: contents.into_bytes().ok()? })
     }
 
     /// The ELF addresses of the executable segments. This reads none of them.

@@ -7,6 +7,7 @@ use gimli::{EndianSlice, LittleEndian, Reader as _};
 use super::loads::{Details, JitLoad, Line, Loads, Unwinding};
 use super::tail::Parser;
 use crate::bytes::{u32_at, u64_at};
+use crate::code::{Architecture, MachineCode};
 use crate::demangle::{bounded, demangle_jit_name};
 
 const MAGIC: u32 = 0x4a69_5444;
@@ -77,6 +78,7 @@ struct Header {
     has_monotonic_times: bool,
     is_from_v8: bool,
     pid: u32,
+    architecture: Option<Architecture>,
 }
 
 impl Parser for Jitdump {
@@ -213,8 +215,15 @@ impl Jitdump {
             Some((address, lines)) if address == start => lines,
             _ => Vec::new(),
         };
-        let has_details = !lines.is_empty() || unwinding.is_some();
-        let details = has_details.then(|| Arc::new(Details { lines, unwinding }));
+        let mut code = None;
+        if loads.keeps_code
+            && let Some(architecture) = self.header.and_then(|header| header.architecture)
+            && let Ok(bytes) = fields.split(len as usize)
+        {
+            code = Some(MachineCode { architecture, bytes: bytes.to_vec().into() });
+        }
+        let has_details = !lines.is_empty() || unwinding.is_some() || code.is_some();
+        let details = has_details.then(|| Arc::new(Details { lines, unwinding, code }));
         loads.add(JitLoad::new(start, len, time, demangle_jit_name(&name), details)).map_err(Problem)
     }
 
@@ -277,12 +286,17 @@ fn read_header(mut fields: Fields) -> gimli::Result<Header> {
     let _magic = fields.read_u32()?;
     let _version = fields.read_u32()?;
     let _len = fields.read_u32()?;
-    let _machine = fields.read_u32()?;
+    let architecture = Architecture::of_machine(fields.read_u32()?);
     let padding = fields.read_u32()?;
     let pid = fields.read_u32()?;
     let _time = fields.read_u64()?;
     let flags = fields.read_u64()?;
-    Ok(Header { has_monotonic_times: flags & FLAG_ARCH_TIMESTAMP == 0, is_from_v8: padding == V8_PADDING, pid })
+    Ok(Header {
+        has_monotonic_times: flags & FLAG_ARCH_TIMESTAMP == 0,
+        is_from_v8: padding == V8_PADDING,
+        pid,
+        architecture,
+    })
 }
 
 fn code_move(mut fields: Fields, time: u64, loads: &mut Loads) -> Result<(), Problem> {

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use rangemap::RangeMap;
 
 use crate::bytes::Bytes;
+use crate::code::MachineCode;
 use crate::elf::Section;
 use crate::frame::Frame;
 
@@ -42,6 +43,7 @@ pub(super) struct Details {
     /// Sorted by offset.
     pub lines: Vec<Line>,
     pub unwinding: Option<Unwinding>,
+    pub code: Option<MachineCode>,
 }
 
 #[derive(Clone, Debug)]
@@ -99,6 +101,11 @@ impl JitLoad {
         Some((table, Some(Section { address: header_address, data: eh_frame_hdr })))
     }
 
+    /// Its instructions, if it is from a jitdump that was read by [`JitCode::keeping_code`](super::JitCode::keeping_code).
+    pub fn code(&self) -> Option<&MachineCode> {
+        self.details.as_ref()?.code.as_ref()
+    }
+
     /// Later loads have greater values.
     fn order(&self) -> (u64, u64) {
         (self.time, self.id)
@@ -134,6 +141,7 @@ pub(super) struct Loads {
     added: u64,
     /// When the file that is being read was last written to.
     pub file_modified: Option<SystemTime>,
+    pub keeps_code: bool,
 }
 
 struct Entry {

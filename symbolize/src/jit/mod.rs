@@ -38,6 +38,13 @@ pub struct JitCode {
 }
 
 impl JitCode {
+    /// One that also keeps the instructions in its jitdumps, and so takes about as much memory as they are long.
+    pub fn keeping_code() -> Self {
+        let mut code = Self::default();
+        code.dumped.keeps_code = true;
+        code
+    }
+
     /// Follows a jitdump, unless it is followed already.
     pub fn add_jitdump(&mut self, file: File) {
         if !self.jitdumps.iter().any(|tail| tail.follows(&file)) {

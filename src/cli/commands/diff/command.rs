@@ -1,13 +1,15 @@
-//! Loads two profiles, checks that they can be compared, and writes the comparison.
+//! Loads the runs of both sides, checks that they can be compared, and writes the comparison.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use super::flags::{DiffArgs, Kind, Output};
-use super::graph;
 use super::tables::Report;
-use crate::analysis::diff::{Comparison, compare, folded_counts, names};
+use super::{graph, json};
+use crate::analysis::diff::{Comparison, compare, names, side_by_side};
+use crate::analysis::folded_counts;
 use crate::analysis::merge::measure;
 use crate::base::text::percent;
 use crate::cli::args::filters::Filters;
@@ -16,6 +18,7 @@ use crate::cli::outputs::parallel;
 use crate::cli::ui::summary::estimated_waits;
 use crate::cli::ui::{Console, stdout, warnings};
 use crate::format::file::{Destination, Earlier};
+use crate::format::html;
 use crate::{Error, ErrorKind, Profile, Result};
 
 /// Every error exits with 2, so that a script can take 1 to mean a regression.
@@ -32,29 +35,56 @@ pub(crate) fn run(args: DiffArgs, console: Console) -> ExitCode {
 }
 
 fn diff(args: &DiffArgs, console: Console) -> Result<ExitCode> {
-    let filter = args.filters.build()?;
+    let filter = args.filters.build()?.for_roots(args.group_by);
     let outputs = args.outputs()?;
-    let mut profiles = [load(&args.before, &filter, args, console)?, load(&args.after, &filter, args, console)?];
-    let labels = [&args.before, &args.after].map(|path| path.display().to_string());
+    let paths = args.sides().concat();
+    let mut profiles = paths.iter().map(|path| load(path, &filter, args, console)).collect::<Result<Vec<_>>>()?;
+    let labels: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
     check_comparable(&profiles, &labels, console)?;
     names::unify(&mut profiles);
-    let comparison = compare(&profiles, args.basis())?;
-    if args.fail_above.is_some() {
+    let first_new = args.sides()[0].len();
+    let sides = [&profiles[..first_new], &profiles[first_new..]];
+    refuse_repeated_runs(sides[0], &labels)?;
+    refuse_repeated_runs(sides[1], &labels[first_new..])?;
+    let comparison = compare(sides, args.basis())?;
+    if args.fail_above.is_some() || args.fail_total_above.is_some() {
         for (profile, label) in profiles.iter().zip(&labels) {
             check_count_is_known(profile, label)?;
         }
+    }
+    if args.fail_above.is_some() {
         warn_of_unmatched(&comparison, console);
     }
 
-    let report = Report::new(&comparison, &profiles, &labels, args);
+    let report = Report::new(&comparison, sides, args);
     let fill = |output: &Output, out: &mut dyn Write| match output.kind {
         Kind::Table if output.path.is_none() => out.write_all(report.plain(stdout::width()).as_bytes()),
         Kind::Table => out.write_all(report.plain(None).as_bytes()),
         Kind::Markdown => out.write_all(report.markdown().as_bytes()),
-        Kind::Svg => graph::write(&profiles, &comparison, &labels, &args.style(), out),
+        Kind::Json => writeln!(out, "{:#}", json::table(&report)),
+        Kind::Svg => graph::write(sides, &comparison, &report.labels, &args.style(), out),
+        Kind::Html => {
+            let mut style = args.style();
+            style.title.get_or_insert_with(|| report.labels.join(" → "));
+            style.page.comparison = Some(json::for_page(&report));
+            html::write(&side_by_side(sides)?, &style, out)
+        }
     };
     write_all(&outputs, fill, console)?;
-    Ok(if report.failures > 0 { ExitCode::from(REGRESSION_STATUS) } else { ExitCode::SUCCESS })
+    Ok(if report.has_failed() { ExitCode::from(REGRESSION_STATUS) } else { ExitCode::SUCCESS })
+}
+
+/// A run that stands twice would make the spread look smaller than it is.
+fn refuse_repeated_runs(runs: &[Profile], labels: &[String]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for (run, label) in runs.iter().zip(labels) {
+        let path = if run.started_at().is_some() { None } else { Some(label) };
+        if let Some(first) = seen.insert((path, run.started_at(), &run.meta.host, run.summary().weight), label) {
+            let error = Error::new(ErrorKind::InvalidInput, format!("{first} and {label} are the same run"));
+            return Err(error.with_cure("give each run once"));
+        }
+    }
+    Ok(())
 }
 
 /// Tries every output, and returns the first failure.
@@ -94,25 +124,31 @@ fn load(path: &Path, filter: &Filters, args: &DiffArgs, console: Console) -> Res
         console.say(format_args!("{}: {estimated}", path.display()));
     }
     if summary.weight == 0 {
-        let why = if filter.is_empty() { "it has no samples" } else { "the filter leaves no samples" };
+        let why = if filter.keep_all_samples() { "it has no samples" } else { "the filter leaves no samples" };
         return Err(Error::new(ErrorKind::InvalidData, format!("cannot compare {}: {why}", path.display())));
     }
     if args.no_inline { profile.without_inlined_frames() } else { Ok(profile.into_owned()) }
 }
 
-fn check_comparable([a, b]: &[Profile; 2], [name_a, name_b]: &[String; 2], console: Console) -> Result<()> {
-    let ours = measure(&a.meta);
-    let theirs = measure(&b.meta);
-    if ours != theirs {
-        let message =
-            format!("cannot compare profiles in different units: {name_a} counts {ours}, and {name_b} counts {theirs}");
-        return Err(Error::new(ErrorKind::InvalidData, message).with_cure(
-            "record the same event for both, or turn both into folded stacks with `nperf report --weight samples`",
-        ));
+fn check_comparable(profiles: &[Profile], labels: &[String], console: Console) -> Result<()> {
+    let ours = measure(&profiles[0].meta);
+    for (profile, label) in profiles.iter().zip(labels) {
+        let theirs = measure(&profile.meta);
+        if ours != theirs {
+            let first = &labels[0];
+            let message = format!(
+                "cannot compare profiles in different units: {first} counts {ours}, and {label} counts {theirs}"
+            );
+            return Err(Error::new(ErrorKind::InvalidData, message).with_cure(
+                "record the same event for both, or turn both into folded stacks with `nperf report --weight samples`",
+            ));
+        }
     }
-    let has_waits = |profile: &Profile| profile.stacks().any(|stack| !stack.state().is_on_cpu());
-    if has_waits(a) != has_waits(b) {
-        console.warn("only one of the profiles has off-CPU time\n  --state running compares CPU time alone");
+    let has_waits = |profile: &&Profile| profile.stacks().any(|stack| !stack.state().is_on_cpu());
+    let with_waits = profiles.iter().filter(has_waits).count();
+    if with_waits > 0 && with_waits < profiles.len() {
+        let some = if with_waits == 1 { "one of the profiles has" } else { "some of the profiles have" };
+        console.warn(format_args!("only {some} off-CPU time\n  --state running compares CPU time alone"));
     }
     Ok(())
 }

@@ -16,11 +16,20 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Args, Debug)]
 pub(crate) struct DiffArgs {
     /// The profile from before
-    #[arg(value_name = "A")]
-    pub(super) before: PathBuf,
+    #[arg(value_name = "A", required_unless_present = "base", conflicts_with_all = ["base", "new"], requires = "after")]
+    before: Option<PathBuf>,
     /// The profile from after
     #[arg(value_name = "B")]
-    pub(super) after: PathBuf,
+    after: Option<PathBuf>,
+    /// In place of A, several runs from before; a change then counts only if it stands out from their spread
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "new")]
+    base: Vec<PathBuf>,
+    /// In place of B, several runs from after
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "base")]
+    new: Vec<PathBuf>,
+    /// Exit with 1 if a run's whole time grows by more than this, beyond noise
+    #[arg(long, value_name = "PERCENT", value_parser = threshold)]
+    pub(super) fail_total_above: Option<f64>,
     /// Exit with 1 if a function's share grows by more than this many points, beyond noise, and its time grows too
     #[arg(long, value_name = "PERCENT", value_parser = threshold)]
     pub(super) fail_above: Option<f64>,
@@ -30,12 +39,16 @@ pub(crate) struct DiffArgs {
     /// List at most this many functions
     #[arg(long, value_name = "COUNT", default_value_t = 20)]
     pub(super) limit: usize,
-    /// A file to write besides the table; repeatable. .svg is a differential flame graph, .md Markdown, .txt the table
+    /// A file to write besides the table; repeatable. .html is the page, .svg a differential flame graph, .md Markdown,
+    /// .json the table for scripts, and .txt the table
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
     /// The format for stdout, or for files whose ending names none
     #[arg(long, value_enum)]
     format: Option<Kind>,
+    /// Print the table as JSON
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
     /// The title of the graph and of the Markdown
     #[arg(long, value_name = "TEXT")]
     pub(super) title: Option<String>,
@@ -44,7 +57,7 @@ pub(crate) struct DiffArgs {
     inverted: bool,
     /// The graph's root frames
     #[arg(long, value_enum, default_value_t, value_name = "WHAT")]
-    group_by: GroupBy,
+    pub(super) group_by: GroupBy,
     /// Drop inlined frames
     #[arg(long)]
     pub(super) no_inline: bool,
@@ -60,7 +73,9 @@ pub(super) enum Kind {
     Table,
     #[value(alias = "md")]
     Markdown,
+    Json,
     Svg,
+    Html,
 }
 
 impl Kind {
@@ -68,7 +83,9 @@ impl Kind {
         match &*path.extension()?.to_str()?.to_ascii_lowercase() {
             "txt" => Some(Self::Table),
             "md" | "markdown" => Some(Self::Markdown),
+            "json" => Some(Self::Json),
             "svg" => Some(Self::Svg),
+            "html" => Some(Self::Html),
             _ => None,
         }
     }
@@ -88,6 +105,11 @@ pub(super) struct Output<'a> {
 }
 
 impl DiffArgs {
+    /// The runs from before, and those from after. Each side has at least one.
+    pub(super) fn sides(&self) -> [&[PathBuf]; 2] {
+        if self.base.is_empty() { [self.before.as_slice(), self.after.as_slice()] } else { [&self.base, &self.new] }
+    }
+
     pub(super) fn basis(&self) -> Basis {
         if self.absolute { Basis::Weight } else { Basis::Share }
     }
@@ -104,11 +126,11 @@ impl DiffArgs {
             let Some(kind) = Kind::of_ending(path).or(self.format) else {
                 let message = format!("the ending of {} names no format for a diff", path.display());
                 return Err(Error::new(ErrorKind::InvalidInput, message)
-                    .with_cure("end it in .svg, .md or .txt, or give --format"));
+                    .with_cure("end it in .html, .svg, .md, .json or .txt, or give --format"));
             };
             let checked = Destination::of(path).and_then(|to| to.check(Earlier::Discard));
             checked.map_err(|cause| Error::io(format_args!("write {}", path.display()), &cause))?;
-            inputs::refuse_to_replace(&[self.before.clone(), self.after.clone()], path)?;
+            inputs::refuse_to_replace(&self.sides().concat(), path)?;
             outputs.push(Output { path: Some(path), kind });
         }
         Ok(outputs)
@@ -123,6 +145,7 @@ impl DiffArgs {
         let names_stdout = self.output.iter().any(|path| path == "-");
         let file_needs_format = self.files().any(|path| Kind::of_ending(path).is_none());
         match self.format {
+            _ if self.json => Kind::Json,
             Some(kind) if names_stdout || !file_needs_format => kind,
             _ => Kind::Table,
         }

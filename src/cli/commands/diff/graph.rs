@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::diff::{Basis, Comparison};
+use crate::analysis::diff::{Basis, Comparison, overlay};
 use crate::base::text::printable;
 use crate::format::Style;
 use crate::format::expansion::check_spelled_out;
@@ -51,13 +51,15 @@ impl CountUnit {
 }
 
 pub(super) fn write(
-    profiles: &[Profile; 2],
+    sides: [&[Profile]; 2],
     comparison: &Comparison,
     labels: &[String; 2],
     style: &Style,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    for profile in profiles {
+    let start = sides[1][0].meta.start;
+    let profiles = [overlay(sides[0], start)?, overlay(sides[1], start)?];
+    for profile in &profiles {
         check_spelled_out(profile)?;
     }
     let trees = profiles.each_ref().map(|profile| Tree::new(profile, style));
@@ -65,9 +67,10 @@ pub(super) fn write(
     let unit = CountUnit::choose(&profiles[1], before, after);
 
     // What 100 points stand for, and what turns the first profile's weights into the second's.
+    let runs_ratio = sides[1].len() as f64 / sides[0].len() as f64;
     let (whole, scale) = match comparison.basis {
         Basis::Share => (after, after / before),
-        Basis::Weight => (before, 1.0),
+        Basis::Weight => (before * runs_ratio, runs_ratio),
     };
     let mut changes = Changes::default();
     for row in &comparison.rows {

@@ -3,6 +3,7 @@
 mod command;
 mod flags;
 mod graph;
+mod json;
 mod tables;
 
 pub(super) use command::run;

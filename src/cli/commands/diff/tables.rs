@@ -1,7 +1,10 @@
 //! Lays a comparison out, for a terminal and as Markdown.
 
+use std::path::PathBuf;
+
 use super::flags::DiffArgs;
-use crate::analysis::diff::{Basis, Change, Comparison, Row, folded_counts};
+use crate::analysis::diff::{Basis, Change, Comparison, Row};
+use crate::analysis::folded_counts;
 use crate::base::text::{count, counted, printable};
 use crate::cli::ui::shorten::shorten;
 use crate::cli::ui::table::{Table, amount};
@@ -9,34 +12,45 @@ use crate::{Profile, Unit};
 
 const HEADINGS: [&str; 6] = ["self A", "self B", "change", "total A", "total B", "change"];
 const NOISE_KEY: &str = "~ marks a change that sampling noise could explain.";
+const SPREAD_KEY: &str = "~ marks a change that sampling noise or the spread between runs could explain.";
 const CUT_KEY: &str = "? marks one that the difference in whole stacks could explain; it is not judged.";
 const MARKDOWN_NAME_WIDTH: usize = 100;
 /// A smaller share of cut stacks would show as 100% whole.
 const LEAST_CUT_SHARE: f64 = 0.001;
 
 pub(super) struct Report<'a> {
-    args: &'a DiffArgs,
-    labels: &'a [String; 2],
-    profiles: &'a [Profile; 2],
-    comparison: &'a Comparison<'a>,
+    pub args: &'a DiffArgs,
+    pub labels: [String; 2],
+    pub sides: [&'a [Profile]; 2],
+    pub comparison: &'a Comparison<'a>,
     /// Those that fail the gate come first, and there are `failures` of them.
-    rows: Vec<&'a Row<'a>>,
+    pub rows: Vec<&'a Row<'a>>,
     pub failures: usize,
 }
 
+fn label(paths: &[PathBuf]) -> String {
+    match paths.len() {
+        1 => paths[0].display().to_string(),
+        runs => format!("{} and {} more", paths[0].display(), runs - 1),
+    }
+}
+
 impl<'a> Report<'a> {
-    pub fn new(
-        comparison: &'a Comparison,
-        profiles: &'a [Profile; 2],
-        labels: &'a [String; 2],
-        args: &'a DiffArgs,
-    ) -> Self {
+    pub fn new(comparison: &'a Comparison, sides: [&'a [Profile]; 2], args: &'a DiffArgs) -> Self {
         let changed = comparison.rows.iter().filter(|row| row.own.points != 0.0 || row.total.points != 0.0);
         let (mut rows, passing): (Vec<_>, Vec<_>) =
             changed.partition(|row| args.fail_above.is_some_and(|threshold| row.exceeds(threshold)));
         let failures = rows.len();
         rows.extend(passing);
-        Self { args, labels, profiles, comparison, rows, failures }
+        Self { args, labels: args.sides().map(label), sides, comparison, rows, failures }
+    }
+
+    pub fn whole_has_failed(&self) -> bool {
+        self.args.fail_total_above.is_some_and(|threshold| self.comparison.whole.exceeds(threshold))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0 || self.whole_has_failed()
     }
 
     pub fn plain(&self, width: Option<usize>) -> String {
@@ -80,23 +94,26 @@ impl<'a> Report<'a> {
         &self.rows[..self.rows.len().min(self.args.limit)]
     }
 
-    fn unit(&self) -> Unit {
-        self.profiles[0].unit()
+    pub fn unit(&self) -> Unit {
+        self.sides[0][0].unit()
     }
 
-    fn size(&self, side: usize) -> String {
-        let profile = &self.profiles[side];
+    pub fn size(&self, side: usize) -> String {
+        let runs = self.sides[side];
         let weight = self.comparison.wholes[side].weight;
-        let samples = counted(profile.sample_count(), "sample");
+        let samples = counted(runs.iter().map(|run| run.sample_count() / runs.len() as u64).sum(), "sample");
         let mut size = match self.unit() {
             Unit::Nanoseconds => format!("{samples}, {}", amount(weight, Unit::Nanoseconds)),
             Unit::Events => format!("{samples}, {}", counted(weight, "event")),
-            Unit::Samples => match folded_counts::period(profile) {
+            Unit::Samples => match folded_counts::period(&runs[0]) {
                 Some(1) => samples,
                 Some(period) => format!("about {}, weighing {}", counted(weight / period, "sample"), count(weight)),
                 None => format!("weighing {}", count(weight)),
             },
         };
+        if runs.len() > 1 {
+            size += " a run";
+        }
         let growth = 100.0 * (weight as f64 / self.comparison.wholes[0].weight as f64 - 1.0);
         if side == 1 {
             size += &format!(" ({growth:+.1}%)");
@@ -112,7 +129,7 @@ impl<'a> Report<'a> {
         [self.before_after_change(&row.own), self.before_after_change(&row.total)].concat()
     }
 
-    fn before_after_change(&self, change: &Change) -> [String; 3] {
+    pub fn before_after_change(&self, change: &Change) -> [String; 3] {
         let [a, b] = change.parts;
         let mark = Certainty::of(change).mark();
         match self.comparison.basis {
@@ -128,6 +145,10 @@ impl<'a> Report<'a> {
         }
     }
 
+    pub fn noise_key(&self) -> &'static str {
+        if self.comparison.whole.spread_percent.is_some() { SPREAD_KEY } else { NOISE_KEY }
+    }
+
     /// The lines under the table. `failure_mark` is how a failing function is marked.
     fn notes(&self, failure_mark: &str) -> Vec<String> {
         let mut notes = Vec::new();
@@ -135,13 +156,20 @@ impl<'a> Report<'a> {
         if self.rows.is_empty() {
             notes.push("No function changed.".into());
         } else if left_out == 0 {
-            notes.push(NOISE_KEY.into());
+            notes.push(self.noise_key().into());
         } else {
-            notes.push(format!("{NOISE_KEY} {left_out} more changed less."));
+            notes.push(format!("{} {left_out} more changed less.", self.noise_key()));
         }
         if self.shown().iter().any(|row| Certainty::of(&row.total) == Certainty::MayBeCutStacks) {
             notes.push(CUT_KEY.into());
         }
+        notes.extend(self.verdicts(failure_mark));
+        notes
+    }
+
+    /// What the gates have found.
+    pub fn verdicts(&self, failure_mark: &str) -> Vec<String> {
+        let mut notes = Vec::new();
         if let Some(threshold) = self.args.fail_above {
             let spared = self.rows[self.failures..].iter().filter(|row| row.share_exceeds(threshold)).count();
             if spared > 0 {
@@ -150,7 +178,24 @@ impl<'a> Report<'a> {
             }
             notes.push(self.verdict(threshold, failure_mark));
         }
+        notes.extend(self.verdict_on_whole());
         notes
+    }
+
+    fn verdict_on_whole(&self) -> Option<String> {
+        let whole = self.comparison.whole;
+        let spread = match whole.spread_percent {
+            Some(percent) => format!("The spread between runs could explain {percent:.1}%."),
+            None => "One run a side does not show how much runs differ; give several with --base and --new.".into(),
+        };
+        let change = format!("whole changed by {:+.1}%", whole.percent);
+        Some(match self.args.fail_total_above {
+            Some(limit) if self.whole_has_failed() => format!("Failed: the {change}, which is over {limit}%. {spread}"),
+            Some(limit) if whole.percent > limit => format!("Passed: the {change}, which may be noise. {spread}"),
+            Some(limit) => format!("Passed: the {change}, which is within {limit}%. {spread}"),
+            None if whole.spread_percent.is_some() => format!("The {change}. {spread}"),
+            None => return None,
+        })
     }
 
     fn verdict(&self, threshold: f64, failure_mark: &str) -> String {
@@ -167,14 +212,14 @@ impl<'a> Report<'a> {
 
 /// Whether a change is a real one.
 #[derive(Clone, Copy, PartialEq)]
-enum Certainty {
+pub(super) enum Certainty {
     Certain,
     MayBeNoise,
     MayBeCutStacks,
 }
 
 impl Certainty {
-    fn of(change: &Change) -> Self {
+    pub fn of(change: &Change) -> Self {
         if change.points == 0.0 {
             Self::Certain
         } else if !change.is_beyond_noise {

@@ -74,7 +74,8 @@ fn write_page(root: &Path, path: &Path, site: &mut Site, console: Console) -> Re
     }
     let page = site.page_name(path, console);
     let file = site.folder.join(&page);
-    let style = Style { title: Some(title.clone()), vocabulary: FLAGS, ..Style::default() };
+    let mut style = Style { title: Some(title.clone()), vocabulary: FLAGS, ..Style::default() };
+    style.page.index_link = Some("../".repeat(page.components().count() - 1) + INDEX);
     write_marked(&file, |out| html::write(&profile, &style, out))?;
     console.detail(format!("wrote {}", file.display()));
     Ok(list::row(&title, &page, &profile))

@@ -18,7 +18,7 @@ pub(super) fn write(rows: &[String], out: &mut dyn Write) -> io::Result<()> {
 }
 
 pub(super) fn row_without_page(title: &str) -> String {
-    format!("<tr><td>{}<td colspan=4 class=faint>This profile has no page.\n", escape(title))
+    format!("<tr><td>{}<td colspan=5 class=faint>This profile has no page.\n", escape(title))
 }
 
 pub(super) fn row(title: &str, page: &Path, profile: &Profile) -> String {
@@ -34,13 +34,14 @@ pub(super) fn row(title: &str, page: &Path, profile: &Profile) -> String {
         let class = if summary.lacks_much(meta.period) { " class=much" } else { "" };
         format!("<small{class}>{}</small>", escape(&text))
     });
+    let off_cpu = if meta.off_cpu { time_weight(summary.off_cpu_ns) } else { UNKNOWN.into() };
     let hottest = hottest(profile, &summary);
     let link = link(page);
     let title = escape(title);
     let target = escape(&meta.target);
     format!(
         "<tr><td><a href=\"{link}\">{title}</a><small title=\"{target}\">{target}</small>\
-         <td>{date}<td>{length}<td>{cpu}{unsampled}<td>{hottest}\n"
+         <td>{date}<td>{length}<td>{cpu}{unsampled}<td>{off_cpu}<td>{hottest}\n"
     )
 }
 

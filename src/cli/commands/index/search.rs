@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// All paths are relative to the root.
 #[derive(Default)]
 pub(super) struct Search {
-    /// In order.
+    /// In order, with `worker-2` before `worker-10`.
     pub profiles: Vec<PathBuf>,
     /// For the folders below the root that could not be searched.
     pub errors: Vec<Error>,
@@ -32,7 +32,7 @@ impl Search {
                 search.errors.push(cannot_search(&full_path, &cause));
             }
         }
-        search.profiles.sort();
+        search.profiles.sort_by(|a, b| alphanumeric_sort::compare_path(a.with_extension(""), b.with_extension("")));
         Ok(search)
     }
 

@@ -19,7 +19,7 @@ use crate::cli::os::called_as_perf;
 use crate::cli::outputs::{Contents, Outputs};
 use crate::cli::recording::{Outcome, Recording};
 use crate::cli::ui::stdout::TerminalSize;
-use crate::cli::ui::{Console, summary, table, warnings};
+use crate::cli::ui::{Console, summary, table, waits, warnings};
 use crate::profile::SeriesId;
 use crate::profiler::{SinkThread, Snapshot};
 use crate::{Filter, Profile, Result};
@@ -27,8 +27,9 @@ use crate::{Filter, Profile, Result};
 /// How long a warning may wait to be printed, while samples come and while none do.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const IDLE_SLEEP: Duration = Duration::from_secs(5);
-/// How many functions the closing summary lists, and how wide it is where stderr is no terminal.
+/// How many functions and places of idling the closing summary lists, and how wide it is where stderr is no terminal.
 const HOTTEST: usize = 5;
+const IDLE_PLACES: usize = 2;
 const WIDTH_WITHOUT_TERMINAL: usize = 120;
 
 #[derive(Args)]
@@ -55,7 +56,7 @@ struct Stream {
 
 pub(crate) fn run(args: RecordArgs, console: Console) -> Result<ExitCode> {
     let mut builder = args.sampling.builder(console)?;
-    let filter = args.filters.build()?;
+    let filter = Filter { grouping: args.outputs.style().group_by.grouping(), ..args.filters.build()? };
     let series = args.show.series_of(&builder)?;
     let defaults: &[&str] = if called_as_perf() { &["perf.data"] } else { &["nperf.data", "nperf.html"] };
     let mut outputs = args.outputs.request().plan(defaults)?;
@@ -189,7 +190,10 @@ fn print_summary(profile: &Profile, files: &[String], console: Console) {
         hottest.retain(|row| row.own > 0);
         hottest.truncate(HOTTEST);
         let width = TerminalSize::of(&io::stderr()).map_or(WIDTH_WITHOUT_TERMINAL, |size| size.columns);
-        text = format!("{text}\n{}", table::functions(&hottest, summary.weight, profile.unit(), &[], Some(width)));
+        let limits = waits::Limits { working: HOTTEST, idle: IDLE_PLACES };
+        text += "\n";
+        text += &waits::tables(profile, summary.weight, limits, Some(width));
+        text += &table::functions(&hottest, summary.weight, profile.unit(), &[], Some(width));
     }
     if !files.is_empty() {
         text = format!("{text}\nwrote {}", files.join(", "));

@@ -5,28 +5,42 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use nperf_symbolize::Search;
+use serde_json::Value;
 
 use super::hottest::{Ranking, Sort};
+use super::tree::Query;
 use super::{json, lines};
 use crate::analysis::Summary;
+use crate::analysis::call_tree::Direction;
+use crate::analysis::pattern::Pattern;
 use crate::analysis::threads::process_share;
-use crate::cli::args::debug_search::debug_search;
+use crate::cli::args::debug_search::with_debug_names;
 use crate::cli::args::filters::FilterArgs;
 use crate::cli::args::inputs::InputArgs;
 use crate::cli::args::outputs::OutputArgs;
 use crate::cli::args::values::percentage;
+use crate::cli::outputs::Contents;
 use crate::cli::ui::{Console, stdout, summary, warnings};
-use crate::{Error, ErrorKind, Filter, Profile, Result};
+use crate::format::frames::Scale;
+use crate::{Error, ErrorKind, Profile, Result};
 
 #[derive(Args, Debug)]
 pub(crate) struct ReportArgs {
     /// Print the profile's figures as JSON
-    #[arg(long, conflicts_with = "lines")]
+    #[arg(long, group = "view")]
     summary: bool,
     /// Print a function's weight by source line
-    #[arg(long, value_name = "FUNCTION")]
+    #[arg(long, value_name = "FUNCTION", group = "view")]
     lines: Option<String>,
+    /// Print the tree of what calls the matching functions
+    #[arg(long, value_name = "REGEX", group = "view")]
+    callers: Option<String>,
+    /// Print the tree of what the matching functions call
+    #[arg(long, value_name = "REGEX", group = "view")]
+    callees: Option<String>,
+    /// Print the tables or the tree as JSON
+    #[arg(long, conflicts_with = "lines")]
+    json: bool,
     /// The column that ranks the functions
     #[arg(short, long, value_enum, default_value_t, value_name = "COLUMN")]
     sort: Sort,
@@ -64,26 +78,46 @@ struct PerfArgs {
     stdio_color: Option<String>,
 }
 
+impl ReportArgs {
+    fn tree_query(&self) -> Result<Option<Query>> {
+        let (regex, direction) = match (&self.callers, &self.callees) {
+            (Some(regex), _) => (regex, Direction::Callers),
+            (None, Some(regex)) => (regex, Direction::Callees),
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(Query {
+            pattern: Pattern::new(regex)?,
+            direction,
+            least_percent: self.percent_limit,
+            limit: self.limit,
+        }))
+    }
+
+    fn ranking(&self, lines_above: usize) -> Ranking {
+        let sort = if self.perf.children { Sort::Total } else { self.sort };
+        Ranking { sort, limit: self.limit, least_percent: self.percent_limit, lines_above }
+    }
+}
+
 pub(crate) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
     let filter = args.filters.build()?;
+    let query = args.tree_query()?;
+    args.outputs.debug_dirs.clone_from(&args.debug_dir);
+    let style = args.outputs.style();
     let mut request = args.outputs.request();
     // Here it applies to the native format too, so it is done before any output sees the profile.
     let no_inline = std::mem::take(&mut request.no_inline);
     let outputs = request.plan(&[])?;
-    if outputs.uses_stdout() && (args.summary || args.lines.is_some()) {
-        return Err(Error::new(ErrorKind::InvalidInput, "--summary and --lines need stdout, and so does an output")
-            .with_cure("name a file with -o"));
+    if outputs.uses_stdout() && (args.summary || args.json || args.lines.is_some() || query.is_some()) {
+        let message = "--summary, --json, --lines, --callers and --callees need stdout, and so does an output";
+        return Err(Error::new(ErrorKind::InvalidInput, message).with_cure("name a file with -o"));
     }
     args.inputs.debug_dirs.clone_from(&args.debug_dir);
-    let mut whole = args.inputs.load(&outputs, console)?;
-    let search = debug_search(&args.debug_dir, console);
-    if !search.debug_dirs.is_empty() || search.fetch.is_some() {
-        whole = with_debug_names(whole, &search, console)?;
-    }
+    let whole = with_debug_names(args.inputs.load(&outputs, console)?, &args.debug_dir, console)?;
 
-    let mut profile = filter.apply(&whole, console)?;
+    let mut profile = filter.for_roots(style.group_by).apply(&whole, console)?;
     let summary = profile.summary();
-    let unfiltered = if filter.is_empty() { None } else { Some(whole.summary()) };
+    let unfiltered = if filter.keep_all_samples() { None } else { Some(whole.summary()) };
     console.warn_of_each(warnings::of_stored(&profile, &summary));
     if let Some(unfiltered) = &unfiltered
         && !outputs.is_empty()
@@ -100,19 +134,40 @@ pub(crate) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
         profile = Cow::Owned(profile.without_inlined_frames()?);
     }
 
-    let status = outputs.write_and_report(&profile, console);
-    if args.summary {
-        stdout::print(&format!("{:#}\n", json::of(&profile, &summary, unfiltered.as_ref())))?;
+    // A native file has no root frames, and keeps the frames above a task.
+    let mut ungrouped = None;
+    if style.group_by.grouping().is_some() && outputs.has_native() {
+        let filtered = filter.apply(&whole, Console { quiet: true, ..console })?;
+        ungrouped = Some(if no_inline { filtered.without_inlined_frames()? } else { filtered.into_owned() });
+    }
+    let contents = Contents { whole: ungrouped.as_ref().unwrap_or(&profile), filtered: &profile };
+    let status = outputs.write_and_report(contents, console);
+
+    let scale = Scale::new(&profile, &style);
+    let json = |value: Value| format!("{value:#}\n");
+    let text = if args.summary {
+        json(json::summary(&profile, &summary, unfiltered.as_ref()))
     } else if let Some(function) = &args.lines {
         console.warn_of_each(lines::stale_sources(&profile, function));
-        stdout::print(&lines::render(&profile, &summary, function, stdout::width())?)?;
-    } else if outputs.is_empty() && (filter.is_empty() || profile.stacks().next().is_some()) {
-        stdout::print(&tables(&profile, &summary, unfiltered.as_ref(), &args, console))?;
-    }
+        lines::render(&profile, &summary, function, stdout::width())?
+    } else if let Some(query) = &query {
+        if args.json {
+            json(json::tree(&profile, &query.rows(&profile, scale)?, scale))
+        } else {
+            query.render(&profile, scale, stdout::width())?
+        }
+    } else if args.json {
+        json(json::tables(&profile, &args.ranking(0), &style))
+    } else if outputs.is_empty() && (filter.keep_all_samples() || profile.stacks().next().is_some()) {
+        tables(&profile, &summary, unfiltered.as_ref(), &args, console)
+    } else {
+        return Ok(status);
+    };
+    stdout::print(&text)?;
     Ok(status)
 }
 
-/// The overview, the table of functions, and the table of threads.
+/// The overview, and the tables of waits, functions and threads.
 fn tables(
     profile: &Profile,
     summary: &Summary,
@@ -121,39 +176,6 @@ fn tables(
     console: Console,
 ) -> String {
     let overview = if console.quiet { String::new() } else { summary::overview(profile, summary, unfiltered) + "\n" };
-    let ranking = Ranking {
-        sort: if args.perf.children { Sort::Total } else { args.sort },
-        limit: args.limit,
-        least_percent: args.percent_limit,
-        lines_above: overview.lines().count(),
-    };
+    let ranking = args.ranking(overview.lines().count());
     overview + &ranking.render(profile, &args.outputs.style())
-}
-
-fn with_debug_names(mut profile: Profile, search: &Search, console: Console) -> Result<Profile> {
-    for folder in &search.debug_dirs {
-        std::fs::read_dir(folder).map_err(|cause| {
-            Error::io(format_args!("read the folder {}", folder.display()), &cause)
-                .with_cure("give --debug-dir a folder that holds debug files or unstripped binaries")
-        })?;
-    }
-    let renamed = profile.name_from_debug_files(search);
-    console.warn_of_each(&renamed.warnings);
-    for &missing in &renamed.missing {
-        let module = &profile.tables.modules[missing];
-        let is_file = module.path.contains('/');
-        if !is_file {
-            continue;
-        }
-        let id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let message = format!("no debug file has the build id of {}, {id}", module.path);
-        // Once some file was named, the rest are most likely libraries that the user does not care for.
-        if renamed.named == 0 && !search.debug_dirs.is_empty() {
-            console.warn(message)
-        } else {
-            console.detail(message)
-        }
-    }
-    // A copy leaves the stand-in names behind.
-    profile.filter(&Filter::new())
 }

@@ -1,35 +1,31 @@
 //! `report --lines`: a function's weight by source line, beside the source.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::Read;
-use std::path::Path;
-use std::time::SystemTime;
 
 use crate::analysis::Summary;
 use crate::analysis::lines::{FileLines, functions_named, line_weights};
+use crate::analysis::source::{self, read_source};
 use crate::base::text::printable;
-use crate::cli::ui::mismatch::suggestions;
+use crate::cli::ui::mismatch::no_such_function;
 use crate::cli::ui::shorten::clip;
 use crate::cli::ui::table::{Table, amount, share};
 use crate::profile::tables::FileId;
-use crate::{Error, ErrorKind, Profile, Result};
+use crate::{Profile, Result};
 
 const MAX_FUNCTIONS: usize = 10;
-const MAX_SOURCE_BYTES: u64 = 32 << 20;
 /// Lines of source shown on each side of one that has weight.
 const CONTEXT: u32 = 2;
 
 pub(super) fn render(profile: &Profile, summary: &Summary, wanted: &str, width: Option<usize>) -> Result<String> {
     let functions = functions_named(profile, wanted);
     if functions.is_empty() {
-        return Err(Error::new(ErrorKind::NotFound, format!("no sampled function is named `{wanted}`"))
-            .with_cure(suggestions(profile, wanted)));
+        return Err(no_such_function(profile, wanted));
     }
     let shown = &functions[..functions.len().min(MAX_FUNCTIONS)];
     let figure = |weight| format!("{} ({})", share(weight, summary.weight), amount(weight, profile.unit()));
     let mut paragraphs = Vec::new();
-    for (function, files) in shown.iter().zip(line_weights(profile, shown)) {
+    for function in shown {
+        let files = function.function.map(|id| line_weights(profile, id)).unwrap_or_default();
         let name = printable(function.name);
         paragraphs.push(format!("{name}: {} self, {} total\n", figure(function.own), figure(function.total)));
         for (&file, lines) in &files {
@@ -44,37 +40,8 @@ pub(super) fn render(profile: &Profile, summary: &Summary, wanted: &str, width: 
 
 /// A warning for each source file of the function that is newer than the code that was sampled.
 pub(super) fn stale_sources(profile: &Profile, wanted: &str) -> BTreeSet<String> {
-    let mut functions = functions_named(profile, wanted);
-    functions.truncate(MAX_FUNCTIONS);
-    let mut uses = BTreeSet::new();
-    for location in profile.tables.locations.rows() {
-        for frame in &location.frames {
-            if functions.iter().any(|row| row.function == Some(frame.function)) {
-                uses.insert((frame.file, location.module));
-            }
-        }
-    }
-
-    let mut warnings = BTreeSet::new();
-    for (file, module) in uses {
-        let source = &profile.tables.files[file];
-        let binary = &profile.tables.modules[module].path;
-        // The binary may have been built again since, but what was sampled is no newer than the recording.
-        let built = [modified(binary), profile.started_at()].into_iter().flatten().min();
-        if let Some(built) = built
-            && modified(source).is_some_and(|edited| edited > built)
-        {
-            warnings.insert(format!(
-                "{source} is newer than the {binary} that was sampled, so its lines may be the wrong ones\n  \
-                 restore that version of the source, or build and record again"
-            ));
-        }
-    }
-    warnings
-}
-
-fn modified(path: &str) -> Option<SystemTime> {
-    fs::metadata(path).ok()?.modified().ok()
+    let functions = functions_named(profile, wanted).into_iter().take(MAX_FUNCTIONS);
+    source::stale_sources(profile, &functions.filter_map(|row| row.function).collect::<Vec<_>>())
 }
 
 /// One file's lines, with shares of the function's `total`.
@@ -126,24 +93,16 @@ fn text_of<'a>(line: u32, source: &[&'a str]) -> Option<&'a str> {
     source.get(line.checked_sub(1)? as usize).copied()
 }
 
-fn read_source(path: &str) -> Option<String> {
-    let mut bytes = Vec::new();
-    let file = nperf_symbolize::open_regular(Path::new(path), None).ok()?;
-    file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).ok()?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    Some(text.into_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::profile::sketch::Sketch;
 
     #[test]
-    fn a_line_of_a_recursive_function_counts_once_and_shows_its_source() {
+    fn the_lines_of_a_recursive_function_add_up_to_it_and_show_its_source() {
         let mut profile = Sketch::new()
-            .add(("main", 1), "tree::walk@2;tree::walk@2;tree::walk@9", 0, 3)
-            .add(("main", 1), "tree::walk@9", 1, 1)
+            .add(("main", 1), "tree::walk@9;tree::walk@9;tree::walk@2;visit", 0, 3)
+            .add(("main", 1), "tree::walk@2;tree::walk@9", 1, 1)
             .add(("main", 1), "tree::walker@5", 2, 4)
             .finish();
         let source = tempfile::NamedTempFile::new().unwrap();
@@ -152,20 +111,8 @@ mod tests {
 
         let text = render(&profile, &profile.summary(), "walk", None).unwrap();
         let lines: Vec<_> = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        assert_eq!(lines[0], "tree::walk: 50.0% (4.0 ms) self, 50.0% (4.0 ms) total");
+        assert_eq!(lines[0], "tree::walk: 12.5% (1.0 ms) self, 50.0% (4.0 ms) total");
         assert_eq!(lines[4..7], ["1 code 1", "75.0% 3.0 ms 2 code 2", "3 code 3"]);
-        assert_eq!(lines[8..], ["…", "7 code 7", "8 code 8", "100.0% 4.0 ms 100.0% 4.0 ms 9 code 9", "10 code 10"]);
-    }
-
-    #[test]
-    fn a_byte_order_mark_is_no_part_of_the_first_line() {
-        let source = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&source, "\u{feff}int x;").unwrap();
-        assert_eq!(read_source(source.path().to_str().unwrap()).unwrap(), "int x;");
-    }
-
-    #[test]
-    fn only_regular_files_are_read() {
-        assert_eq!(read_source("/dev/zero"), None);
+        assert_eq!(lines[8..], ["…", "7 code 7", "8 code 8", "25.0% 1.0 ms 25.0% 1.0 ms 9 code 9", "10 code 10"]);
     }
 }

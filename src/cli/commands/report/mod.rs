@@ -4,5 +4,6 @@ mod command;
 mod hottest;
 mod json;
 mod lines;
+mod tree;
 
 pub(super) use command::{ReportArgs, run};

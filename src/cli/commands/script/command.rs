@@ -11,6 +11,7 @@ use super::interpreter::Script;
 use crate::base::text::printable;
 use crate::cli::args::filters::FilterArgs;
 use crate::cli::args::inputs::InputArgs;
+use crate::cli::outputs::Contents;
 use crate::cli::outputs::{OutputRequest, Outputs};
 use crate::cli::ui::{Console, dates, stdout, warnings};
 use crate::format::script::{self, Field, Layout};
@@ -72,7 +73,7 @@ pub(crate) fn run(args: ScriptArgs, console: Console) -> Result<ExitCode> {
         profile = Cow::Owned(profile.without_inlined_frames()?);
     }
     if draws {
-        return Ok(outputs.write_and_report(&profile, console));
+        return Ok(outputs.write_and_report(Contents::of(&profile), console));
     }
     if let Some(script) = script {
         return script.run(&profile, console);

@@ -20,7 +20,7 @@ use crate::cli::args::values;
 use crate::cli::outputs::{OutputRequest, Outputs};
 use crate::cli::recording::{Outcome, Recording};
 use crate::cli::ui::Console;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Filter, Result};
 
 const DEFAULT_FILE: &str = "nperf-%t.data";
 const SHORTEST_STRETCH: Duration = Duration::from_millis(100);
@@ -46,6 +46,9 @@ pub(crate) struct TopArgs {
     /// Show C++ names with their parameters, as in encode(int), so that overloads are apart
     #[arg(long)]
     signatures: bool,
+    /// Take out the frames of thread start-up, of the standard library's adapters and of async runtimes
+    #[arg(long)]
+    tidy: bool,
     #[command(flatten)]
     sampling: SamplingArgs,
 }
@@ -107,7 +110,7 @@ fn start_feed(args: &TopArgs, recording: &Recording) -> Result<Feed> {
     let files = if args.output.is_empty() { vec![DEFAULT_FILE.into()] } else { args.output.clone() };
     let pid = args.sampling.first_pid().or(recording.child_pid()).unwrap_or(Pid::own());
     let mut feed = Feed::start(recording, args.interval, files, pid)?;
-    feed.shows_signatures = args.signatures;
+    feed.filter = Filter::new().signatures(args.signatures).tidy(args.tidy);
     Ok(feed)
 }
 

@@ -18,7 +18,7 @@ const HELP: &str = "\
 Tab ← →        go to the next pane
 t              go to the threads, where moving picks one
 Enter          go to the callers; on a caller or callee, select it
-/              filter functions by name, as you type
+/              filter functions by a regex, as you type
 Esc            drop the filter, then the picked thread and the selection
 s              sort by self, total, off CPU or name
 p Space        pause the screen; sampling goes on
@@ -64,7 +64,7 @@ const LEAST_HEIGHT_FOR_LONG_NAME: u16 = 36;
 const LEAST_WIDTH_FOR_POSITION: u16 = 20;
 const LEAST_HEIGHT_FOR_POSITION: u16 = 3;
 
-// The side panes take a third of the screen, up to these sizes.
+// The side panes take a part of the screen, up to these sizes.
 const MAX_NEIGHBOURS_HEIGHT: u16 = 12;
 const MAX_THREADS_WIDTH: u16 = 32;
 const MAX_THREADS_WIDTH_WITH_WAITS: u16 = 38;
@@ -199,7 +199,10 @@ fn panes(model: &mut Model, area: Rect, screen: &mut Buffer) {
     let rows = [Constraint::Fill(1), Constraint::Length(name_height), Constraint::Length(neighbours_height)];
     let [upper, middle, lower] = Layout::vertical(rows).areas(area);
     let has_waits = model.window.as_ref().is_some_and(Window::has_waits);
-    let threads_width = (area.width / 3).min(if has_waits { MAX_THREADS_WIDTH_WITH_WAITS } else { MAX_THREADS_WIDTH });
+    let threads_width = match has_waits {
+        true => (area.width / 5 * 2).min(MAX_THREADS_WIDTH_WITH_WAITS),
+        false => (area.width / 3).min(MAX_THREADS_WIDTH),
+    };
     let [functions, threads] =
         Layout::horizontal([Constraint::Fill(1), Constraint::Length(threads_width)]).areas(upper);
     let [callers, callees] = Layout::horizontal([Constraint::Fill(1); 2]).areas(lower);

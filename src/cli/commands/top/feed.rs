@@ -8,12 +8,13 @@ use nperf_sampler::sys::thread_cpu_time;
 
 use super::window::Window;
 use crate::base::Pid;
+use crate::cli::args::filters;
 use crate::cli::outputs::{names, parallel, series_left_out};
 use crate::cli::recording::{Recording, Worker};
 use crate::cli::ui::Console;
 use crate::profile::SeriesId;
 use crate::profiler::{Link, Snapshot};
-use crate::{Format, Result};
+use crate::{Filter, Format, Profile, Result};
 
 /// The first window comes this soon after sampling begins, whatever the interval.
 const FIRST_WAIT: Duration = Duration::from_millis(400);
@@ -46,7 +47,8 @@ pub(super) struct Feed {
     snapshot: Option<Arc<Snapshot>>,
     files: Vec<PathBuf>,
     pid: Pid,
-    pub shows_signatures: bool,
+    /// How stacks are shown.
+    pub filter: Filter,
     pub wants_save: bool,
     /// A window is to be cut at once.
     pub wants_cut: bool,
@@ -69,7 +71,7 @@ impl Feed {
             snapshot: None,
             files,
             pid,
-            shows_signatures: false,
+            filter: Filter::new(),
             wants_save: false,
             wants_cut: false,
             is_frozen: false,
@@ -130,8 +132,8 @@ impl Feed {
             let series = self.series;
             let files = self.files.clone();
             let pid = self.pid;
-            let shows_signatures = self.shows_signatures;
-            self.saver.begin(move |link| save(link, kept, series, &files, pid, shows_signatures));
+            let filter = self.filter.clone();
+            self.saver.begin(move |link| save(link, kept, series, &files, pid, &filter));
         }
         Ok(saved)
     }
@@ -161,8 +163,8 @@ impl Feed {
                 self.has_asked_for_last = true;
             }
             self.due = Some(Instant::now() + self.interval);
-            let shows_signatures = self.shows_signatures;
-            self.cutter.begin(move |link| cut(link, kept, length, shows_signatures));
+            let filter = self.filter.clone();
+            self.cutter.begin(move |link| cut(link, kept, length, &filter));
         }
     }
 }
@@ -174,14 +176,15 @@ fn kept_or_fresh(link: &Link, kept: Option<Arc<Snapshot>>) -> Result<Arc<Snapsho
     }
 }
 
-fn cut(link: &Link, kept: Option<Arc<Snapshot>>, length: Duration, shows_signatures: bool) -> Result<Cut> {
+fn as_shown(profile: &Profile, filter: &Filter) -> Result<Profile> {
+    Ok(filters::apply(profile, filter)?.profile.into_owned())
+}
+
+fn cut(link: &Link, kept: Option<Arc<Snapshot>>, length: Duration, filter: &Filter) -> Result<Cut> {
     let snapshot = kept_or_fresh(link, kept)?;
     // On a busy machine the wall clock would overstate the cost.
     let began = thread_cpu_time();
-    let mut profile = snapshot.since(snapshot.end - length)?;
-    if shows_signatures {
-        profile = profile.with_signatures()?;
-    }
+    let profile = as_shown(&snapshot.since(snapshot.end - length)?, filter)?;
     let window = Box::new(Window::new(profile));
     Ok(Cut { snapshot, window, cpu_time: thread_cpu_time().saturating_sub(began) })
 }
@@ -193,13 +196,13 @@ fn save(
     series: Option<SeriesId>,
     patterns: &[PathBuf],
     pid: Pid,
-    shows_signatures: bool,
+    filter: &Filter,
 ) -> Result<String> {
     let profile = kept_or_fresh(link, kept)?.whole()?;
     let now = SystemTime::now();
     let paths: Vec<_> = patterns.iter().map(|pattern| names::expand(pattern, now, pid)).collect();
-    let shown = if shows_signatures { profile.with_signatures()? } else { profile.clone() }.showing(series);
-    // A native file keeps both spellings.
+    let shown = as_shown(&profile, filter)?.showing(series);
+    // A native file keeps both spellings, and every frame.
     let save = |path: &PathBuf| match Format::of_path(path)? {
         Format::Native => profile.save(path),
         _ => shown.save(path),

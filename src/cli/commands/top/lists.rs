@@ -131,12 +131,9 @@ impl<'a> List<'a> {
         let room = width.saturating_sub(figures.len());
         let name = printable(&thread.name);
         let tid = thread.tid.to_string();
-        // The id is left out before the name is cut.
-        if name.chars().count() + tid.len() >= room {
-            return figures + &clip(&name, room);
-        }
-        let name_width = room - tid.len();
-        format!("{figures}{name:name_width$}{tid}")
+        // The threads of a pool differ only in their ids, so the name is cut first.
+        let name_width = room.saturating_sub(tid.len() + " ".len());
+        format!("{figures}{:name_width$} {tid}", clip(&name, name_width))
     }
 
     fn usage(&self, weight: u64) -> String {

@@ -10,6 +10,7 @@ mod lists;
 mod model;
 mod plain;
 mod screen;
+mod search;
 mod terminal;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::ending::Ending;
 use super::keys::Key;
+use super::search::Search;
 use super::window::{Direction, FunctionRow, Neighbour, Neighbours, TimeKind, Window};
 use crate::analysis::threads::{CurrentThread, SplitWeight};
 use crate::base::Tid;
@@ -160,9 +161,9 @@ impl Model {
     fn list_functions(&mut self) {
         let Some(window) = &self.window else { return };
         let mut rows = window.functions(self.tid());
-        let filter = self.filter.to_lowercase();
-        if !filter.is_empty() {
-            rows.retain(|row| row.name.to_lowercase().contains(&filter));
+        if !self.filter.is_empty() {
+            let search = Search::among(rows.iter().map(|row| &*row.name), &self.filter);
+            rows.retain(|row| search.finds(&row.name));
         }
         // The chosen function stays listed when it has gone quiet.
         if let Some(name) = &self.chosen

@@ -133,11 +133,38 @@ fn threads_keep_their_places_only_while_one_is_being_picked() {
 #[test]
 fn typed_letters_filter_and_are_no_commands() {
     let mut model = model();
-    assert_eq!(press(&mut model, "/Rq"), None);
+    assert_eq!(press(&mut model, "/rq"), None);
     assert_shows(&mut model, &["nothing matches"]);
     press(&mut model, "\x7f\r");
     assert_eq!(names(&model), ["recv", "run"]);
     assert_eq!(press(&mut model, "q"), Some(Action::Quit));
+}
+
+#[test]
+fn the_filter_is_a_regex_unless_a_name_has_it_as_it_stands() {
+    let stacks = [(BANK, "main;run;Vec<u8>::push", 3), (BANK, "main;recv", 2), (BANK, "[unsampled]", 1)];
+    for (typed, expected) in [
+        ("^(run|recv)$", &["recv", "run"][..]),
+        ("[unsampled]", &["[unsampled]"]),
+        ("vec::push", &["Vec<u8>::push"]),
+        ("Run", &[]),
+        ("(ru", &[]),
+    ] {
+        let mut model = model_of(&stacks);
+        press(&mut model, &format!("/{typed}"));
+        assert_eq!(names(&model), expected, "{typed}");
+    }
+}
+
+#[test]
+fn threads_of_one_name_are_told_apart_on_a_narrow_screen() {
+    for stack in ["work", "work;[off-cpu]"] {
+        let stacks: Vec<_> = (4_000_001..4_000_008).map(|tid| (("tokio-rt-worker", tid), stack, 100)).collect();
+        let screen = cells(&mut model_of(&stacks), (80, 24), Colors::Off);
+        let text: String = screen.content.iter().map(|cell| cell.symbol()).collect();
+        assert!((4_000_001..4_000_008).all(|tid| text.contains(&format!(" {tid}│"))), "{text}");
+        assert_eq!(text.matches("tokio-rt").count(), 7, "{text}");
+    }
 }
 
 #[test]
