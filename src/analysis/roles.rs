@@ -22,6 +22,7 @@ const SCAFFOLDING_PREFIXES: &str = "__libc_start_ __clone __GI___clone __rust_tr
     std::panicking::try std::panicking::catch_unwind std::panic::catch_unwind std::sys::backtrace:: \
     std::sys_common::backtrace:: std::thread::local:: std::thread::Builder:: std::thread::builder:: \
     std::thread::lifecycle:: std::sys::pal::unix::thread::Thread::new std::sys::thread::unix::Thread::new \
+    std::sys::pal::unix::thread::Thread>::new std::sys::thread::unix::Thread>::new \
     std::sys::unix::thread::Thread::new tokio::runtime::task::raw:: tokio::runtime::task::harness:: \
     tokio::runtime::task::core:: tokio::runtime::task::UnownedTask tokio::runtime::task::LocalNotified \
     tokio::runtime::context:: tokio::runtime::coop:: tokio::task::coop:: tokio::runtime::blocking::task:: tokio::loom:: \
@@ -160,6 +161,7 @@ mod tests {
             ("<F as core::future::into_future::IntoFuture>::into_future", Role::Scaffolding),
             ("<alloc::boxed::Box<F,A> as core::ops::function::FnOnce<Args>>::call_once", Role::Scaffolding),
             ("<tokio::runtime::task::core::Core<bank::run::{closure#0}, S>>::poll", Role::Scaffolding),
+            ("<std::sys::thread::unix::Thread>::new::thread_start", Role::Scaffolding),
             ("start_thread", Role::Scaffolding),
         ] {
             assert_eq!(rules.role_of_name(name), role, "{name}");

@@ -18,7 +18,7 @@ const SCAFFOLDING = 2;
 function addStacks({ stacks: { caller, location }, sites: { role }, firstSite, frameOfSite }, builder, isTidy) {
   const nodes = new Int32Array(caller.length);
   /** The node of each stack's own frames alone. */
-  const ownNodes = new Int32Array(caller.length);
+  const ownNodes = isTidy ? new Int32Array(caller.length) : nodes;
   for (let stack = 1; stack < caller.length; stack++) {
     let node = nodes[caller[stack]];
     let ownNode = ownNodes[caller[stack]];
@@ -41,7 +41,7 @@ function addStacks({ stacks: { caller, location }, sites: { role }, firstSite, f
 export function buildCalls(model, isTidy) {
   const { stacks, traces, firstSite, frameOfSite, markers } = model;
   const builder = new TreeBuilder(stacks.caller.length);
-  const leaves = gather(addStacks(model, builder, isTidy), traces.stack);
+  const leaves = gather(addStacks(model, builder, isTidy && model.canTidy), traces.stack);
   const { stack, state, borrowed, uncertain } = traces;
   for (let trace = 0; trace < leaves.length; trace++) {
     let node = leaves[trace];

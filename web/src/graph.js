@@ -39,18 +39,20 @@ export class Box {
  * @param {Model} model @param {Grouping} grouping @param {Measure} measured
  */
 function topDown(model, { tree: groups, order, sortedNodes, sortedLeaves }, measured) {
-  const weight = new Float64Array(order.length + 1);
-  const samples = new Float64Array(order.length + 1);
-  const blocked = new Float64Array(order.length + 1);
-  const preempted = new Float64Array(order.length + 1);
-  for (let at = 0; at < order.length; at++) {
-    const trace = order[at];
-    const own = measured.weights[trace];
-    weight[at + 1] = weight[at] + own;
-    samples[at + 1] = samples[at] + measured.samples[trace];
-    blocked[at + 1] = blocked[at] + (model.activity[trace] === BLOCKED ? own : 0);
-    preempted[at + 1] = preempted[at] + (model.activity[trace] === PREEMPTED ? own : 0);
+  /** @param {Float64Array} amounts @param {number} [activity] Only the traces of that activity count. */
+  function runningSums(amounts, activity) {
+    const sums = new Float64Array(order.length + 1);
+    if (activity !== undefined && !model.hasWaits) return sums;
+    for (let at = 0; at < order.length; at++) {
+      const counts = activity === undefined || model.activity[order[at]] === activity;
+      sums[at + 1] = sums[at] + (counts ? amounts[order[at]] : 0);
+    }
+    return sums;
   }
+  const weight = runningSums(measured.weights);
+  const samples = runningSums(measured.samples);
+  const blocked = runningSums(measured.weights, BLOCKED);
+  const preempted = runningSums(measured.weights, PREEMPTED);
 
   /** A tree, and for each of the sorted traces its node in it. @typedef {{tree: Tree, keys: Int32Array}} Part */
   const inGroups = { tree: groups, keys: sortedNodes };

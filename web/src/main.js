@@ -6,7 +6,9 @@ import { Page } from "./page.js";
 import { unpack } from "./payload.js";
 
 try {
-  const model = new Model(await unpack(byId("profile").textContent ?? ""));
+  const packed = byId("profile");
+  packed.remove();
+  const model = new Model(await unpack(packed.textContent ?? ""));
   byId("app").hidden = false;
   byId("status").hidden = true;
   wireControls(new Page(model));

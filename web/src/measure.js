@@ -74,12 +74,12 @@ export function measure(model, view) {
 
 /** @param {Model} model @param {Float64Array} weights */
 export function measureFunctions({ calls, leaves, frames, names }, weights) {
-  const own = new Float64Array(calls.end.length);
-  for (let trace = 0; trace < weights.length; trace++) own[leaves[trace]] += weights[trace];
-  const below = own.slice();
-  for (let node = below.length - 1; node > 0; node--) below[calls.parent[node]] += below[node];
   const nameOfFrame = Int32Array.from(frames, (frame) => frame.name);
   const self = new Float64Array(names.length);
+  const below = new Float64Array(calls.end.length);
+  for (let trace = 0; trace < weights.length; trace++) below[leaves[trace]] += weights[trace];
+  for (let node = 1; node < below.length; node++) self[nameOfFrame[calls.frame[node]]] += below[node];
+  for (let node = below.length - 1; node > 0; node--) below[calls.parent[node]] += below[node];
   const total = new Float64Array(names.length);
   // Up to this node a function is on the stack already, and recursion must not count it again.
   const countedUntil = new Int32Array(names.length);
@@ -88,7 +88,6 @@ export function measureFunctions({ calls, leaves, frames, names }, weights) {
   for (let node = 1; node < below.length; node++) {
     if (below[node] === 0) continue;
     const name = nameOfFrame[calls.frame[node]];
-    self[name] += own[node];
     if (countedUntil[name] === 0) rows.push({ name, frame: calls.frame[node], self: 0, total: 0 });
     if (node >= countedUntil[name]) {
       total[name] += below[node];

@@ -34,6 +34,8 @@ const STATES = [
 export const SAMPLED = 0;
 export const UNSAMPLED = STATES.findIndex((state) => state.marker === "[unsampled]");
 
+const MOST_NAMES_IN_A_POOL = 16;
+
 /** The kinds of frame that are functions. @type {Kind[]} */
 const FUNCTION_KINDS = ["code", "inlined", "kernel", "unnamed"];
 
@@ -52,6 +54,34 @@ function usedTraces(allSeries, traceCount) {
   return isUsed;
 }
 
+/**
+ * The name that a pool's threads share.
+ * @param {{name: string}} thread
+ */
+export function poolOf({ name }) {
+  let end = name.length;
+  while (end > 0 && "0123456789-_:#/ ".includes(name[end - 1])) end--;
+  return name.slice(0, end) || name;
+}
+
+/**
+ * Gives each thread a root for its pool. Returns the roots to open with: many names would each be too thin to read.
+ * @param {Payload["head"]} head
+ */
+function addPoolRoots({ threads, groupBy }) {
+  /** @type {Map<string, Set<string>>} */
+  const namesOfPool = new Map();
+  for (const thread of threads) {
+    namesOfPool.set(poolOf(thread), (namesOfPool.get(poolOf(thread)) ?? new Set()).add(thread.name));
+  }
+  for (const thread of threads) {
+    const hasSeveralNames = namesOfPool.get(poolOf(thread))?.size !== 1;
+    thread.roots.pool = thread.roots.name && hasSeveralNames ? `${poolOf(thread)}*` : thread.roots.name;
+  }
+  const isCrowded = [...namesOfPool.values()].some((names) => names.size > MOST_NAMES_IN_A_POOL);
+  return groupBy === "name" && isCrowded ? "pool" : groupBy;
+}
+
 export class Model {
   /** Frame 0 is the root of the graph. @type {Frame[]} */
   frames = [];
@@ -68,6 +98,7 @@ export class Model {
   /** @param {Payload} payload */
   constructor(payload) {
     this.head = payload.head;
+    this.usualGroupBy = addPoolRoots(this.head);
     this.sites = payload.sites;
     this.stacks = payload.stacks;
     this.traces = payload.traces;

@@ -100,24 +100,31 @@ class Reader {
 }
 
 /**
- * 0, 1, 2, 3… stand for 0, -1, 1, -2…
- * @param {number} number
+ * Adds up a column of differences, in which 0, 1, 2, 3… stand for 0, -1, 1, -2…
+ * @template {Int32Array | Float64Array} Column @param {Column} column @param {number} unit
  */
-function fromZigzag(number) {
-  return number % 2 === 0 ? number / 2 : -(number + 1) / 2;
+function fromSteps(column, unit) {
+  let sum = 0;
+  for (let row = 0; row < column.length; row++) {
+    const half = Math.floor(column[row] / 2);
+    sum += 2 * half === column[row] ? half : -half - 1;
+    column[row] = sum * unit;
+  }
+  return column;
 }
 
 /** @param {Reader} reader */
 function readEntries(reader) {
-  const entries = { time: reader.amounts(), trace: reader.ids(), weight: reader.amounts(), count: reader.ids() };
-  // A time is stored as the microseconds since the entry before.
-  const { time } = entries;
-  let microseconds = 0;
-  for (let entry = 0; entry < time.length; entry++) {
-    microseconds += fromZigzag(time[entry]);
-    time[entry] = microseconds * 1000;
+  const NANOSECONDS_IN_A_MICROSECOND = 1000;
+  const time = fromSteps(reader.amounts(), NANOSECONDS_IN_A_MICROSECOND);
+  // 0 stands for the next trace that has not turned up yet, and any other is its number and one.
+  const trace = reader.ids();
+  let nextNew = 0;
+  for (let entry = 0; entry < trace.length; entry++) {
+    trace[entry] = trace[entry] ? trace[entry] - 1 : nextNew;
+    nextNew = Math.max(nextNew, trace[entry] + 1);
   }
-  return entries;
+  return { time, trace, weight: reader.amounts(), count: reader.ids() };
 }
 
 /** @param {Uint8Array} bytes */
@@ -133,7 +140,7 @@ function readPayload(bytes) {
     traces: {
       thread: reader.ids(),
       span: reader.ids(),
-      stack: reader.ids(),
+      stack: fromSteps(reader.ids(), 1),
       state: reader.ids(),
       cut: reader.ids(),
       /** 1 for a wait whose stack is that of a similar wait. */

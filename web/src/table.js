@@ -125,15 +125,20 @@ export class Table {
     const hottest = this.#rows.find((row) => row.self && row.name < this.model.head.functions.length) ?? this.#rows[0];
     const row = selected < 0 ? hottest : this.#all.find((row) => row.name === selected);
     // The details take several passes over the profile, which a zoom or a held key should not wait for.
-    clearTimeout(this.#detailsTimer);
-    this.#detailsTimer = setTimeout(() => {
-      const pane = byId("details");
-      const why = selected < 0 ? "There is no function to show." : `${this.model.names[selected]} has no samples here.`;
-      const parts = row?.total ? detailsOf(this.model, measured, row.name, this.update) : [element("p", "faint", why)];
-      pane.replaceChildren(...parts);
-      const hottest = pane.querySelector(".hottest");
-      pane.scrollTop = hottest instanceof HTMLElement ? hottest.offsetTop - pane.clientHeight / 2 : 0;
-    }, DETAILS_DELAY);
+    requestAnimationFrame(() => {
+      clearTimeout(this.#detailsTimer);
+      this.#detailsTimer = setTimeout(() => this.#showDetails(measured, row, selected), DETAILS_DELAY);
+    });
+  }
+
+  /** @param {Measure} measured @param {FunctionRow | undefined} row @param {number} selected */
+  #showDetails(measured, row, selected) {
+    const pane = byId("details");
+    const why = selected < 0 ? "There is no function to show." : `${this.model.names[selected]} has no samples here.`;
+    const parts = row?.total ? detailsOf(this.model, measured, row.name, this.update) : [element("p", "faint", why)];
+    pane.replaceChildren(...parts);
+    const hottest = pane.querySelector(".hottest");
+    pane.scrollTop = hottest instanceof HTMLElement ? hottest.offsetTop - pane.clientHeight / 2 : 0;
   }
 
   #selectedRow() {

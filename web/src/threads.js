@@ -1,25 +1,15 @@
 // The rows of the timeline: threads or their pools, filtered and in order. Also the names of threads in a link.
-import { ACTIVITIES, RUNNING } from "./model.js";
+import { ACTIVITIES, RUNNING, poolOf } from "./model.js";
 import { parseSearch } from "./search.js";
 
 /**
- * @import { Model, Track } from "./model.js"
+ * @import { Model } from "./model.js"
  * @import { View } from "./view.js"
  * @typedef {{name: string, tracks: number[], isPool: boolean}} ThreadRow
  */
 
 export const THREAD_ORDERS = [...ACTIVITIES, "unusual", "name"];
 const NATURAL = new Intl.Collator("en", { numeric: true });
-
-/**
- * The name that a pool's threads share.
- * @param {Track} track
- */
-export function poolOf({ name }) {
-  let end = name.length;
-  while (end > 0 && "0123456789-_:#/ ".includes(name[end - 1])) end--;
-  return name.slice(0, end) || name;
-}
 
 /**
  * @param {number[]} tracks @param {(track: number) => string} keyOf

@@ -20,6 +20,9 @@ const TRACK_HEIGHT = 20;
 const OVERVIEW_HEIGHT = 26;
 /** The fewest pixels between two ticks of the axis. */
 const TICK_SPACING = 100;
+/** With this many entries, the row of all threads is drawn that many milliseconds after the rest of the page. */
+const MANY_ENTRIES = 200_000;
+const OVERVIEW_DELAY = 20;
 
 /** @param {number[]} tracks @param {Float64Array} weights */
 function sumOver(tracks, weights) {
@@ -35,6 +38,7 @@ export class Timeline {
   #backdrop = null;
   /** @type {unknown[]} */
   #overviewInputs = [];
+  #overviewsAsked = 0;
   /** @type {Activity | null} */
   #activity = null;
   /** @type {ThreadRow[]} */
@@ -147,11 +151,20 @@ export class Timeline {
     const { found, palette, window, width } = backdrop;
     const inputs = [found, palette, JSON.stringify([window, width, threads, hidden, hiddenSpans])];
     if (inputs.some((input, at) => input !== this.#overviewInputs[at])) {
-      const overview = this.#activity.draw(backdrop, ALL_TRACKS, OVERVIEW_HEIGHT);
-      this.#axis.replaceChildren(...this.#ticks(backdrop), overview);
+      this.#drawOverview(this.#activity, backdrop);
     }
     this.#overviewInputs = inputs;
     this.#markRange(range);
+  }
+
+  /** @param {Activity} activity @param {Backdrop} backdrop */
+  #drawOverview(activity, backdrop) {
+    const draw = () =>
+      this.#axis.replaceChildren(...this.#ticks(backdrop), activity.draw(backdrop, ALL_TRACKS, OVERVIEW_HEIGHT));
+    this.#overviewsAsked++;
+    const asked = this.#overviewsAsked;
+    if (activity.entries.trace.length < MANY_ENTRIES) return draw();
+    requestAnimationFrame(() => setTimeout(() => asked === this.#overviewsAsked && draw(), OVERVIEW_DELAY));
   }
 
   /** @param {Backdrop} backdrop */

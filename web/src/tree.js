@@ -9,14 +9,18 @@
 
 export class TreeBuilder {
   size = 1;
+  /** How many nodes are in `slots`. */
+  #hashed = 0;
 
-  /** @param {number} [expected] How many nodes it will have. Growing takes as long as adding them all again. */
-  constructor(expected = 1024) {
-    const room = 2 ** Math.ceil(Math.log2(expected + 1));
+  /** @param {number} [expected] How many nodes it will have. That spares it most of its growing. */
+  constructor(expected = 0) {
+    const room = expected + 1024;
     this.parent = new Int32Array(room);
     this.frame = new Int32Array(room);
-    /** An open hash table of nodes, at most half full. A Map is several times slower with millions of keys. */
-    this.slots = new Int32Array(2 * room);
+    /** Most nodes have one child at most, which then needs no look-up. */
+    this.firstChild = new Int32Array(room);
+    /** An open hash table of the other children, never full. A Map is far slower with millions of keys. */
+    this.slots = new Int32Array(2 ** Math.floor(Math.log2(room)));
   }
 
   /** @param {number} parent @param {number} frame */
@@ -29,25 +33,37 @@ export class TreeBuilder {
     }
   }
 
-  #grow() {
-    const { parent, frame, size } = this;
-    this.parent = new Int32Array(4 * size);
-    this.frame = new Int32Array(4 * size);
-    this.slots = new Int32Array(8 * size);
-    this.parent.set(parent);
-    this.frame.set(frame);
-    for (let node = 1; node < size; node++) this.slots[this.#slot(parent[node], frame[node])] = node;
+  #growNodes() {
+    for (const column of /** @type {const} */ (["parent", "frame", "firstChild"])) {
+      const longer = new Int32Array(2 * this.size);
+      longer.set(this[column]);
+      this[column] = longer;
+    }
+  }
+
+  #growSlots() {
+    const { parent, frame, slots } = this;
+    this.slots = new Int32Array(4 * slots.length);
+    for (const node of slots) if (node) this.slots[this.#slot(parent[node], frame[node])] = node;
+  }
+
+  /** @param {number} parent @param {number} frame */
+  #add(parent, frame) {
+    this.parent[this.size] = parent;
+    this.frame[this.size] = frame;
+    return this.size++;
   }
 
   /** @param {number} parent @param {number} frame */
   child(parent, frame) {
-    if (this.size === this.parent.length) this.#grow();
+    if (this.size === this.parent.length) this.#growNodes();
+    const first = (this.firstChild[parent] ||= this.#add(parent, frame));
+    if (this.frame[first] === frame) return first;
+    if (4 * this.#hashed >= 3 * this.slots.length) this.#growSlots();
     const slot = this.#slot(parent, frame);
     if (this.slots[slot] === 0) {
-      this.parent[this.size] = parent;
-      this.frame[this.size] = frame;
-      this.slots[slot] = this.size;
-      this.size++;
+      this.slots[slot] = this.#add(parent, frame);
+      this.#hashed++;
     }
     return this.slots[slot];
   }

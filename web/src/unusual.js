@@ -1,6 +1,5 @@
 // Finds the waits that are far longer than their threads' others.
-import { RUNNING } from "./model.js";
-import { poolOf } from "./threads.js";
+import { RUNNING, poolOf } from "./model.js";
 
 /**
  * @import { Model } from "./model.js"

@@ -40,8 +40,7 @@ async function use(page, file) {
       look();
     });
   });
-  // Each of 2,000 threads is too thin to draw, so the graph has them all together.
-  await page.goto(`${pathToFileURL(file).href}#group=none`);
+  await page.goto(pathToFileURL(file).href);
   note("open (ms)", await page.evaluate(() => window.painted));
   const { y } = await page.locator("#flame-canvas").boundingBox();
   const press = (name, key) => time(page, name, "keydown", () => page.keyboard.press(key));

@@ -285,6 +285,8 @@ test("an empty profile says so", async ({ page }) => {
 
 test("of a thousand threads, only those in sight are in the DOM", async ({ page }) => {
   await open(page, "crowd.data");
+  await expect(await hover(page, 1, 0.5)).toContainText(/^pool\*10.00 s/);
+  await page.locator("#group").selectOption("By thread name");
   for (const key of ["t", "End", "Enter"]) await page.keyboard.press(key);
   await expect(await hover(page, 1, 0.5)).toContainText("pool-1000");
   expect(await page.locator(".track").count()).toBeLessThan(30);

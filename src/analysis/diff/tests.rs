@@ -171,16 +171,16 @@ fn five_runs_catch_a_build_that_is_slower_all_over_or_in_one_function() {
 #[test]
 #[ignore = "prints the tables of docs/diff.md"]
 fn benchmark_the_gate_over_several_runs() {
+    const TRIALS: usize = 5000;
+    for runs in [2, 3, 5, 10] {
+        let alarms = alarms(TRIALS, runs, 0.08, 1.0, 1.0);
+        println!("{runs} runs: of {TRIALS} unchanged builds, {alarms:?} fail");
+        assert!(alarms[0] + alarms[1].max(alarms[2]) <= TRIALS / 100);
+    }
     for spread in [0.02, 0.04, 0.08] {
-        for runs in [2, 3, 5, 10] {
-            let alarms = alarms(10_000, runs, spread, 1.0, 1.0);
-            println!("spread {spread}, {runs} runs: of 10,000 unchanged builds, {alarms:?} fail");
-            assert!(alarms[0] + alarms[1].max(alarms[2]) <= 100);
-        }
-        let least =
-            |is_caught: &dyn Fn(f64) -> bool| (1..200).find(|&percent| is_caught(1.0 + f64::from(percent) / 100.0));
-        let whole = least(&|slowdown| alarms(200, 5, spread, slowdown, 1.0)[0] >= 180);
-        let function = least(&|slowdown| alarms(200, 5, spread, 1.0, slowdown)[1] >= 180);
-        println!("spread {spread}: five runs catch 90% of {whole:?}% in the whole, and of {function:?}% in a function");
+        let slowdowns: Vec<_> = (0..128).map(|percent| 1.0 + f64::from(percent) / 100.0).collect();
+        let whole = slowdowns.partition_point(|&slowdown| alarms(200, 5, spread, slowdown, 1.0)[0] < 180);
+        let function = slowdowns.partition_point(|&slowdown| alarms(200, 5, spread, 1.0, slowdown)[1] < 180);
+        println!("spread {spread}: five runs catch 90% of {whole}% in the whole, and of {function}% in a function");
     }
 }

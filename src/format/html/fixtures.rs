@@ -203,8 +203,9 @@ fn busy(samples: u64, threads: u32) -> Profile {
     let mut dice = fastrand::Rng::with_seed(1);
     let locations: Vec<_> = (0..30_000)
         .map(|at| {
-            let name =
-                format!("crate{}::module{}::Table<K, alloc::string::String>::method{}", at / 1500, at / 90, at / 3);
+            // A fifth of the frames are for tidying to drop.
+            let package = if at / 3 % 5 == 0 { "std".into() } else { format!("crate{}", at / 1500) };
+            let name = format!("{package}::module{}::Table<K, alloc::string::String>::method{}", at / 90, at / 3);
             location(&mut builder, ModuleKind::Elf, &[(&name, at)])
         })
         .collect();

@@ -62,6 +62,16 @@ fn put_column<T>(out: &mut Vec<u8>, rows: &[T], cell: impl Fn(&T) -> u64) {
     }
 }
 
+/// A column of the differences between its rows.
+fn put_steps(out: &mut Vec<u8>, cells: impl ExactSizeIterator<Item = u64>) {
+    varint::put(out, cells.len() as u64);
+    let mut previous = 0;
+    for cell in cells {
+        varint::put_step(out, previous, cell);
+        previous = cell;
+    }
+}
+
 fn put_locations(out: &mut Vec<u8>, tables: &Tables) {
     let locations: Vec<_> = tables.locations.rows().collect();
     put_column(out, &locations, |location| location.module.0.into());
@@ -91,7 +101,7 @@ fn put_traces(out: &mut Vec<u8>, tables: &Tables) {
     let traces: Vec<_> = tables.traces.rows().collect();
     put_column(out, &traces, |trace| trace.thread.0.into());
     put_column(out, &traces, |trace| trace.span.0.into());
-    put_column(out, &traces, |trace| trace.stack.0.into());
+    put_steps(out, traces.iter().map(|trace| trace.stack.0.into()));
     put_column(out, &traces, |trace| trace.state as u64);
     put_column(out, &traces, |trace| trace.cut.is_some().into());
     put_column(out, &traces, |trace| (trace.wait.source == StackSource::Borrowed).into());
@@ -99,14 +109,15 @@ fn put_traces(out: &mut Vec<u8>, tables: &Tables) {
 }
 
 fn put_runs(out: &mut Vec<u8>, runs: &[Run], start: Time) {
+    put_steps(out, runs.iter().map(|run| nanoseconds(run.time.since(start)) / 1000));
+    // Traces are numbered as they first turn up. So 0 stands for the next new one, and any other is its id and one.
     varint::put(out, runs.len() as u64);
-    let mut previous = 0;
+    let mut next_new = 0;
     for run in runs {
-        let microseconds = nanoseconds(run.time.since(start)) / 1000;
-        varint::put_step(out, previous, microseconds);
-        previous = microseconds;
+        let id = u64::from(run.trace.0);
+        varint::put(out, if id == next_new { 0 } else { id + 1 });
+        next_new = next_new.max(id + 1);
     }
-    put_column(out, runs, |run| run.trace.0.into());
     put_column(out, runs, |run| run.weight);
     put_column(out, runs, |run| run.entries);
 }
