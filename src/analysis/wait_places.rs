@@ -11,7 +11,7 @@ use super::weights::{add, heaviest_first};
 use crate::base::text::percent;
 use crate::base::{Pid, Tid};
 use crate::profile::tables::{FunctionId, StackId, Table, Tables, Thread};
-use crate::profile::{Profile, State};
+use crate::profile::{Profile, StackSource, State};
 
 /// A thread that spends this much of its time in one wait has nothing to do, unless it waits for a lock.
 const IDLE_PERCENT: f64 = 90.0;
@@ -26,6 +26,8 @@ pub(crate) struct WaitPlace<'a> {
     /// The function of a library that most of the time was spent under.
     pub call: Option<&'a str>,
     pub weight: u64,
+    /// The part of that which is borrowed or uncertain.
+    pub estimated: u64,
     pub threads: usize,
     pub is_idle: bool,
 }
@@ -112,6 +114,7 @@ struct Wait<'a> {
     chain: ChainId,
     call: Option<FunctionId>,
     weight: u64,
+    is_estimated: bool,
     is_idle: bool,
 }
 
@@ -156,16 +159,27 @@ impl<'a> Places<'a> {
     fn add(&mut self, place: Place<'a>, waits: &[Wait<'a>]) {
         for is_idle in [false, true] {
             let mut weight = 0;
+            let mut estimated = 0;
             let mut threads = BTreeSet::new();
             let mut calls = BTreeMap::new();
             for wait in waits.iter().filter(|wait| wait.is_idle == is_idle) {
                 add(&mut weight, wait.weight);
                 add(calls.entry(wait.call).or_default(), wait.weight);
                 threads.insert(key_of(wait.thread));
+                if wait.is_estimated {
+                    add(&mut estimated, wait.weight);
+                }
             }
             if let Some(&(call, _)) = heaviest_first(calls).first() {
                 let call = call.map(|function| &*self.tables.functions[function]);
-                self.found.push(WaitPlace { place: place.clone(), call, weight, threads: threads.len(), is_idle });
+                self.found.push(WaitPlace {
+                    place: place.clone(),
+                    call,
+                    weight,
+                    estimated,
+                    threads: threads.len(),
+                    is_idle,
+                });
             }
         }
     }
@@ -190,7 +204,8 @@ fn blocked_waits<'a>(profile: &'a Profile, chains: &Chains) -> Vec<Wait<'a>> {
         let is_parked = chain == 0 && call.is_some() && trace.cut.is_none();
         let share = percent(of_thread_in_chain[&(key_of(thread), chain)], of_thread[&key_of(thread)]);
         let is_idle = is_parked || (share >= IDLE_PERCENT && lock_reach == 0);
-        waits.push(Wait { thread, chain, call, weight: total.weight, is_idle });
+        let is_estimated = trace.wait.source == StackSource::Borrowed || trace.wait.is_uncertain;
+        waits.push(Wait { thread, chain, call, weight: total.weight, is_estimated, is_idle });
     }
     waits
 }
@@ -226,7 +241,9 @@ impl Profile {
         let mut preempted = Vec::new();
         for (_, trace, total) in self.traces().filter(|(_, trace, _)| trace.state == State::Preempted) {
             let thread = &tables.threads[trace.thread];
-            preempted.push(Wait { thread, chain: 0, call: None, weight: total.weight, is_idle: false });
+            // The row names no stack, so a borrowed one does not matter.
+            let is_estimated = trace.wait.is_uncertain;
+            preempted.push(Wait { thread, chain: 0, call: None, weight: total.weight, is_estimated, is_idle: false });
         }
         places.add(Place::Preempted, &preempted);
 

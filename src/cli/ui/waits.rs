@@ -31,17 +31,23 @@ pub(crate) fn tables(profile: &Profile, whole: u64, limits: Limits, width: Optio
         if places.is_empty() {
             continue;
         }
-        let mut table = Table::new(&[title, "", "threads"], heading);
+        let mut headings = vec![title, "", "threads"];
+        if places.iter().any(|place| place.estimated > 0) {
+            headings.push("estimated");
+        }
+        let mut table = Table::new(&headings, heading);
+        let figures = |places: &[WaitPlace], threads: String| {
+            let weight = places.iter().map(|place| place.weight).fold(0, u64::saturating_add);
+            let estimated = places.iter().map(|place| place.estimated).fold(0, u64::saturating_add);
+            let estimated = if estimated > 0 { share(estimated, weight) } else { String::new() };
+            [share(weight, whole), amount(weight, profile.unit()), threads, estimated]
+        };
         let (shown, rest) = places.split_at(places.len().min(limit));
         for place in shown {
-            let figures =
-                [share(place.weight, whole), amount(place.weight, profile.unit()), count(place.threads as u64)];
-            table.push(figures, &describe(place, width));
+            table.push(figures(std::slice::from_ref(place), count(place.threads as u64)), &describe(place, width));
         }
         if !rest.is_empty() {
-            let weight = rest.iter().map(|place| place.weight).fold(0, u64::saturating_add);
-            let figures = [share(weight, whole), amount(weight, profile.unit()), String::new()];
-            table.push(figures, &format!("({})", counted(rest.len() as u64, "more place")));
+            table.push(figures(rest, String::new()), &format!("({})", counted(rest.len() as u64, "more place")));
         }
         text += &table.render(width, clip);
         text.push('\n');
@@ -54,7 +60,7 @@ fn describe(found: &WaitPlace, width: Option<usize>) -> String {
     let place = match &found.place {
         Place::Own(frames) => frames.iter().map(|name| fit(name)).collect::<Vec<Cow<str>>>().join(" > "),
         Place::OutsideOwnCode(pool) if found.call.is_none() => format!("{NO_STACK} of {pool}"),
-        Place::OutsideOwnCode(pool) => format!("(no code of the program's own) {pool}"),
+        Place::OutsideOwnCode(pool) => format!("{pool} (no frame of the program's own)"),
         Place::Preempted => "(no CPU) preempted".into(),
     };
     match found.call {

@@ -59,6 +59,7 @@ fn wait(found: &WaitPlace, scale: Scale) -> Value {
         "idle": found.is_idle,
         "threads": found.threads,
         "weight": scale.round(found.weight),
+        "estimated": scale.round(found.estimated),
     })
 }
 
