@@ -32,8 +32,6 @@ pub(crate) mod tree;
 pub(crate) use save::FORMATS;
 pub use save::Format;
 #[cfg(any(test, feature = "cli"))]
-#[cfg(feature = "cli")]
-pub(crate) use style::PageStyle;
-#[cfg(feature = "cli")]
-pub(crate) use style::SvgStyle;
 pub(crate) use style::{GroupBy, Style};
+#[cfg(feature = "cli")]
+pub(crate) use style::{PageStyle, SvgStyle};
