@@ -45,8 +45,9 @@ impl Cover {
 
 /// The innermost cgroup that holds all those threads, unless that is the machine's root or is out of reach.
 fn folder_around(threads: &[Task]) -> Option<PathBuf> {
+    let root = procfs::perf_cgroup_root()?;
     let mut common: Option<PathBuf> = None;
-    for path in threads.iter().filter_map(|&task| procfs::perf_cgroup(task)) {
+    for path in cgroups_of(threads, &root) {
         // A path outside this cgroup namespace begins with `/..`.
         if path.components().any(|part| part == Component::ParentDir) {
             return None;
@@ -58,10 +59,33 @@ fn folder_around(threads: &[Task]) -> Option<PathBuf> {
     }
     let common = common?;
     let inner = common.strip_prefix("/").ok()?;
-    let folder = procfs::perf_cgroup_root()?.join(inner);
+    let folder = root.join(inner);
     // A container's cgroup is `/` in its namespace. Only the machine's own root lacks this file.
     let is_machines_root = inner.as_os_str().is_empty() && !folder.join("cgroup.type").exists();
     (!is_machines_root).then_some(folder)
+}
+
+/// The cgroups that those threads are in. Asking each thread takes three system calls, so one that is asked speaks for
+/// all that its cgroup lists.
+fn cgroups_of(threads: &[Task], root: &Path) -> BTreeSet<PathBuf> {
+    let mut cgroups = BTreeSet::new();
+    let mut placed = BTreeSet::new();
+    for &task in threads {
+        if placed.contains(&task.tid) {
+            continue;
+        }
+        let Some(path) = procfs::perf_cgroup(task) else { continue };
+        if cgroups.insert(path.clone())
+            && let Ok(inner) = path.strip_prefix("/")
+        {
+            // In a container, the path may lead to another cgroup's folder.
+            let members = procfs::cgroup_threads(&root.join(inner));
+            if members.contains(&task.tid) {
+                placed.extend(members);
+            }
+        }
+    }
+    cgroups
 }
 
 /// A cgroup takes none if the kernel keeps no state of the `perf_event` controller for it.

@@ -183,6 +183,31 @@ fn threads_and_children_that_begin_during_a_delay_are_sampled_in_each_layout() {
 
 #[test]
 #[ignore = "needs root and a writable cgroup hierarchy"]
+fn per_cpu_events_cover_targets_in_two_cgroups_from_the_start() {
+    let lab = Lab::new();
+    let cgroup = Cgroup::new();
+    let folders = ["first", "second"].map(|name| cgroup.folder.join(name));
+    lab.build("shares.c", "");
+    let targets = folders.each_ref().map(|folder| {
+        let target = lab.start("./shares 60000").with_threads(1);
+        fs::create_dir(folder).unwrap();
+        fs::write(folder.join("cgroup.procs"), target.pid().to_string()).unwrap();
+        target
+    });
+    let recorder = start_recorder(&lab, &format!("--per-cpu -d 2 -p {},{}", targets[0].pid(), targets[1].pid()));
+    let said = recorder.finish().succeeded().err;
+    drop(targets);
+    for folder in &folders {
+        fs::remove_dir(folder).unwrap();
+    }
+
+    assert!(!said.contains("moved to another cgroup"), "{said}");
+    let stacks = lab.folded("out.folded");
+    assert_at_least(stacks.sampled().percent_of(&stacks), 80.0);
+}
+
+#[test]
+#[ignore = "needs root and a writable cgroup hierarchy"]
 fn per_cpu_events_follow_a_target_that_moves_out_of_its_cgroup() {
     let lab = Lab::new();
     let cgroup = Cgroup::new();

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use super::stat::ticks;
+use crate::ids::Tid;
 use crate::sys::MAX_CPUS;
 
 /// A number from `/proc/sys/kernel`.
@@ -94,6 +95,12 @@ pub fn cgroup_cpu_time(folder: &Path) -> Option<Duration> {
     let text = fs::read_to_string(folder.join("cpu.stat")).ok()?;
     let microseconds = text.lines().find_map(|line| line.strip_prefix("usage_usec "))?.parse().ok()?;
     Some(Duration::from_micros(microseconds))
+}
+
+/// The threads that are in a cgroup of either version, and not in one below it.
+pub(crate) fn cgroup_threads(folder: &Path) -> Vec<Tid> {
+    let list = fs::read_to_string(folder.join("cgroup.threads")).or_else(|_| fs::read_to_string(folder.join("tasks")));
+    list.unwrap_or_default().lines().filter_map(|line| line.parse().ok()).map(Tid).collect()
 }
 
 /// The CPUs that run without a timer tick while they have one thread: those of `nohz_full`.
