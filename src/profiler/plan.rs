@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use nperf_sampler::{Event, EventKind, EventLayout, Sampler, Switches, procfs, sys};
+use nperf_symbolize::Search;
 use nperf_unwind::Method;
 
 use super::config::{config_with, shortfalls};
@@ -211,6 +212,7 @@ impl Plan {
             EventLayout::PerCpu => (Events::OnCpusForTasks, Basis::Processes),
         };
         let has_spans = !options.owns_process && self.targets.includes(Pid::own());
+        let runtime_folder = if options.owns_process { runtime_folder() } else { None };
         Settings {
             machine: Machine::live(),
             events,
@@ -221,8 +223,8 @@ impl Plan {
                 reads_chains: false,
                 workers: self.workers,
             },
-            search: options.search.clone(),
-            kernel_names: KernelNames::Running { cache: if options.owns_process { runtime_folder() } else { None } },
+            search: Search { runtime_folder: runtime_folder.clone(), ..options.search.clone() },
+            kernel_names: KernelNames::Running { cache: runtime_folder },
             spans: has_spans.then(SpanReader::new),
             terms: Terms {
                 basis: if is_all_cpu_time { basis } else { Basis::Nothing },

@@ -18,6 +18,7 @@ mod itanium;
 mod jit;
 mod kallsyms;
 mod kallsyms_cache;
+mod kept;
 mod locate;
 mod open;
 mod ranges;

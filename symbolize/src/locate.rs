@@ -36,6 +36,8 @@ pub struct Search {
     pub owner: Option<u32>,
     /// The last resort.
     pub fetch: Option<Fetch>,
+    /// A folder that is emptied at each boot, where unpacked debug info may be kept for later runs.
+    pub runtime_folder: Option<PathBuf>,
 }
 
 /// An ELF file, and the path under which warnings name it.
@@ -43,6 +45,13 @@ pub struct Search {
 pub(crate) struct Found {
     pub elf: Arc<Elf>,
     pub path: PathBuf,
+}
+
+impl Found {
+    /// Whether it is among the debug files of this system or of a container, which seldom change.
+    pub fn is_from_distribution(&self) -> bool {
+        self.path.ancestors().any(|folder| folder.ends_with(SYSTEM_DIR.trim_start_matches('/')))
+    }
 }
 
 /// The search for one binary's debug files.

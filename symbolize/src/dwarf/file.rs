@@ -3,7 +3,7 @@
 //! An addr2line `Context` opens every unit that it is given. That would inflate all of a compressed file, and take
 //! memory in step with a large one. So each `Context` gets a view with one unit in it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use gimli::{Abbreviations, DebugInfoOffset, DwAt, DwoId, Format, Reader as _, Section as _, SectionId, UnitHeader};
@@ -12,6 +12,7 @@ use super::abbreviations;
 use super::cache::Cache;
 use super::limits::Limits;
 use super::reader::Reader;
+use super::unpacked;
 use crate::elf::Contents;
 use crate::error::{Result, damaged};
 use crate::locate::Found;
@@ -180,11 +181,15 @@ fn without_units(all: &gimli::Dwarf<Reader>) -> gimli::Dwarf<Reader> {
 }
 
 /// The sections of an ordinary debug file. Nothing is read from them yet.
-pub(super) fn open_sections(file: &Found, limits: &Arc<Limits>) -> Result<gimli::Dwarf<Reader>> {
+pub(super) fn open_sections(
+    file: &Found,
+    limits: &Arc<Limits>,
+    runtime_folder: Option<&Path>,
+) -> Result<gimli::Dwarf<Reader>> {
     gimli::Dwarf::load(|id| {
         let mut contents = Contents::default();
         if NEEDED_SECTIONS.contains(&id) {
-            contents = file.elf.contents(id.name())?.unwrap_or_default();
+            contents = unpacked::section(file, id.name(), runtime_folder)?;
         }
         Ok(Reader::new(id, contents, limits))
     })

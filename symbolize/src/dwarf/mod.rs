@@ -20,6 +20,7 @@ mod rows;
 mod split;
 mod supplementary;
 mod unit;
+mod unpacked;
 mod walk;
 
 use std::path::Path;
@@ -101,11 +102,12 @@ impl Dwarf {
     pub fn open(main: &Found, locator: &Locator) -> Result<Dwarf> {
         let limits = Arc::new(Limits::new(main.elf.code_span()));
         let warn = Warn { locator, limits: &limits };
-        let mut sections = open_sections(main, &limits)?;
+        let runtime_folder = locator.search.runtime_folder.as_deref();
+        let mut sections = open_sections(main, &limits, runtime_folder)?;
         let directory = warn.check(&main.path, Directory::read(&main.elf, &limits)).unwrap_or_default();
         let mut shared = None;
         if let Some(Some(found)) = warn.check(&main.path, supplementary::find(main, locator))
-            && let Some(shared_sections) = warn.check(&found.path, open_sections(&found, &limits))
+            && let Some(shared_sections) = warn.check(&found.path, open_sections(&found, &limits, runtime_folder))
         {
             let file = DwarfFile::new(FileId::Supplementary, found.path, shared_sections);
             sections.sup = Some(file.sections.clone());

@@ -117,6 +117,19 @@ impl Contents {
         self.len
     }
 
+    pub fn is_compressed(&self) -> bool {
+        matches!(self.storage, Storage::Compressed(_))
+    }
+
+    /// Unpacks all of a compressed section and hands it to `take`, unless it is corrupt.
+    pub fn with_unpacked(&self, take: impl FnOnce(&[u8])) {
+        let Storage::Compressed(stream) = &self.storage else { return };
+        let mut stream = lock(stream);
+        if stream.extend_to(self.len as usize).is_ok() {
+            take(&stream.output);
+        }
+    }
+
     /// Fills `buffer` with the bytes at `at`. This makes no page of a mapping resident.
     pub fn fill(&self, at: u64, buffer: &mut [u8]) -> Result<()> {
         let end = at.saturating_add(buffer.len() as u64);

@@ -1,7 +1,7 @@
 //! An open ELF file: its identity, its segments and its sections.
 
 use std::cmp::Reverse;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -156,6 +156,10 @@ impl Elf {
         let comment = String::from_utf8_lossy(comment.as_deref().unwrap_or_default());
         ["LLD ", "mold "].iter().any(|linker| comment.contains(linker))
             || [".note.gnu.gold-version", ".note.bolt_info"].iter().any(|note| self.has_section(note))
+    }
+
+    pub(crate) fn status(&self) -> Option<Metadata> {
+        self.source.status()
     }
 
     pub(crate) fn has_section(&self, name: &str) -> bool {

@@ -84,6 +84,12 @@ impl Source {
         self.len
     }
 
+    /// What the kernel says of the file now, if it is still open.
+    pub fn status(&self) -> Option<Metadata> {
+        let Storage::File { file, .. } = &self.storage else { return None };
+        file.metadata().ok()
+    }
+
     pub fn check_range(&self, offset: u64, len: u64) -> Result<()> {
         if offset.checked_add(len).is_some_and(|end| end <= self.len) { Ok(()) } else { Err(cut_short()) }
     }

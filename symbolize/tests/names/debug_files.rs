@@ -57,6 +57,32 @@ fn a_build_id_tree_is_found_under_the_targets_root() {
 }
 
 #[test]
+fn the_distributions_debug_info_is_unpacked_once_until_it_changes() {
+    let tree = "root/usr/lib/debug/.build-id/ab";
+    let debug_file = format!("{tree}/cdef0123456789.debug");
+    // Only sections of some size are kept.
+    let bulk = "seq -f 'struct a_type_with_a_long_name_%g { int member; };' 4000 > bulk.c";
+    let build = format!("{bulk} && {BUILD} -fno-eliminate-unused-debug-types bulk.c");
+    let pack = format!("mkdir -p {tree} && objcopy --compress-debug-sections=zlib prog.debug {debug_file}");
+    let lab = Lab::build(&format!("{build} && {SPLIT_OFF} && {pack}"));
+    let search = Search { roots: vec![lab.path("root")], runtime_folder: Some(lab.path("kept")), ..lab.search() };
+    for _ in 0..2 {
+        lab.assert_whole(&lab.symbols_with(search.clone()));
+    }
+
+    lab.sh("sed -i s/middle/muddle/ kept/*.debug_str");
+    assert_eq!(lab.names_at(&lab.symbols_with(search.clone()), "inlined"), ["outer", "muddle", "inner"]);
+    lab.sh("chmod 750 kept");
+    lab.assert_whole(&lab.symbols_with(search.clone()));
+    lab.sh(&format!("chmod 700 kept && touch {debug_file}"));
+    lab.assert_whole(&lab.symbols_with(search.clone()));
+
+    lab.sh(&format!("rm kept/* && truncate -s 48M kept/others && touch {debug_file}"));
+    lab.assert_whole(&lab.symbols_with(search));
+    assert_eq!(lab.sh("ls kept"), "others\n");
+}
+
+#[test]
 fn a_plain_folder_is_searched_by_build_id_even_when_the_binary_is_gone() {
     let lab = build_then("mkdir -p kept/old && cp prog kept/old/anything && strip prog && cp prog calls.c kept");
     let search = Search { debug_dirs: vec![lab.path("kept")], ..lab.search() };
