@@ -143,8 +143,9 @@ fn main() -> io::Result<()> {
         ("nperf record", "nperf script"),
         ("perf record -B -N -m 4096 -e task-clock --call-graph dwarf,16384", perf_script),
         ("perf record -B -N -m 4096 -e task-clock --call-graph dwarf,65528", perf_script),
+        ("perf record -B -N -m 4096 -e task-clock --call-graph fp", perf_script),
     ];
-    println!("| program | nperf | perf, `dwarf,16384` | perf, `dwarf,65528` |\n|---|--:|--:|--:|");
+    println!("| program | nperf | perf, `dwarf,16384` | perf, `dwarf,65528` | perf, `fp` |\n|---|--:|--:|--:|--:|");
     for (name, program, input) in PROGRAMS {
         if !wanted.is_empty() && !wanted.iter().any(|word| word == name) {
             continue;

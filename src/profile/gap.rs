@@ -98,7 +98,11 @@ impl Gap {
             Self::Brief => format!("raise {frequency}, or sample their cgroup with {cgroup}"),
             Self::TimerLate => {
                 let cycles = vocabulary.setting(Setting::Cycles);
-                format!("lower {frequency} if it is high; {cycles} does not need the timer, where the CPU has counters")
+                let per_cpu = vocabulary.setting(Setting::PerCpu);
+                format!(
+                    "lower {frequency} if it is high; if threads switch often, use {per_cpu}, with cap_perfmon; \
+                     {cycles} does not need the timer, where the CPU has counters"
+                )
             }
             Self::TimerSwapped => {
                 let process = vocabulary.setting(Setting::Process);

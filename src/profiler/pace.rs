@@ -13,6 +13,8 @@ use crate::pipeline::Pipeline;
 const IDLE_TICK: Duration = Duration::from_millis(200);
 const BUSY_TICK: Duration = Duration::from_millis(70);
 const CHANGING_TICK: Duration = Duration::from_millis(30);
+/// Up to this rate, samples are so few that a tick would cost more than they do. A ring that is half full wakes the drain.
+const LOW_FREQUENCY: u64 = 250;
 /// While a target writes no record at all, only the drain wakes, to look. A burst that fills half a ring wakes it sooner.
 const DORMANT: Pace = Pace { poll: Duration::from_secs(1), tick: Duration::from_secs(5) };
 const DORMANT_AFTER: Duration = Duration::from_secs(2);
@@ -33,6 +35,7 @@ const OPENING_POLL: Duration = Duration::from_millis(5);
 pub(super) struct Pacer {
     /// Half the time between a busy thread's samples, within bounds.
     eager_poll: Duration,
+    busy_tick: Duration,
     start: Time,
     last_busy: Time,
     samples_seen: u64,
@@ -44,7 +47,8 @@ impl Pacer {
     /// `frequency` is the number of samples a second on a busy CPU.
     pub fn new(frequency: u64, attaches_threads: bool, start: Time) -> Self {
         let eager_poll = Duration::from_secs_f64(0.5 / frequency.max(1) as f64).clamp(SHORTEST_POLL, PROMPT_POLL);
-        Self { eager_poll, start, last_busy: start, samples_seen: 0, last_record: start, attaches_threads }
+        let busy_tick = if frequency <= LOW_FREQUENCY { IDLE_TICK } else { BUSY_TICK };
+        Self { eager_poll, busy_tick, start, last_busy: start, samples_seen: 0, last_record: start, attaches_threads }
     }
 
     /// `is_awaited` is whether someone is waiting for a snapshot.
@@ -79,7 +83,7 @@ impl Pacer {
         } else if tasks_are_changing(pipeline) || (is_busy && spans.is_some_and(|spans| spans.has_threads())) {
             CHANGING_TICK
         } else if is_busy {
-            BUSY_TICK
+            self.busy_tick
         } else {
             IDLE_TICK
         };
