@@ -57,11 +57,13 @@ fn words(line: &str) -> Vec<&str> {
 fn the_table_ranks_functions_and_says_nothing_else_when_quiet() {
     let folder = Folder::with(&[("a.folded", TILES)]);
     let Outcome { out, err, .. } = folder.nperf("report -q -i a.folded --stdio --no-children");
-    let rows: Vec<_> = out.lines().map(words).collect();
+    let (waits, functions) = out.split_once("\n\n").unwrap();
+    assert_eq!(waits.lines().skip(1).map(words).collect::<Vec<_>>(), [["20.0%", "200", "1", "poll"]]);
+    let rows: Vec<_> = functions.lines().map(words).collect();
     assert_eq!(rows[1], ["60.0%", "600", "60.0%", "600", "0", "hash"]);
     assert_eq!(rows[2], ["20.0%", "200", "20.0%", "200", "200", "[off-cpu]"]);
     assert_eq!(err, "");
-    assert!(folder.out("report -q -i a.folded --sort total --limit 1").lines().nth(1).unwrap().ends_with(" run"));
+    assert!(folder.out("report -q -i a.folded --sort total --limit 1").lines().last().unwrap().ends_with(" run"));
 }
 
 #[test]
