@@ -139,7 +139,7 @@ fn the_hits_that_a_small_ring_drops_are_counted_for_their_own_event() {
     assert!(is_root());
     let lab = Lab::new();
     lab.build("calls.c", "");
-    lab.record("-m 16 -e task-clock,syscalls:sys_enter_getppid ./calls 100");
+    lab.record("-m 16 -e task-clock,syscalls:sys_enter_getppid ./calls 100 50");
     let hits = lab.summary("out.data --show syscalls:sys_enter_getppid");
     let [taken, lost] = ["samples", "lost_samples"].map(|key| hits[key].as_u64().unwrap());
     assert!(lost > 1000 && taken + lost == 40_000, "{hits}");
