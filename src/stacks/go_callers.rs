@@ -11,8 +11,8 @@ use super::live_stack::LiveStack;
 use crate::base::{Pid, ProcessAddress};
 use crate::code::CodeAt;
 
-/// How many reads in a row must agree. If two callers take turns evenly, 10 do so once in 500 times.
-const AGREEING_READS: u32 = 10;
+/// How many reads in a row must agree. Reads are not independent: with two callers that take turns, 15 have agreed.
+const AGREEING_READS: u32 = 40;
 /// The same, once the callers have been seen to change.
 const AGREEING_READS_AFTER_CHANGE: u32 = 100;
 /// What was learned is dropped when it has this many frames, which take 8 MiB.
