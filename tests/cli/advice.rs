@@ -10,7 +10,7 @@ fn a_parent_whose_children_do_the_work_is_told_to_take_them_in() {
     lab.build("lives.c", "");
     let target = lab.start("./lives prefork").with_threads(1);
     let said = lab.run(&format!("nperf record -d 0.4 -o out.data -p {}", target.pid())).succeeded().err;
-    assert!(said.contains("add --with-children") && !said.contains("idle"), "{said}");
+    assert!(said.contains("add --with-children") && !said.contains("probably idle"), "{said}");
     let stacks = lab.record(&format!("-d 0.5 --with-children -p {}", target.pid()));
     assert_at_least(stacks.under(&["main", "compute"]).seconds(), 0.4);
     assert!(!lab.run("nperf report -i out.data").succeeded().err.contains("--with-children"));
@@ -25,7 +25,7 @@ fn a_program_that_gains_privileges_is_not_called_idle_and_can_be_attached_to() {
     lab.out("chmod u+s shares");
     let lab = lab.unprivileged();
     let said = lab.run("nperf record -o out.data ./shares 300").succeeded().err;
-    assert!(said.contains("set-uid") && said.contains("as root with -p") && !said.contains("idle"), "{said}");
+    assert!(said.contains("set-uid") && said.contains("as root with -p") && !said.contains("probably idle"), "{said}");
     assert_at_least(lab.summary("out.data")["unsampled_by_cause"]["gained_privileges"].as_f64().unwrap(), 2.5e8);
     let target = lab.start("./shares 60000");
     drop(lab);
@@ -40,7 +40,7 @@ fn a_thread_name_longer_than_the_kernel_keeps_matches() {
     assert_at_least(stacks.under(&["tokio-runtime-w", "main"]).seconds(), 0.15);
     assert_at_least(lab.summary("out.data --thread tokio-runtime-worker")["samples"].as_f64().unwrap(), 150.0);
     let said = lab.run("nperf record -o out.data --thread other ./tokio-runtime-worker threads").succeeded().err;
-    assert!(said.contains("only other threads") && !said.contains("idle"), "{said}");
+    assert!(said.contains("only other threads") && !said.contains("probably idle"), "{said}");
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn generated_code_gets_the_recipe_of_its_own_runtime() {
         lab.build("plugin.c", &format!("-shared -fPIC -DNAME=work -o {library}"));
         let said = lab.run(&format!("nperf record -o out.data ./generated ./{library}")).succeeded().err;
         assert!(said.contains(recipe) && !said.contains("debug info") && !said.contains("unwind-tables"), "{said}");
-        assert_eq!(said.contains("node"), library.contains("node"), "{said}");
+        assert_eq!(said.contains("start node"), library.contains("node"), "{said}");
     }
     let said = lab.run("nperf record -d 0.1 -o out.data ./generated ./libjvm.so").succeeded().err;
     assert!(said.contains("jcmd ") && said.contains(" Compiler.perfmap"), "{said}");

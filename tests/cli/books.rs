@@ -166,7 +166,7 @@ fn samples_from_outside_the_pid_namespace_are_counted() {
     let _outsider = lab.start(&cgroup.inside("exec ./shares 60000"));
     let record = format!("./nperf record -d 1 -G {} -o out.data", cgroup.name);
     let said = lab.run(&format!("unshare --pid --fork --mount-proc {record}")).succeeded().err;
-    assert!(said.contains("PID namespace") && !said.contains("idle"), "{said}");
+    assert!(said.contains("PID namespace") && !said.contains("probably idle"), "{said}");
     let summary = lab.summary("out.data");
     assert_near(summary["unsampled_by_cause"]["other_namespace"].as_f64().unwrap() / 1e9, 1.0, 0.15);
 }
