@@ -84,7 +84,7 @@ fn run_checks(mut guest: Guest, checks: &[Check]) {
             failed.push(name);
         }
     }
-    assert!(failed.is_empty(), "failed: {failed:#?}");
+    assert!(failed.is_empty(), "failed: {}", failed.join(", "));
 }
 
 #[test]
