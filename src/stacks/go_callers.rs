@@ -4,7 +4,7 @@
 //! mostly over before the goroutine can be read, but whenever it is found in such a call, its callers are noted. A sample
 //! gets them once enough reads agree: those of all goroutines, or else those of its own.
 
-use nperf_unwind::{CallToC, Calls, Cursor, End, Frame, Verdict, Walker};
+use nperf_unwind::{CallToC, Calls, Cursor, End, Frame, Memory, Verdict, Walker};
 use rustc_hash::FxHashMap;
 
 use super::live_stack::LiveStack;
@@ -144,14 +144,27 @@ impl CallersOfC {
         if !matches!(walker.resume(code, cursor, &mut call.over(live), &mut self.frames), End::Root) {
             return false;
         }
-        let Some(caller) = self.frames.first() else { return false };
-        let Some(function) = call.function_under_way(caller, live) else { return false };
-        let goes_on = call.function_under_way(caller, &mut |address| live.read_afresh(address)) == Some(function);
-        goes_on
-            && self.calls.leads_to(code, function, entry.start.0)
+        let Some(function) = function_called_from(&self.frames, call, live) else { return false };
+        self.calls.leads_to(code, function, entry.start.0)
             && self
                 .frames
                 .windows(2)
                 .all(|pair| matches!(self.calls.judge(code, &pair[0], &pair[1]), Verdict::Fits | Verdict::Unknown))
     }
+}
+
+/// The C function that the goroutine is calling, if these are its frames during that call.
+///
+/// A walk takes long enough for one call to end and the next to begin, and would then see what the last caller has left
+/// between them. So the frames are read once more, in a brief read between two looks at the goroutine.
+fn function_called_from(frames: &[Frame], call: &CallToC, live: &mut LiveStack) -> Option<u64> {
+    let (caller, root) = (frames.first()?, frames.last()?);
+    let is_in_call = |live: &LiveStack| call.is_under_way(caller, &mut |address| live.read_afresh(address));
+    if !is_in_call(live) {
+        return None;
+    }
+    live.read_anew(caller.sp..root.slot.saturating_add(size_of::<u64>() as u64));
+    let are_in_place =
+        is_in_call(live) && frames[1..].iter().all(|frame| frame.slot == 0 || live.read(frame.slot) == Some(frame.raw));
+    are_in_place.then(|| CallToC::function(caller, live))?
 }

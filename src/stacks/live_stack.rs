@@ -1,6 +1,7 @@
 //! Reads a live thread's stack, a window at a time and only where a walk goes.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::base::{ProcessAddress, Tid};
@@ -62,24 +63,32 @@ impl LiveStack {
         (len == word.len()).then_some(u64::from_ne_bytes(word))
     }
 
+    /// Forgets what was read, and reads no more than this range now, so that the read is as brief as it can be.
+    pub fn read_anew(&mut self, range: Range<u64>) {
+        self.forget();
+        self.read_bytes(range.start, range.end.saturating_sub(range.start).min(LARGEST_WINDOW as u64) as usize);
+    }
+
     fn read_window(&mut self, address: u64) {
-        let previous = self.windows.last();
-        let offset = previous.map_or(0, |window| window.offset + window.len);
         // Many small frames in a row are worth a longer read. A jump over one huge frame is not.
-        let len = match previous {
+        let len = match self.windows.last() {
             Some(window) if address.wrapping_sub(window.address) < window.len as u64 + PAGE => {
                 (4 * window.len).clamp(FIRST_WINDOW, LARGEST_WINDOW)
             }
             _ => FIRST_WINDOW,
         };
+        // The page before may not be mapped.
+        self.read_bytes(address.saturating_sub(SAVED_REGISTERS).max(address / PAGE * PAGE), len);
+    }
+
+    fn read_bytes(&mut self, address: u64, len: usize) {
+        let offset = self.windows.last().map_or(0, |window| window.offset + window.len);
         if offset + len > BUDGET {
             return;
         }
         if self.bytes.len() < offset + len {
             self.bytes.resize(offset + len, 0);
         }
-        // The page before may not be mapped.
-        let address = address.saturating_sub(SAVED_REGISTERS).max(address / PAGE * PAGE);
         self.reads += 1;
         match self.memory.read(self.tid, ProcessAddress(address), &mut self.bytes[offset..offset + len]) {
             Ok(len) if len >= size_of::<u64>() => self.windows.push(Window { address, offset, len }),

@@ -44,7 +44,7 @@ fn c_has_the_frames_of_the_goroutine_that_called_it() {
     build(&lab, "colours", KEEPS_FRAME_POINTER, "");
     let lab = lab.unprivileged();
     for (scene, rounds) in [("turns", BRIEF), ("turns", LONG), ("newcomers", BRIEF)] {
-        let command = format!("./colours {scene} 16 {rounds}");
+        let command = format!("./colours {scene} 16 {rounds} 2");
         assert_callers(&lab.record(&command), IN_C, 98.0, &command);
     }
 }
@@ -67,7 +67,9 @@ fn c_that_takes_the_frame_pointer_gets_its_own_goroutine_or_none() {
         ("newcomers", 16, BRIEF, 0.0),
         ("newcomers", 4, LONG / 10, 0.0),
     ] {
-        let command = format!("./colours {scene} {goroutines} {rounds}");
+        // Where callers can be learned, the learning is to be a small part of the run.
+        let seconds = if least_right > 0.0 { 14 } else { 4 };
+        let command = format!("./colours {scene} {goroutines} {rounds} {seconds}");
         assert_callers(&lab.record(&command), IN_C, least_right, &command);
         let summary = lab.summary("out.data");
         let learned = summary["learned_samples"].as_f64().unwrap() / summary["samples"].as_f64().unwrap();
@@ -81,7 +83,7 @@ fn a_callback_that_moves_the_stack_keeps_its_callers_and_gives_c_no_others() {
     let lab = Lab::new();
     build(&lab, "colours", KEEPS_FRAME_POINTER, "");
     for rounds in [10 * BRIEF, LONG] {
-        let command = format!("./colours callbacks 8 {rounds}");
+        let command = format!("./colours callbacks 8 {rounds} 3");
         let stacks = lab.record(&command);
         assert_callers(&stacks, ["main.redInGo", "main.blueInGo"], 98.0, &command);
         assert_callers(&stacks, IN_C, 0.0, &command);
@@ -94,9 +96,11 @@ fn callers_that_read_the_clock_have_their_shares_in_a_stripped_program() {
     let lab = Lab::new();
     build(&lab, "colours", "", "-buildmode=pie '-ldflags=-s -w'");
     // A shell hides the program, and at a high rate it has to be known beforehand.
-    for command in
-        ["sh -c './colours clock 1 1000'", "-F 5000 ./colours clock 1 1000", "--call-graph fp ./colours clock 1 1000"]
-    {
+    for command in [
+        "sh -c './colours clock 1 1000 3'",
+        "-F 5000 ./colours clock 1 1000 3",
+        "--call-graph fp ./colours clock 1 1000 3",
+    ] {
         let stacks = lab.record(command);
         assert_at_least(stacks.share(&["runtime.goexit", "main.serve"]), 95.0);
         assert_near(stacks.share(&["main.red", "main.act", "time.Now"]), 72.0, 7.0);

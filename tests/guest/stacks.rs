@@ -67,9 +67,9 @@ pub fn the_vdso_is_crossed(guest: &mut Guest) {
 }
 
 pub fn go_is_followed_back_to_its_goroutines(guest: &mut Guest) {
-    let clock = guest.record("RECORD colours clock 1 1000").0.under(&["time.Now"]);
-    let in_c = guest.record("RECORD colours apart 1 200000").0.under(&["red_in_c"]);
-    let in_callback = guest.record("RECORD colours callbacks 1 2000000").0.under(&["main.redInGo"]);
+    let clock = guest.record("RECORD colours clock 1 1000 4").0.under(&["time.Now"]);
+    let in_c = guest.record("RECORD colours apart 1 200000 14").0.under(&["red_in_c"]);
+    let in_callback = guest.record("RECORD colours callbacks 1 2000000 4").0.under(&["main.redInGo"]);
     let garbage = guest.record("garbage & RECORD -d 3 -p $!; kill $!; true").0.sampled();
 
     assert_near(clock.share(&["runtime.goexit", "main.red", "main.act"]), 75.0, 15.0);

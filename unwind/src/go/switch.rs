@@ -76,11 +76,15 @@ impl CallToC {
         Some(frame_pointer.wrapping_sub(lowest) > self.depth)
     }
 
-    /// The C function that the goroutine is calling from this frame, unless it has returned.
-    pub fn function_under_way(&self, caller: &Frame, live: &mut impl Memory) -> Option<u64> {
-        let is_in_call = CALLER_SP_IN_G.iter().any(|&at| live.read(self.goroutine.wrapping_add(at)) == Some(caller.sp));
+    /// Whether the goroutine is calling C from this frame, and has not returned.
+    pub fn is_under_way(&self, caller: &Frame, live: &mut impl Memory) -> bool {
+        CALLER_SP_IN_G.iter().any(|&at| live.read(self.goroutine.wrapping_add(at)) == Some(caller.sp))
+    }
+
+    /// The C function of a call that is under way from this frame.
+    pub fn function(caller: &Frame, live: &mut impl Memory) -> Option<u64> {
         // It is the first argument, which on arm64 lies above the frame's return address.
-        is_in_call.then(|| live.read(caller.sp.wrapping_add(if ARM { WORD } else { 0 })))?
+        live.read(caller.sp.wrapping_add(if ARM { WORD } else { 0 }))
     }
 
     /// The live process, but with this call on the thread's stack. A walk through it comes to this goroutine, whichever
