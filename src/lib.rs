@@ -32,7 +32,8 @@
 //! ```
 //!
 //! A [`Profiler`] makes a [`Profile`], which can be [saved](Profile::save), [opened](Profile::open),
-//! [filtered](Profile::filter) and [walked](Profile::stacks). [`span`] and [`spanned`] label samples.
+//! [filtered](Profile::filter) and [walked](Profile::stacks). [`span`] and [`spanned`] label samples, and
+//! [`expose`] shows them to a profiler outside the process.
 //!
 //! # Features
 //!
@@ -90,6 +91,10 @@ pub use base::{Error, ErrorKind, Result};
 pub use format::Format;
 #[cfg(feature = "tracing")]
 pub use instrument::SpanLayer;
-pub use instrument::{Span, Spanned, span, spanned};
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use instrument::read_scribbles;
+pub use instrument::{Span, Spanned, expose, span, span_with, spanned, spanned_with};
+pub use profile::marks::SpanInstance;
 pub use profile::{Frame, Profile, Sample, Stack, State, Unit};
 pub use profiler::{Builder, Layout, Profiler};

@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::pin::pin;
 use std::sync::mpsc::channel;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -192,12 +192,14 @@ fn tracing_spans_label_samples() {
     let (hand_over, caught) = channel();
     let builder = Profiler::builder().on_slow_span("inner", ms(50), move |profile| hand_over.send(profile).unwrap());
     let profiler = builder.start().unwrap();
-    tracing::info_span!("outer").in_scope(|| tracing::info_span!("inner").in_scope(|| alpha(100)));
+    tracing::info_span!("outer")
+        .in_scope(|| tracing::info_span!("inner", kind = "a", height = 20, size = 3).in_scope(|| alpha(100)));
     beta(50);
     let profile = profiler.stop().unwrap();
     assert_labelled(&profile, "alpha", &["outer", "inner"]);
     assert_labelled(&profile, "beta", &[]);
     assert_near(time_in(&caught.recv().unwrap(), "alpha"), 100.0);
+    assert_eq!(profile.span_instances().map(|instance| instance.value()).collect::<Vec<_>>(), [None, Some(20)]);
 }
 
 #[test]
@@ -408,4 +410,70 @@ fn two_profilers_leave_each_others_threads_where_they_are() {
     let places: Vec<_> = own_threads().into_iter().map(|tid| sys::affinity(tid).unwrap()).collect();
     let on = |cpu| places.iter().filter(|cpus| **cpus == [cpu]).count();
     assert_eq!((on(first), on(second)), (4, 4), "{places:?}");
+}
+
+/// Polls a future on this thread, which sleeps while it is pending.
+fn block_on(future: impl Future<Output = ()>) {
+    struct Unpark(thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let waker = Arc::new(Unpark(thread::current())).into();
+    let mut future = pin!(future);
+    while future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        thread::park();
+    }
+}
+
+/// Is pending until another thread has done the work.
+async fn elsewhere(work: fn()) {
+    let (done, is_done) = channel();
+    let mut done = Some(done);
+    let poll = |context: &mut Context<'_>| {
+        if let Some(done) = done.take() {
+            let waker = context.waker().clone();
+            let run = move || {
+                work();
+                done.send(()).unwrap();
+                waker.wake();
+            };
+            thread::Builder::new().name("verifier".into()).spawn(run).unwrap();
+        }
+        if is_done.try_recv().is_ok() { Poll::Ready(()) } else { Poll::Pending }
+    };
+    std::future::poll_fn(poll).await;
+}
+
+#[test]
+fn with_wakers_a_slow_span_gets_its_critical_path_and_its_value() {
+    let _turn = turn();
+    let (hand_over, caught) = channel();
+    let callback = move |profile| hand_over.send(profile).unwrap();
+    let profiler =
+        Profiler::builder().wakers(true).history(ms(5000)).on_slow_span("block", ms(150), callback).start().unwrap();
+    drop(nperf::span_with("block", 1));
+    block_on(nperf::spanned_with("block", 2, async {
+        alpha(30);
+        nperf::spanned("verify", elsewhere(|| beta(200))).await;
+    }));
+    let all = profiler.stop().unwrap();
+    let instances = |profile: &Profile| {
+        profile.span_instances().map(|one| (one.name().to_owned(), one.value())).collect::<Vec<_>>()
+    };
+    let block = |height| ("block".to_owned(), Some(height));
+    assert_eq!(instances(&all), [block(1), block(2), ("verify".to_owned(), None)]);
+
+    let path = caught.recv().unwrap();
+    assert_eq!(instances(&path), [block(2)]);
+    let length = path.span_instances().next().unwrap().duration();
+    assert_eq!(u128::from(path.stacks().map(|stack| stack.weight()).sum::<u64>()), length.as_nanos());
+    assert_near(time_in(&path, "alpha"), 30.0);
+    let is_awaited = |stack: &Stack<'_>| stack.frames().any(|frame| frame.function() == "[waiting for verifier]");
+    assert_near(
+        time_where(&path, |stack| runs(stack, "beta") && is_awaited(stack) && stack.state().is_on_cpu()),
+        200.0,
+    );
+    assert_labelled(&path, "beta", &["block", "verify"]);
 }

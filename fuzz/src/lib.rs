@@ -22,6 +22,7 @@ pub fn use_profile(bytes: &[u8]) {
         stack.frames().for_each(|frame| _ = black_box((frame.function(), frame.file(), frame.line())));
     }
     let _ = profile.for_each_sample(|sample| _ = black_box((sample.time(), sample.cpu(), sample.stack().state())));
+    profile.span_instances().for_each(|instance| _ = black_box((instance.name(), instance.duration())));
     let _ = profile.filter(&Filter::new().time(..std::time::Duration::from_millis(20)));
     let _ = profile.write(Format::Folded, std::io::sink());
     let mut saved = Vec::new();

@@ -26,6 +26,7 @@ fn measure(task: Task) -> f64 {
         stack_bytes: None,
         ring_bytes: None,
         switches: Switches::Off,
+        wakes: false,
         user_chains: false,
         layout: None,
         is_guest: false,

@@ -11,6 +11,7 @@ use crate::fd::{EventFd, Follow};
 use crate::layout::Layout;
 use crate::procfs;
 use crate::sampled::{Rate, Sampled};
+use crate::waking::Waking;
 
 /// What an event is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +27,8 @@ pub enum Role {
     Switches,
     /// Samples some of the switches with a copy of the stack.
     SwitchStacks,
+    /// Samples each time that a thread wakes another, with only the kernel's frames and the tracepoint's fields.
+    Wakes,
 }
 
 /// What to sample.
@@ -45,6 +48,8 @@ pub struct Config {
     pub ring_bytes: Option<usize>,
     /// Whether to report context switches.
     pub switches: Switches,
+    /// Report wakes too, if this user may.
+    pub wakes: bool,
     /// How to open the events; by default that follows from the targets and the limits.
     pub layout: Option<EventLayout>,
     /// The process is a host's, so its limit on descriptors is raised only if no layout fits within it.
@@ -85,6 +90,8 @@ pub struct Granted {
     pub wanted_ring_bytes: usize,
     /// As it was asked for.
     pub switches: Switches,
+    /// How to read the wakes, if they were asked for and this user may see them.
+    pub waking: Option<Waking>,
     /// What the samples hold that state no period, and what those hold that do.
     pub(crate) layouts: [Layout; 2],
     /// Each event counts the records that it lost (Linux 6.0).
@@ -163,7 +170,7 @@ impl Config {
         if main.states_period() || further.iter().any(Sampled::states_period) {
             plain = plain.as_long_as_with_period();
         }
-        let granted = Granted {
+        let mut granted = Granted {
             main,
             further,
             clamped_to: self.events().any(|asked| asked.exceeds(limit)).then_some(limit),
@@ -175,6 +182,7 @@ impl Config {
             ring_bytes: 0,
             wanted_ring_bytes: 0,
             switches: self.switches,
+            waking: if self.wakes && may_sample_kernel { Waking::find().ok() } else { None },
             layouts: [plain, with_period],
             counts_loss: probe(|attr| attr.read_format = PERF_FORMAT_LOST.into()).is_ok(),
             inherits_guards: probe(make_inherited_guard).is_ok(),
@@ -192,6 +200,12 @@ impl Config {
                 EventFd::open(&granted.attr(role, 1), Follow::CallingThread, None)
                     .map_err(|cause| Error::EventUnavailable(Box::new(event.clone()), cause))?;
             }
+        }
+        // A tracepoint's fields take more privilege than its hits do.
+        if granted.waking.is_some()
+            && EventFd::open(&granted.attr(Role::Wakes, 1), Follow::CallingThread, None).is_err()
+        {
+            granted.waking = None;
         }
         Ok(granted)
     }
@@ -218,13 +232,14 @@ impl Granted {
         match role {
             Role::Main => Some(&self.main),
             Role::Further(place) => self.further.get(usize::from(place).checked_sub(1)?),
-            Role::Tracker | Role::Switches | Role::SwitchStacks => None,
+            Role::Tracker | Role::Switches | Role::SwitchStacks | Role::Wakes => None,
         }
     }
 
     /// What the samples of an event in that role hold.
     pub(crate) fn layout(&self, role: Role) -> Layout {
-        self.layouts[usize::from(self.sampled(role).is_some_and(Sampled::states_period))]
+        let layout = self.layouts[usize::from(self.sampled(role).is_some_and(Sampled::states_period))];
+        if role == Role::Wakes { layout.with_raw_data_alone() } else { layout }
     }
 
     /// The events that a sampled thread or CPU needs, the main one first.
@@ -234,7 +249,8 @@ impl Granted {
             _ if self.may_sample_kernel => &[Role::Switches, Role::SwitchStacks],
             _ => &[Role::Switches],
         };
-        self.sampling_roles().chain(for_switches.iter().copied()).collect()
+        let for_wakes = self.waking.is_some().then_some(Role::Wakes);
+        self.sampling_roles().chain(for_switches.iter().copied()).chain(for_wakes).collect()
     }
 
     /// The attributes of an event in that role on one of so many threads, as yet without inheritance.
@@ -276,6 +292,15 @@ impl Granted {
                 }
                 // The sample of the event in `Role::Switches` has the kernel's frames.
                 attr.set_exclude_callchain_kernel(1);
+            }
+            Role::Wakes => {
+                attr.type_ = PERF_TYPE_TRACEPOINT;
+                attr.config = self.waking.as_ref().map_or(0, |waking| waking.id);
+                attr.__bindgen_anon_1.sample_period = 1;
+                attr.sample_stack_user = 0;
+                attr.set_exclude_kernel(0);
+                attr.set_exclude_callchain_kernel(0);
+                attr.set_exclude_callchain_user(1);
             }
             Role::Tracker => {}
         }

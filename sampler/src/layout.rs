@@ -56,6 +56,13 @@ impl Layout {
         Self { sample_type: self.sample_type | u64::from(PERF_SAMPLE_ADDR), ..self }
     }
 
+    /// The same with a tracepoint's fields in place of the user's registers and stack. Those fields begin with the
+    /// tracepoint's id, which the drain cannot take for the count of anything, so it copies such a sample whole.
+    pub(crate) fn with_raw_data_alone(self) -> Self {
+        let user_state = u64::from(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
+        Self { sample_type: self.sample_type & !user_state | u64::from(PERF_SAMPLE_RAW), register_mask: 0, ..self }
+    }
+
     /// Whether samples hold a copy of the user stack.
     pub fn copies_stacks(&self) -> bool {
         self.has(PERF_SAMPLE_STACK_USER)
@@ -151,8 +158,12 @@ impl Layout {
             let depth = fields.u64()?;
             sample.chain = fields.words(depth)?;
         }
+        if self.has(PERF_SAMPLE_RAW) {
+            let len = fields.u32()?;
+            sample.raw = fields.bytes(len.into())?;
+        }
         if self.has(PERF_SAMPLE_REGS_USER) && self.has(PERF_SAMPLE_STACK_USER) {
-            self.skip_raw_data_and_branches(fields)?;
+            self.skip_branches(fields)?;
             self.parse_user_state(fields, &mut sample)?;
         }
         Some(Record {
@@ -175,11 +186,7 @@ impl Layout {
     }
 
     #[inline]
-    fn skip_raw_data_and_branches(&self, fields: &mut Fields<'_>) -> Option<()> {
-        if self.has(PERF_SAMPLE_RAW) {
-            let len = fields.u32()?;
-            fields.bytes(len.into())?;
-        }
+    fn skip_branches(&self, fields: &mut Fields<'_>) -> Option<()> {
         if self.has(PERF_SAMPLE_BRANCH_STACK) {
             let words_for = |option: u32| u64::from(self.branch_type & u64::from(option) != 0);
             let branches = fields.u64()?;

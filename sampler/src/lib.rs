@@ -30,6 +30,7 @@ pub mod sys;
 mod thread;
 mod time;
 mod tops;
+mod waking;
 
 pub use choice::{Choice, EventLayout, Reason};
 pub use config::{Config, Granted, Role, Switches};
@@ -46,3 +47,4 @@ pub use sampler::Sampler;
 pub use scope::Scope;
 pub use thread::{THREAD_PREFIX, is_profiler_thread, spawn_thread};
 pub use time::{Time, nanoseconds};
+pub use waking::{Wake, WakeContext, Waking};

@@ -71,6 +71,8 @@ pub struct Sample<'a> {
     pub period: Option<u64>,
     /// The kernel's own walk: addresses, leaf first, with `PERF_CONTEXT_*` markers.
     pub chain: &'a [u8],
+    /// A tracepoint's fields, if they were asked for.
+    pub raw: &'a [u8],
     /// Which registers `registers` holds.
     pub register_mask: u64,
     /// The user registers. Empty for a kernel thread or 32-bit code.

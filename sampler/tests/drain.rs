@@ -56,6 +56,7 @@ fn with_sampler(test: impl FnOnce(&mut Sampler)) {
             stack_bytes: Some(1000),
             ring_bytes: Some(64 * 1024),
             switches: Switches::Off,
+            wakes: false,
             user_chains: false,
             layout: None,
             is_guest: false,

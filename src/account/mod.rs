@@ -7,11 +7,13 @@ mod losses;
 mod open_waits;
 mod spans;
 mod waits;
+mod wakes;
 
 pub(crate) use cpu_time::{Basis, CpuTime, Depth, Terms};
 pub(crate) use draft::Draft;
 pub(crate) use journal::{Journal, JournalTicket};
 pub(crate) use losses::{Losses, Rings};
 pub(crate) use open_waits::OpenWaits;
-pub(crate) use spans::Spans;
+pub(crate) use spans::{Exposure, Spans};
 pub(crate) use waits::{PROBE_AFTER, ProbeRequest, Waits};
+pub(crate) use wakes::Wakes;

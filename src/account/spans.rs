@@ -1,35 +1,158 @@
-//! Labels samples and waits with the span that their thread was in.
+//! Labels samples and waits with the span that their thread was in, and passes the spans' marks to the profile.
+
+use std::io;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Tid, Time};
-use crate::instrument::{PathId, SpanReader, names};
-use crate::profile::ProfileBuilder;
+use crate::base::{Notice, Pid, Task, Tid, Time};
+use crate::instrument::{PathId, SpanReader};
+use crate::machine::{Machine, Proc};
 use crate::profile::tables::SpanId;
+use crate::profile::{ProfileBuilder, Subject};
 
 pub(crate) struct Spans {
-    /// Only a profiler inside the process has one.
-    pub reader: Option<SpanReader>,
+    /// The profiler's own process if it is a target, and those that have exposed their spans.
+    processes: FxHashMap<Pid, Process>,
+    follows_wakers: bool,
+}
+
+/// A process has said that it shares its spans through a descriptor.
+#[derive(Clone, Copy)]
+pub(crate) struct Exposure {
+    pub task: Task,
+    pub descriptor: u32,
+    /// It did so during the recording, so all that it has noted belongs there.
+    pub is_new: bool,
+}
+
+struct Process {
+    reader: SpanReader,
     ids: FxHashMap<PathId, SpanId>,
+    /// In a PID namespace of its own, the id of each thread by the one that it has there.
+    outer_tids: Option<FxHashMap<Tid, Tid>>,
+}
+
+impl Process {
+    fn new(reader: SpanReader) -> Self {
+        Self { reader, ids: FxHashMap::default(), outer_tids: None }
+    }
+
+    fn find_new_threads(&mut self, pid: Pid, proc: &dyn Proc) {
+        let Some(outer_tids) = &mut self.outer_tids else { return self.reader.find_new_threads(Some) };
+        let mut is_current = false;
+        self.reader.find_new_threads(|inner| {
+            if !std::mem::replace(&mut is_current, true) {
+                let known: FxHashMap<Tid, Tid> = outer_tids.drain().map(|(inner, outer)| (outer, inner)).collect();
+                let inner_of = |tid| known.get(&tid).copied().or_else(|| Some(proc.status(tid)?.inner_tid));
+                outer_tids
+                    .extend(proc.threads(pid).into_iter().filter_map(|task| Some((inner_of(task.tid)?, task.tid))));
+            }
+            outer_tids.get(&inner).copied()
+        });
+    }
+
+    fn catch_up(&mut self, now: Time, builder: &mut ProfileBuilder) {
+        self.reader.catch_up(now, |mark| builder.profile.marks.push(mark));
+    }
+
+    fn warn(&self, builder: &mut ProfileBuilder) {
+        for notice in self.reader.notices() {
+            builder.notify(Subject::Recording, notice);
+        }
+    }
 }
 
 impl Spans {
-    pub fn new(reader: Option<SpanReader>) -> Self {
-        Self { reader, ids: FxHashMap::default() }
+    /// `own` reads the profiler's own process.
+    pub fn new(own: Option<SpanReader>, follows_wakers: bool) -> Self {
+        Self { processes: own.map(|reader| (Pid::own(), Process::new(reader))).into_iter().collect(), follows_wakers }
+    }
+
+    /// Begins to read a process from outside.
+    pub fn attach(
+        &mut self,
+        Exposure { task, descriptor, is_new }: Exposure,
+        machine: &Machine,
+        builder: &mut ProfileBuilder,
+    ) {
+        if self.processes.contains_key(&task.pid) {
+            return;
+        }
+        let memory = machine.files.shared_memory(machine.files.live_thread(task), descriptor);
+        let mut process = match memory.and_then(|memory| SpanReader::of_other_process(&memory, self.follows_wakers)) {
+            Ok(reader) => Process::new(reader),
+            // The process has ended, or this is a stored recording.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return,
+            Err(cause) => {
+                let is_denied = cause.kind() == io::ErrorKind::PermissionDenied;
+                return builder.notify(Subject::Process(task.pid), Notice::ExposedSpansUnreadable { is_denied });
+            }
+        };
+        if machine.proc.status(task.pid.main_thread()).is_some_and(|status| status.inner_pid != task.pid) {
+            process.outer_tids = Some(FxHashMap::default());
+        }
+        process.find_new_threads(task.pid, &*machine.proc);
+        if !is_new {
+            process.reader.skip_the_past();
+        }
+        self.processes.insert(task.pid, process);
+    }
+
+    /// The process has ended, or begun another program.
+    pub fn detach(&mut self, pid: Pid, now: Time, builder: &mut ProfileBuilder) {
+        if pid != Pid::own()
+            && let Some(mut process) = self.processes.remove(&pid)
+        {
+            process.catch_up(now, builder);
+            process.warn(builder);
+        }
+    }
+
+    pub fn find_new_threads(&mut self, proc: &dyn Proc) {
+        for (&pid, process) in &mut self.processes {
+            process.find_new_threads(pid, proc);
+        }
     }
 
     /// For one thread, `time` never goes back.
-    pub fn at(&mut self, tid: Tid, time: Time, builder: &mut ProfileBuilder) -> SpanId {
-        let path = self.reader.as_mut().map_or(PathId::NONE, |reader| reader.path_at(tid, time));
+    pub fn at(&mut self, task: Task, time: Time, builder: &mut ProfileBuilder) -> SpanId {
+        let Some(Process { reader, ids, .. }) = self.processes.get_mut(&task.pid) else { return SpanId::NONE };
+        let path = reader.path_at(task.tid, time);
         if path == PathId::NONE {
             return SpanId::NONE;
         }
-        let intern = || names(path).iter().rfold(SpanId::NONE, |parent, name| builder.span(parent, name));
-        *self.ids.entry(path).or_insert_with(intern)
+        let intern = || reader.names(path).iter().rfold(SpanId::NONE, |parent, name| builder.span(parent, name));
+        *ids.entry(path).or_insert_with(intern)
+    }
+
+    /// Takes in the marks that have been noted. No sample from before `now` is still to come.
+    pub fn catch_up(&mut self, now: Time, builder: &mut ProfileBuilder) {
+        for process in self.processes.values_mut() {
+            process.catch_up(now, builder);
+        }
+    }
+
+    /// Says what the labels and the instances lack.
+    pub fn warn(&self, builder: &mut ProfileBuilder) {
+        for process in self.processes.values() {
+            process.warn(builder);
+        }
+    }
+
+    /// Whether some rings have to be looked at now and then.
+    pub fn is_active(&self) -> bool {
+        self.processes.values().any(|process| process.reader.is_active())
+    }
+
+    /// Whether some need reading promptly.
+    pub fn is_hurried(&self, now: Time) -> bool {
+        self.processes.values().any(|process| process.reader.is_hurried(now))
     }
 
     /// The profile's tables have started afresh.
     pub fn start_afresh(&mut self) {
-        self.ids.clear();
+        for process in self.processes.values_mut() {
+            process.ids.clear();
+        }
     }
 }

@@ -122,8 +122,7 @@ impl<'a> Estimator<'a> {
             }
         };
         let source = if estimate.loan == Loan::Nothing { own.wait.source } else { StackSource::Borrowed };
-        copy.wait =
-            WaitFacts { source, stack_pointer: None, is_sum: own.wait.is_sum, is_uncertain: estimate.is_uncertain };
+        copy.wait = WaitFacts { source, stack_pointer: None, is_uncertain: estimate.is_uncertain, ..own.wait };
         let copy = copier.into.trace(copy);
         self.copies.insert(estimate, copy);
         copy

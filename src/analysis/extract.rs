@@ -58,6 +58,8 @@ impl RawProfile {
             builder.add_series(series.measure.clone(), series.quality.within(window))?;
         }
 
+        builder.profile.marks = self.current.marks.within(window, *may_spill)?;
+
         let mut current = self.current.clone();
         for entries in self.open_waits.chunks(CHUNK_ENTRIES) {
             current.log.push(Chunk::encode(entries));

@@ -11,6 +11,7 @@ use super::reshape;
 use super::stretches::ALWAYS;
 use crate::base::{Error, ErrorKind, Glob, Pid, Result, Tid, Time};
 use crate::profile::log::Entry;
+use crate::profile::marks::Wakers;
 use crate::profile::tables::{Table, Thread, TraceId};
 use crate::profile::{Copier, FrameChoice, Gap, Meta, Profile, ProfileBuilder, State, Tally};
 
@@ -154,11 +155,11 @@ impl Filter {
             && self.time.is_none()
     }
 
-    fn picks_threads(&self) -> bool {
+    pub(crate) fn picks_threads(&self) -> bool {
         !(self.threads.is_empty() && self.tids.is_empty() && self.pids.is_empty())
     }
 
-    fn keeps_thread(&self, thread: &Thread) -> bool {
+    pub(crate) fn keeps_thread(&self, thread: &Thread) -> bool {
         (self.threads.is_empty() || self.threads.iter().any(|glob| glob.matches(&thread.name)))
             && (self.tids.is_empty() || self.tids.contains(&thread.tid))
             && (self.pids.is_empty() || self.pids.contains(&thread.pid))
@@ -208,7 +209,7 @@ impl Filter {
     }
 
     /// The stretch to keep, on the samples' clock.
-    fn window(&self, meta: &Meta) -> Result<Option<Range<Time>>> {
+    pub(crate) fn window(&self, meta: &Meta) -> Result<Option<Range<Time>>> {
         let Some((from, to)) = self.time else { return Ok(None) };
         if !meta.has_times() {
             return Err(Error::new(ErrorKind::InvalidInput, "cannot filter by time: the samples have no times")
@@ -315,6 +316,11 @@ impl Profile {
             window.as_ref().map_or(Some(entry), |window| self.clip(entry, window))
         })?;
         let window = window.unwrap_or(ALWAYS);
+        // A path through what is left would take the gaps for time on a CPU.
+        if !(Filter { time: None, ..filter.clone() }).keeps_all_samples() {
+            part.meta.wakers = Wakers::NotRecorded;
+        }
+        part.marks = self.marks.within(&window, false).map_err(|error| Error::io("read the marks", &error))?;
         part.quality = self.quality.within(&window);
         part.quality.drop_foreign_warnings(&part.tables);
         if filter.picks_threads() && self.quality.total(Tally::Lost) > 0 {
@@ -353,6 +359,7 @@ impl Profile {
         wanted: impl Fn(Entry) -> Option<Entry>,
     ) -> Result<Profile> {
         let mut builder = ProfileBuilder::new(meta, self.quality.clone());
+        builder.profile.marks = self.marks.clone();
         let copied = Copier::new(self, &mut builder).keeping(keeps_frame).replay(Time::ZERO, |entry, copier| {
             if let Some(entry) = wanted(entry) {
                 copier.push(entry);

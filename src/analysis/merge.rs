@@ -7,8 +7,10 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::overlap::Coverage;
+use super::stretches::ALWAYS;
 use crate::base::{Error, ErrorKind, Pid, Result, Tid, Time};
 use crate::profile::log::Entry;
+use crate::profile::marks::Mark;
 use crate::profile::tables::Thread;
 use crate::profile::{
     Copier, Measure, Meta, Profile, ProfileBuilder, Quality, SeriesId, Subject, Unit, without_modifiers,
@@ -54,12 +56,23 @@ impl Profile {
         parts.sort_by(|(_, a), (_, b)| (&a.meta.host, a.meta.started_at).cmp(&(&b.meta.host, b.meta.started_at)));
         let mut parts = parts.into_iter().peekable();
         let mut earlier: Vec<Coverage> = Vec::new();
+        let mut earlier_marks = FxHashSet::default();
         while let Some((name, part)) = parts.next() {
             earlier.retain(|other| other.overlaps(&part.meta));
             let mut coverage = Coverage::new(&part, parts.peek().map(|(_, next)| &next.meta));
-            add_part(&part, &mut coverage, &earlier, &mut builder)
-                .map_err(|cause| Error::io(format_args!("merge {name}"), &cause))?;
+            let failed = |cause| Error::io(format_args!("merge {name}"), &cause);
+            add_part(&part, &mut coverage, &earlier, &mut builder).map_err(failed)?;
             earlier.push(coverage.finish());
+
+            let is_overlapped =
+                parts.peek().is_some_and(|(_, next)| earlier.iter().any(|one| one.overlaps(&next.meta)));
+            let is_new = |mark: &Mark| {
+                if is_overlapped { earlier_marks.insert(mark.clone()) } else { !earlier_marks.contains(mark) }
+            };
+            add_marks(&part, &ids, is_new, &mut builder).map_err(failed)?;
+            if !is_overlapped {
+                earlier_marks.clear();
+            }
         }
         Ok(builder.finish())
     }
@@ -73,9 +86,7 @@ fn add_part(
     builder: &mut ProfileBuilder,
 ) -> io::Result<()> {
     let Profile { meta, quality, .. } = &mut builder.profile;
-    let old_start = part.meta.start;
-    let new_start = meta.start + delay(&part.meta, meta);
-    let shift = |time: Time| new_start + time.since(old_start) - old_start.since(time);
+    let shift = shift_between(&part.meta, meta);
     let shift_stretch = |stretch: &Range<Time>| shift(stretch.start)..shift(stretch.end);
     for count in part.quality.counts().iter().flat_map(|count| coverage.new_parts(count, earlier)) {
         quality.count(count.tally, count.amount, shift_stretch(&count.during));
@@ -94,6 +105,31 @@ fn add_part(
             copier.push(Entry { time: shift(entry.time), ..entry });
         }
     })
+}
+
+fn add_marks(
+    part: &Profile,
+    ids: &Ids,
+    mut is_new: impl FnMut(&Mark) -> bool,
+    builder: &mut ProfileBuilder,
+) -> io::Result<()> {
+    let Profile { meta, marks, .. } = &mut builder.profile;
+    let shift = shift_between(&part.meta, meta);
+    let renumber = ids.of_host(&part.meta.host);
+    part.marks.replay(&ALWAYS, |mark| {
+        if is_new(&mark) {
+            marks.push(mark.moved(&shift, &renumber));
+        }
+    })?;
+    marks.spill();
+    Ok(())
+}
+
+/// Turns a part's times into those of the whole.
+fn shift_between(part: &Meta, whole: &Meta) -> impl Fn(Time) -> Time + use<> {
+    let old_start = part.start;
+    let new_start = whole.start + delay(part, whole);
+    move |time| new_start + time.since(old_start) - old_start.since(time)
 }
 
 /// What a weight of one stands for.
@@ -161,6 +197,7 @@ fn joint_meta(parts: &[&Meta]) -> Meta {
         frequency: shared(|meta| meta.frequency),
         is_stretch: parts.iter().all(|meta| meta.is_stretch),
         off_cpu: parts.iter().any(|meta| meta.off_cpu),
+        wakers: parts.iter().map(|meta| meta.wakers).min().unwrap_or_default(),
         duration: if parts.iter().all(|meta| meta.has_times()) { last_end } else { Duration::ZERO },
         ..first
     }
@@ -181,6 +218,12 @@ impl Ids {
         let highest = threads.map(|thread| thread.pid.0.max(thread.tid.0)).max().unwrap_or(0);
         let next_spare = FIRST_SPARE_ID.max(highest.saturating_add(1));
         Self { owners: FxHashMap::default(), hosts: FxHashMap::default(), spares: FxHashMap::default(), next_spare }
+    }
+
+    /// The id that each thread of a host was given.
+    fn of_host(&self, host: &str) -> impl Fn(Tid) -> Tid {
+        let host = self.hosts.get(host).copied();
+        move |tid| host.and_then(|host| self.spares.get(&(host, tid.0))).map_or(tid, |&spare| Tid(spare))
     }
 
     fn set_apart(&mut self, Profile { meta, tables, quality, .. }: &mut Profile) {

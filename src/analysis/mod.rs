@@ -21,6 +21,7 @@ mod lenders;
 pub(crate) mod lines;
 pub(crate) mod merge;
 mod overlap;
+pub(crate) mod path;
 pub(crate) mod pattern;
 #[cfg(feature = "cli")]
 pub(crate) mod plain_name;

@@ -3,7 +3,7 @@
 #[cfg(feature = "regex")]
 use crate::base::{Error, ErrorKind, Result};
 use crate::profile::tables::{SpanId, StackId, Table, Tables};
-use crate::profile::{BORROWED, STATES, TRUNCATED, Trace, UNCERTAIN};
+use crate::profile::{BORROWED, Ending, STATES, TRUNCATED, Trace, UNCERTAIN};
 
 #[cfg(feature = "regex")]
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ impl FrameMatches {
         for node in tables.stacks.rows().skip(1) {
             stacks.push(stacks[node.caller] || locations[node.location]);
         }
-        let states = STATES.iter().filter_map(|state| state.marker());
+        let states = STATES.iter().filter_map(|state| state.marker()).chain(Ending::ALL.map(Ending::marker));
         Self {
             stacks,
             spans: spans_within(tables, |name| matches(&format!("[span:{name}]"))),

@@ -26,7 +26,7 @@ const SCAFFOLDING_PREFIXES: &str = "__libc_start_ __clone __GI___clone __rust_tr
     std::sys::unix::thread::Thread::new tokio::runtime::task::raw:: tokio::runtime::task::harness:: \
     tokio::runtime::task::core:: tokio::runtime::task::UnownedTask tokio::runtime::task::LocalNotified \
     tokio::runtime::context:: tokio::runtime::coop:: tokio::task::coop:: tokio::runtime::blocking::task:: tokio::loom:: \
-    futures_util::future:: rayon_core::job:: rayon_core::unwind:: rayon::iter:: tracing::instrument:: \
+    futures_util::future:: rayon_core::job:: rayon_core::unwind:: rayon::iter:: tracing::instrument:: nperf::instrument:: \
     std::__invoke std::_Function_handler std::thread::_Invoker std::thread::_State_impl std::__1::__invoke \
     std::__1::__thread_proxy";
 

@@ -103,6 +103,11 @@ pub(crate) enum Notice {
     // Spans.
     TooManySpanPaths,
     SpansTooFast,
+    InstancesLost,
+    TooManyExposedThreads,
+    ExposedSpansUnreadable {
+        is_denied: bool,
+    },
     SpanOnlyWaited {
         length: Duration,
         on_cpu: Duration,
@@ -224,9 +229,21 @@ impl Notice {
 
             Self::TooManySpanPaths => "spans nest in over 8,191 ways, so some samples have only the outer ones".into(),
             Self::SpansTooFast => "spans changed too fast to follow, so some samples lack their span".into(),
+            Self::InstancesLost => {
+                "spans ended or were polled too fast to follow, so some instances are missing or lack polls".into()
+            }
+            Self::TooManyExposedThreads => {
+                "a process shares the spans of only 2,048 threads at a time, so some samples lack theirs".into()
+            }
+            Self::ExposedSpansUnreadable { is_denied: true } => {
+                "cannot open the spans that a process has exposed\n  record as its user, or as root".into()
+            }
+            Self::ExposedSpansUnreadable { is_denied: false } => "cannot read the spans that a process has exposed\n  \
+                check that it links this release of nperf, and leaves the descriptor open"
+                .into(),
             Self::SpanOnlyWaited { length, on_cpu, has_waits } => {
                 let cure = if *has_waits {
-                    "it was a future, and no thread waits for one that is pending".into()
+                    format!("it was a future; {} shows what it waited for", vocabulary.setting(Setting::Wakers))
                 } else {
                     format!("{} shows where its thread waited", vocabulary.setting(Setting::OffCpu))
                 };

@@ -15,6 +15,7 @@ use super::object::Object;
 use super::objects::{Found, Objects, Owner};
 use super::space::{Backing, Mapping, Space, UnreadableFile};
 use crate::base::{Bias, ElfAddress, FileOffset, ProcessAddress, Task, Tid, Time};
+use crate::instrument::exposed_in_maps;
 use crate::machine::{Machine, Memory, mapped_path};
 use crate::profile::ProfileBuilder;
 use crate::profile::tables::{Module, ModuleKind};
@@ -29,6 +30,8 @@ pub(crate) struct ProcessCode {
     pub jit: Jit,
     /// Records are missing, so the mappings must be read from /proc.
     pub is_stale: bool,
+    /// The descriptor through which it shares its spans, if its mappings have told of one since this was last taken.
+    pub exposed: Option<u32>,
     /// The process was found in /proc, so a record's mapping is not the first that it has.
     began_unseen: bool,
     next_look: Time,
@@ -131,6 +134,7 @@ impl ProcessCode {
         self.began_unseen = true;
         let text = text?;
         if was_stale {
+            self.exposed = exposed_in_maps(&text);
             self.space.clear();
             if let Some(libraries) = &mut self.libraries {
                 libraries.clear();

@@ -4,6 +4,7 @@
 mod code;
 #[cfg(test)]
 mod fixtures;
+mod instances;
 mod notices;
 mod payload;
 mod runs;
@@ -25,7 +26,7 @@ const STYLE_SHEET: &str = include_str!("../../web/src/page.css");
 const BODY: &str = include_str!("../../web/src/body.html");
 
 /// Each follows those that it imports.
-const SCRIPTS: [&str; 31] = sources![
+const SCRIPTS: [&str; 32] = sources![
     "payload.js",
     "tree.js",
     "calls.js",
@@ -48,6 +49,7 @@ const SCRIPTS: [&str; 31] = sources![
     "activity.js",
     "timeline.js",
     "waits.js",
+    "instances.js",
     "cells.js",
     "listing.js",
     "details.js",

@@ -2,23 +2,17 @@
 
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering, fence};
 
 use rustc_hash::FxBuildHasher;
 
-/// Past either limit, a span's samples keep the label of the span around it.
-const MAX_PATHS: usize = 8192;
-const MAX_DEPTH: u8 = 64;
+use super::region::Region;
+use super::rings::{MAX_PATHS, PathId};
+
+/// Past this, or past [`MAX_PATHS`], a span's samples keep the label of the span around it.
+pub(super) const MAX_DEPTH: u8 = 64;
 /// The hash table is never more than half full, so a search always comes to an empty slot.
 const SLOTS: usize = 2 * MAX_PATHS;
-
-/// A span together with those around it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct PathId(pub(super) u16);
-
-impl PathId {
-    pub const NONE: Self = Self(0);
-}
 
 struct Node {
     parent: PathId,
@@ -79,13 +73,28 @@ fn add(table: &Table, slot: &AtomicU16, parent: PathId, name: &'static str) -> O
     let id = table.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, step_unless_full).ok()?;
     // No other thread has this id, so the node is still unset.
     table.nodes[id].set(Node { parent, name, depth }).ok()?;
+    // Either this thread sees the region, or the one that makes it sees the node.
+    fence(Ordering::SeqCst);
+    if let Some(region) = Region::own() {
+        region.share_path(PathId(id as u16), parent, name);
+    }
     // If another thread took the slot first, this id is still valid. The next lookup only adds the path once more.
     let _ = slot.compare_exchange(0, id as u16, Ordering::Release, Ordering::Relaxed);
     Some(PathId(id as u16))
 }
 
+/// Copies the paths so far to a region that has just been exposed.
+pub(super) fn share_all(region: &Region) {
+    fence(Ordering::SeqCst);
+    for path in (1..MAX_PATHS as u16).map(PathId) {
+        if let Some(node) = node(path) {
+            region.share_path(path, node.parent, node.name);
+        }
+    }
+}
+
 /// The names in a path, innermost first.
-pub(crate) fn names(path: PathId) -> Vec<&'static str> {
+pub(super) fn names(path: PathId) -> Vec<&'static str> {
     std::iter::successors(node(path), |inner| node(inner.parent)).map(|node| node.name).collect()
 }
 

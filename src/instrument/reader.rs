@@ -1,36 +1,28 @@
-//! The profiler's side of spans: which span a thread was in at a given time.
+//! The profiler's side of spans: which span a thread was in at a given time, and what else it has noted.
 
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use nperf_sampler::sys;
 use rustc_hash::FxHashMap;
 
-use super::paths::{self, PathId};
-use super::timeline::{ANNOUNCEMENTS, CHANGES, GENERATION, READERS, Timeline};
-use crate::base::{Notice, Tid, Time, lock};
+use super::outside::OutsideThreads;
+use super::own::{KEPT_AFTER_END, OwnThreads};
+use super::paths;
+use super::rings::{CHANGES, NOTES, Note, PathId};
+use super::timeline::Timeline;
+use crate::base::{Notice, Tid, Time};
+use crate::profile::marks::{Instance, Mark};
 
-/// How long a timeline is kept after its thread has ended. A profiler may be that far behind.
-const KEPT_AFTER_END: Duration = Duration::from_secs(1);
 /// How long reading stays prompt after a ring was found filling up.
 const HURRY: Duration = Duration::from_secs(1);
-/// With more unread changes than this in a ring, reading becomes prompt, so that the ring is not overwritten.
-const BACKLOG_TO_HURRY: u64 = CHANGES / 2;
-/// Once reading is prompt, even this few keep it so.
-const BACKLOG_TO_KEEP_HURRYING: u64 = CHANGES / 128;
+/// With more than this part of a ring unread, reading becomes prompt, so that the ring is not overwritten.
+const PART_TO_HURRY: u64 = 2;
+/// Once reading is prompt, even this small a part keeps it so.
+const PART_TO_KEEP_HURRYING: u64 = 128;
 /// After missing changes, a reader goes on this far past the oldest one, which is the next to be overwritten.
 const RESUME_MARGIN: u64 = CHANGES / 16;
-
-/// Only profilers lock it.
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry { timelines: Vec::new(), announced: 0 });
-
-struct Registry {
-    /// Those of live threads, in the order that they came.
-    timelines: Vec<Arc<Timeline>>,
-    /// How many have ever come.
-    announced: u64,
-}
 
 /// How far one timeline has been read.
 struct Cursor {
@@ -38,13 +30,19 @@ struct Cursor {
     next: u64,
     /// `None` after changes were overwritten unread.
     path: Option<PathId>,
+    next_note: u64,
 }
 
 impl Cursor {
     fn advance(&mut self, time: Time) {
-        let written = self.timeline.written();
-        while self.next < written {
-            match self.timeline.get(self.next) {
+        let rings = self.timeline.rings();
+        let written = rings.written();
+        // A thread that keeps writing, or that lies, must not keep the reader here.
+        for _ in 0..=CHANGES {
+            if self.next >= written {
+                break;
+            }
+            match rings.change(self.next) {
                 Some(change) if change.is_after(time) => break,
                 Some(change) => {
                     self.path = Some(change.path());
@@ -52,7 +50,7 @@ impl Cursor {
                 }
                 None => {
                     self.path = None;
-                    self.next = self.timeline.written() - CHANGES + RESUME_MARGIN;
+                    self.next = rings.written().saturating_sub(CHANGES - RESUME_MARGIN);
                 }
             }
         }
@@ -60,89 +58,127 @@ impl Cursor {
 
     /// Changes from before now may be too old for their few bits of time, and only the last one matters.
     fn skip_to_end(&mut self) {
-        self.next = self.timeline.written();
-        let last = self.next.checked_sub(1).and_then(|last| self.timeline.get(last));
+        let rings = self.timeline.rings();
+        self.next = rings.written();
+        let last = self.next.checked_sub(1).and_then(|last| rings.change(last));
         self.path = Some(last.map_or(PathId::NONE, |change| change.path()));
+        self.next_note = rings.noted();
+    }
+
+    /// Appends the new notes, and returns how many there were. Some of those may have been overwritten.
+    fn read_notes(&mut self, notes: &mut Vec<Note>) -> u64 {
+        let rings = self.timeline.rings();
+        let noted = rings.noted();
+        let first = std::mem::replace(&mut self.next_note, noted);
+        notes.extend((first.max(noted.saturating_sub(NOTES))..noted).filter_map(|number| rings.note(number)));
+        noted.saturating_sub(first)
     }
 }
 
-/// While one exists, spans are recorded.
+enum Threads {
+    Own(OwnThreads),
+    Outside(OutsideThreads),
+}
+
+/// Reads the spans of one process.
 pub(crate) struct SpanReader {
+    threads: Threads,
     cursors: FxHashMap<Tid, Cursor>,
-    timelines_seen: u64,
+    /// The innermost name of each path that a note has had.
+    names: FxHashMap<PathId, Arc<str>>,
     hurried_until: Time,
     has_missed_changes: bool,
+    has_missed_notes: bool,
 }
 
 impl SpanReader {
-    pub fn new() -> Self {
-        paths::prepare();
-        ANNOUNCEMENTS.get_or_init(crossbeam_channel::unbounded);
-        let mut reader = Self {
-            cursors: FxHashMap::default(),
-            timelines_seen: 0,
-            hurried_until: Time::ZERO,
-            has_missed_changes: false,
-        };
-        reader.find_new_threads();
-        for cursor in reader.cursors.values_mut() {
-            cursor.skip_to_end();
-        }
-        GENERATION.fetch_add(1, Ordering::Release);
-        READERS.fetch_add(1, Ordering::Release);
+    /// With `follows_wakers`, the polls and wakes of futures are noted too.
+    pub fn of_own_process(follows_wakers: bool) -> Self {
+        let (threads, earlier) = OwnThreads::new(follows_wakers);
+        let mut reader = Self::new(Threads::Own(threads));
+        reader.add(earlier);
+        reader.skip_the_past();
         reader
     }
 
-    pub fn find_new_threads(&mut self) {
-        let mut registry = lock(&REGISTRY);
-        if let Some((_, announcements)) = ANNOUNCEMENTS.get() {
-            for timeline in announcements.try_iter() {
-                registry.timelines.push(timeline);
-                registry.announced += 1;
-            }
+    /// `memory` is what the process has exposed.
+    pub fn of_other_process(memory: &File, follows_wakers: bool) -> io::Result<Self> {
+        Ok(Self::new(Threads::Outside(OutsideThreads::new(memory, follows_wakers)?)))
+    }
+
+    fn new(threads: Threads) -> Self {
+        Self {
+            threads,
+            cursors: FxHashMap::default(),
+            names: FxHashMap::default(),
+            hurried_until: Time::ZERO,
+            has_missed_changes: false,
+            has_missed_notes: false,
         }
-        if self.timelines_seen == registry.announced {
-            return;
-        }
-        self.timelines_seen = registry.announced;
-        let long_ago = sys::now() - KEPT_AFTER_END;
-        registry.timelines.retain(|timeline| !timeline.has_ended_before(long_ago));
-        for timeline in &registry.timelines {
-            let needs_cursor = match self.cursors.get(&timeline.tid) {
-                None => true,
-                // A thread that has ended may have left its id to a new one.
-                Some(cursor) => !Arc::ptr_eq(&cursor.timeline, timeline) && !timeline.has_ended(),
-            };
-            if needs_cursor {
-                let cursor = Cursor { timeline: timeline.clone(), next: 0, path: Some(PathId::NONE) };
-                self.cursors.insert(timeline.tid, cursor);
+    }
+
+    /// Passes over all that the known threads have written so far.
+    pub fn skip_the_past(&mut self) {
+        self.cursors.values_mut().for_each(Cursor::skip_to_end);
+    }
+
+    /// `outer_tid` gives the id of another process's thread by the one that it has in its PID namespace.
+    pub fn find_new_threads(&mut self, outer_tid: impl FnMut(Tid) -> Option<Tid>) {
+        let timelines = match &mut self.threads {
+            Threads::Own(threads) => threads.new_timelines(),
+            Threads::Outside(threads) => threads.new_timelines(outer_tid),
+        };
+        self.add(timelines);
+    }
+
+    fn add(&mut self, timelines: Vec<Arc<Timeline>>) {
+        for timeline in timelines {
+            // A thread that has ended may have left its id to a new one.
+            if !(timeline.has_ended() && self.cursors.contains_key(&timeline.tid)) {
+                self.cursors.insert(timeline.tid, Cursor { timeline, next: 0, path: Some(PathId::NONE), next_note: 0 });
             }
         }
     }
 
     /// For one thread, `time` never goes back.
     pub fn path_at(&mut self, tid: Tid, time: Time) -> PathId {
-        let Some(cursor) = self.cursors.get_mut(&tid) else { return PathId::NONE };
-        let backlog = cursor.timeline.written().saturating_sub(cursor.next);
-        let limit = if time < self.hurried_until { BACKLOG_TO_KEEP_HURRYING } else { BACKLOG_TO_HURRY };
-        if backlog > limit {
-            self.hurried_until = time + HURRY;
-        }
+        let Some(cursor) = self.cursors.get_mut(&tid).filter(|cursor| !cursor.timeline.is_evicted()) else {
+            return PathId::NONE;
+        };
+        let backlog = cursor.timeline.rings().written().saturating_sub(cursor.next);
+        hurry_if_behind(&mut self.hurried_until, backlog, CHANGES, time);
         cursor.advance(time);
         self.has_missed_changes |= cursor.path.is_none();
         cursor.path.unwrap_or(PathId::NONE)
     }
 
-    /// No sample from before `now` is still to come.
-    pub fn catch_up(&mut self, now: Time) {
-        self.cursors.retain(|_, cursor| !cursor.timeline.has_ended_before(now - KEPT_AFTER_END));
-        for cursor in self.cursors.values_mut() {
-            cursor.advance(now);
-        }
+    /// The names in a path, innermost first.
+    pub fn names(&self, path: PathId) -> Vec<String> {
+        self.threads.names(path)
     }
 
-    pub fn has_threads(&self) -> bool {
-        !self.cursors.is_empty()
+    /// Hands over the marks that have been noted. No sample from before `now` is still to come.
+    pub fn catch_up(&mut self, now: Time, mut keep: impl FnMut(Mark)) {
+        let mut notes = Vec::new();
+        for (&tid, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| !cursor.timeline.is_evicted()) {
+            cursor.advance(now);
+            let backlog = cursor.read_notes(&mut notes);
+            hurry_if_behind(&mut self.hurried_until, backlog, NOTES, now);
+            self.has_missed_notes |= backlog > notes.len() as u64;
+            let mut name_of = |path| {
+                let innermost = || self.threads.names(path).into_iter().next().unwrap_or_default().into();
+                self.names.entry(path).or_insert_with(innermost).clone()
+            };
+            for note in notes.drain(..) {
+                keep(mark_of(note, tid, &mut name_of));
+            }
+        }
+        self.cursors.retain(|_, cursor| !cursor.timeline.has_ended_before(now - KEPT_AFTER_END));
+    }
+
+    /// Whether it has to look now and then, however idle the process seems.
+    pub fn is_active(&self) -> bool {
+        !self.cursors.is_empty() || matches!(self.threads, Threads::Outside(_))
     }
 
     /// Whether some thread changes spans so fast that its ring needs reading promptly.
@@ -150,24 +186,47 @@ impl SpanReader {
         now < self.hurried_until
     }
 
-    /// What the labels lack, if anything.
-    pub fn notice(&self) -> Option<Notice> {
-        if self.has_missed_changes {
-            Some(Notice::SpansTooFast)
-        } else if paths::is_full() {
-            Some(Notice::TooManySpanPaths)
-        } else {
-            None
+    /// What the labels and the instances lack.
+    pub fn notices(&self) -> impl Iterator<Item = Notice> + use<> {
+        let lack_of_room = match &self.threads {
+            Threads::Own(_) => paths::is_full().then_some(Notice::TooManySpanPaths),
+            Threads::Outside(threads) => threads.has_turned_threads_away().then_some(Notice::TooManyExposedThreads),
+        };
+        let changes = self.has_missed_changes.then_some(Notice::SpansTooFast);
+        [changes, self.has_missed_notes.then_some(Notice::InstancesLost), lack_of_room].into_iter().flatten()
+    }
+}
+
+impl Threads {
+    fn names(&self, path: PathId) -> Vec<String> {
+        match self {
+            Self::Own(_) => paths::names(path).into_iter().map(String::from).collect(),
+            Self::Outside(threads) => threads.names(path),
         }
     }
 }
 
-impl Drop for SpanReader {
-    fn drop(&mut self) {
-        let was_last = READERS.fetch_sub(1, Ordering::Release) == 1;
-        if was_last {
-            self.find_new_threads();
-            lock(&REGISTRY).timelines.retain(|timeline| !timeline.has_ended());
+/// `backlog` entries are unread in a ring that holds `capacity`.
+fn hurry_if_behind(hurried_until: &mut Time, backlog: u64, capacity: u64, now: Time) {
+    let part = if now < *hurried_until { PART_TO_KEEP_HURRYING } else { PART_TO_HURRY };
+    if backlog > capacity / part {
+        *hurried_until = now + HURRY;
+    }
+}
+
+fn mark_of(note: Note, tid: Tid, mut name_of: impl FnMut(PathId) -> Arc<str>) -> Mark {
+    match note {
+        Note::Instance { path, start, end, value, future, skipped } => Mark::Instance(Instance {
+            name: name_of(path),
+            value,
+            tid,
+            during: start..end,
+            future,
+            skipped: skipped.into(),
+        }),
+        Note::Poll { future, start, end } => Mark::Poll { future, tid, during: start..end },
+        Note::FutureWoken { future, time, awaited_in } => {
+            Mark::FutureWoken { future, tid, time, awaited_in: name_of(awaited_in) }
         }
     }
 }

@@ -5,15 +5,12 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use nperf_sampler::sys;
 
-use super::timeline::{self, Entered, Stretch};
-use crate::base::{Time, nanoseconds};
+use super::local::{Ended, Stretch};
+use crate::base::nanoseconds;
 
 /// How many slow spans may wait for their callback.
 const BACKLOG: usize = 64;
-/// Past this many polls, the rest of a future's life on each thread counts as one stretch.
-const MAX_STRETCHES: usize = 16_384;
 
 /// The lowest limit in nanoseconds that anyone watches for, so that most spans need look no further.
 static LOWEST_LIMIT: AtomicU64 = AtomicU64::new(NOBODY_WATCHES);
@@ -24,8 +21,7 @@ static WATCHERS: RwLock<Vec<Arc<Watcher>>> = RwLock::new(Vec::new());
 pub(crate) struct SlowSpan {
     /// Which of the watch's rules it broke.
     pub rule: usize,
-    pub start: Time,
-    pub end: Time,
+    pub instance: Ended,
     /// In time order.
     pub stretches: Vec<Stretch>,
 }
@@ -67,65 +63,30 @@ impl Drop for Watch {
     }
 }
 
+pub(super) fn is_watched() -> bool {
+    LOWEST_LIMIT.load(Ordering::Relaxed) != NOBODY_WATCHES
+}
+
 #[inline]
-pub(super) fn report(name: &str, start: Time, end: Time, stretches: &[Stretch]) {
-    if nanoseconds(end.since(start)) >= LOWEST_LIMIT.load(Ordering::Relaxed) {
-        report_to_watchers(name, start, end, stretches);
+pub(super) fn report(name: &str, instance: Ended, stretches: &[Stretch]) {
+    if nanoseconds(instance.end.since(instance.start)) >= LOWEST_LIMIT.load(Ordering::Relaxed) {
+        report_to_watchers(name, instance, stretches);
     }
 }
 
 #[cold]
-fn report_to_watchers(name: &str, start: Time, end: Time, stretches: &[Stretch]) {
+fn report_to_watchers(name: &str, instance: Ended, stretches: &[Stretch]) {
     // The lock is taken for writing only while a profiler starts or stops.
     let Ok(watchers) = WATCHERS.try_read() else { return };
     for watcher in watchers.iter() {
         for (rule, (watched_name, limit)) in watcher.rules.iter().enumerate() {
-            if watched_name != name || end.since(start) < *limit {
+            if watched_name != name || instance.end.since(instance.start) < *limit {
                 continue;
             }
-            let report = SlowSpan { rule, start, end, stretches: stretches.to_vec() };
+            let report = SlowSpan { rule, instance, stretches: stretches.to_vec() };
             if watcher.reports.try_send(report).is_err() {
                 watcher.missed.fetch_add(1, Ordering::Relaxed);
             }
         }
-    }
-}
-
-/// A span that is entered and left many times, on any threads. It lasts from its first entry until it is ended.
-#[derive(Debug)]
-pub(super) struct Instance {
-    pub name: &'static str,
-    stretches: Vec<Stretch>,
-}
-
-impl Instance {
-    pub fn new(name: &'static str) -> Self {
-        Self { name, stretches: Vec::new() }
-    }
-
-    pub fn leave(&mut self, entered: &Entered) {
-        let Some(stretch) = timeline::leave(self.name, entered) else { return };
-        if LOWEST_LIMIT.load(Ordering::Relaxed) == NOBODY_WATCHES {
-            return;
-        }
-        // Past the limit there is one more stretch for each thread, which grows.
-        let overflow = self.stretches.get_mut(MAX_STRETCHES..).unwrap_or_default();
-        match overflow.iter_mut().find(|earlier| earlier.tid == stretch.tid) {
-            Some(earlier) => earlier.end = stretch.end,
-            None => self.stretches.push(stretch),
-        }
-    }
-
-    pub fn end(&mut self) {
-        if let Some(first) = self.stretches.first() {
-            report(self.name, first.start, sys::now(), &self.stretches);
-            self.stretches = Vec::new();
-        }
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        self.end();
     }
 }

@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
+use super::local::{self, Ended, Entered};
+use super::rings::PathId;
 use super::slow;
-use super::timeline::{self, Entered};
 
 /// Labels this thread's samples with `name` until the guard is dropped.
 ///
@@ -18,7 +19,18 @@ use super::timeline::{self, Entered};
 /// ```
 #[inline]
 pub fn span(name: &'static str) -> Span {
-    Span { name, entered: timeline::enter(name), on_its_thread: PhantomData }
+    Span { name, value: None, entered: local::enter(name), on_its_thread: PhantomData }
+}
+
+/// As [`span`], for an instance that is known by a value, such as a block's height.
+///
+/// ```
+/// # let height = 20;
+/// let _span = nperf::span_with("produce_block", height); // nperf why --span produce_block --value 20
+/// ```
+#[inline]
+pub fn span_with(name: &'static str, value: u64) -> Span {
+    Span { name, value: Some(value), entered: local::enter(name), on_its_thread: PhantomData }
 }
 
 /// The guard that [`span`] returns. It stays on its thread.
@@ -26,6 +38,7 @@ pub fn span(name: &'static str) -> Span {
 #[must_use = "the span ends when this is dropped, so bind it: `let _span = …`"]
 pub struct Span {
     name: &'static str,
+    value: Option<u64>,
     entered: Option<Entered>,
     on_its_thread: PhantomData<*const ()>,
 }
@@ -34,13 +47,16 @@ impl Drop for Span {
     #[inline]
     fn drop(&mut self) {
         if let Some(entered) = &self.entered {
-            end(self.name, entered);
+            end(self.name, self.value, entered);
         }
     }
 }
 
-fn end(name: &'static str, entered: &Entered) {
-    if let Some(stretch) = timeline::leave(name, entered) {
-        slow::report(name, stretch.start, stretch.end, &[stretch]);
+fn end(name: &'static str, value: Option<u64>, entered: &Entered) {
+    if let Some(stretch) = local::leave(name, entered) {
+        let path = entered.path().unwrap_or(PathId::NONE);
+        let ended = Ended { path, start: stretch.start, end: stretch.end, value, future: None };
+        local::end_instance(ended);
+        slow::report(name, ended, &[stretch]);
     }
 }

@@ -4,14 +4,16 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use nperf_sampler::procfs::{self, BlockedAt, Stat, Status};
 use nperf_sampler::{Mmap, sys};
+use rustix::fs::{Mode, OFlags};
 
 use super::roots::{Roots, open_folder};
 use super::traits::{Files, Machine, MappedFile, Memory, Proc, mapped_path};
@@ -118,6 +120,20 @@ impl Files for Live {
         }
         let in_its_root = PathBuf::from(format!("/proc/{tid}/root")).join(link.strip_prefix("/").unwrap_or(&link));
         Some(MappedFile { inode: fs::metadata(in_its_root).ok().map(|facts| facts.ino()), path: link })
+    }
+
+    /// The process may have put anything there, and to open a device can have effects. So it is looked at first.
+    fn shared_memory(&self, Task { pid, tid }: Task, descriptor: u32) -> io::Result<File> {
+        let path = format!("/proc/{pid}/task/{tid}/fd/{descriptor}");
+        let held = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let own_path = format!("/proc/thread-self/fd/{}", held.as_raw_fd());
+        if !fs::read_link(&own_path)?.as_os_str().as_bytes().starts_with(b"/memfd:")
+            || !fs::metadata(&own_path)?.is_file()
+        {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        // A lease on it would hold up an open that may block.
+        File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(own_path)
     }
 
     /// /proc says little of a process whose main thread has exited, and a thread may end before its record is read.

@@ -126,6 +126,11 @@ pub(crate) trait Files: Send + Sync {
         None
     }
 
+    /// Opens one of a thread's descriptors for reading and writing, provided that it is a memfd.
+    fn shared_memory(&self, _: Task, _descriptor: u32) -> io::Result<File> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
     /// Whether a file has been written since `time`.
     fn was_written_since(&self, _: &Metadata, _time: Time) -> bool {
         false

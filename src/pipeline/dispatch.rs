@@ -6,8 +6,10 @@ use nperf_sampler::{Body, Record, Role, Sample};
 use rustc_hash::FxHashSet;
 
 use super::stages::{Events, Pipeline};
-use crate::account::Draft;
+use crate::account::{Draft, Exposure};
 use crate::base::{Notice, Pid, Task, Time};
+use crate::instrument::exposed_in_name;
+use crate::profile::marks::{Mark, WakeSource};
 use crate::profile::{SeriesId, State, Subject, WaitFacts};
 use crate::stacks::{KernelFrames, SampleAt};
 
@@ -27,7 +29,7 @@ impl Input<'_> {
     /// The sample, if this is one with a stack to walk.
     fn sample_to_walk(&self) -> Option<SampleAt<'_>> {
         match &self.record.body {
-            Body::Sample(sample) if self.role != Role::Switches => {
+            Body::Sample(sample) if !matches!(self.role, Role::Switches | Role::Wakes) => {
                 Some(SampleAt { task: self.record.task, time: self.record.time, sample })
             }
             _ => None,
@@ -56,9 +58,8 @@ impl Pipeline {
     pub fn handle(&mut self, inputs: &[Input<'_>], horizon: Time) {
         self.clock.horizon = self.clock.horizon.max(horizon);
         self.stacks.begin_batch();
-        if let Some(reader) = &mut self.spans.reader {
-            reader.find_new_threads();
-        }
+        self.attach_to_exposed_spans();
+        self.spans.find_new_threads(&*self.tasks.machine.proc);
         let (mut inputs, after_end) =
             inputs.split_at(inputs.partition_point(|input| input.record.time <= self.clock.end));
         // A reading of CPU time is compared with exactly the records that came before it.
@@ -152,7 +153,7 @@ impl Pipeline {
             cpu,
             weight: sample.period.unwrap_or(self.builder.period(series)),
             state: State::Running,
-            span: self.spans.at(task.tid, time, &mut self.builder),
+            span: self.spans.at(task, time, &mut self.builder),
             stack: self.stacks.with_kernel_of(user, sample, &mut self.builder),
             kernel: KernelFrames::NONE,
             wait: WaitFacts::default(),
@@ -186,6 +187,13 @@ impl Pipeline {
                     waits.set_next_place(task.tid, place);
                 }
             }
+            Role::Wakes => {
+                let is_recorded =
+                    |tid| self.tasks.thread(tid).is_some_and(|thread| thread.is_sampled && thread.is_wanted);
+                if let Some(mark) = self.wakes.as_mut().and_then(|wakes| wakes.mark(sample, task, time, is_recorded)) {
+                    self.mark_for_wakers(mark);
+                }
+            }
             _ => {}
         }
     }
@@ -210,7 +218,12 @@ impl Pipeline {
             }
             Body::Comm { name, exec } => {
                 self.tasks.meet(task);
+                if let Some(descriptor) = exposed_in_name(name).filter(|_| !exec) {
+                    let exposure = Exposure { task, descriptor, is_new: true };
+                    return self.spans.attach(exposure, &self.tasks.machine, &mut self.builder);
+                }
                 if exec {
+                    self.spans.detach(task.pid, time, &mut self.builder);
                     self.tasks.finish_program(task, self.clock.horizon, self.stacks.locations(), &mut self.builder);
                     self.tasks.exec(task, time);
                     self.stacks.forget_thread(task.tid);
@@ -229,7 +242,7 @@ impl Pipeline {
                 {
                     self.tasks.mark_sampled(task.tid);
                     let state = if preempted { State::Preempted } else { State::Blocked };
-                    waits.switch_out(task.tid, time, state, self.spans.at(task.tid, time, &mut self.builder), cpu);
+                    waits.switch_out(task.tid, time, state, self.spans.at(task, time, &mut self.builder), cpu);
                 }
             }
             Body::SwitchIn => {
@@ -255,6 +268,7 @@ impl Pipeline {
         let is_sampled = self.tasks.fork(child, parent, time);
         if is_sampled && let Some(row) = self.tasks.row(child.tid) {
             self.cpu_time.books.fork(row, parent, time);
+            self.mark_for_wakers(Mark::Wake { time, woken: child.tid, source: WakeSource::Parent(parent.tid) });
             if self.events != Events::OnEachThread
                 && let Some(waits) = &mut self.waits
             {
@@ -280,6 +294,7 @@ impl Pipeline {
         if let Some(waits) = &mut self.waits {
             waits.exit(task.tid, time);
         }
+        self.mark_for_wakers(Mark::Exit { time, tid: task.tid });
         self.tasks.exit(task.tid, time);
     }
 }

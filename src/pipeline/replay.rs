@@ -48,6 +48,7 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
             stack_bytes: Some(16 << 10),
             ring_bytes: None,
             switches: Switches::Off,
+            wakes: false,
             user_chains: false,
             layout: None,
             is_guest: false,

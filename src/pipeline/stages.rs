@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use nperf_symbolize::Search;
 
-use crate::account::{CpuTime, Draft, Journal, Losses, OpenWaits, Rings, Spans, Terms, Waits};
+use crate::account::{CpuTime, Draft, Exposure, Journal, Losses, OpenWaits, Rings, Spans, Terms, Waits, Wakes};
 use crate::base::{Pid, Task, Tid, Time, Timer, Vocabulary};
 use crate::code::{KernelNames, Locations, Namer};
 use crate::instrument::SpanReader;
 use crate::machine::Machine;
+use crate::profile::marks::{Mark, Wakers};
 use crate::profile::{Meta, ProfileBuilder, Quality};
 use crate::stacks::{Stacks, Unwinding};
 use crate::tasks::{Selection, Tasks};
@@ -52,6 +53,8 @@ pub(crate) struct Pipeline {
     pub spans: Spans,
     /// Only if time off the CPU is recorded.
     pub waits: Option<Waits>,
+    /// Only if the kernel reports wakes.
+    pub wakes: Option<Wakes>,
     pub cpu_time: CpuTime,
     pub losses: Losses,
     pub journal: Journal,
@@ -109,10 +112,12 @@ impl Pipeline {
             swept_losses: 0,
         };
         let rings = if settings.events == Events::OnEachThread { Rings::ForEachThread } else { Rings::ForEachCpu };
+        let has_wakers = meta.wakers != Wakers::NotRecorded;
         let mut pipeline = Self {
             stacks: Stacks::new(settings.unwinding, settings.machine, locations),
-            spans: Spans::new(settings.spans),
-            waits: meta.off_cpu.then(|| Waits::new(meta.start)),
+            spans: Spans::new(settings.spans, has_wakers),
+            waits: meta.off_cpu.then(|| Waits::new(meta.start).keeping_each_wait(has_wakers)),
+            wakes: None,
             cpu_time: CpuTime::new(settings.terms, &tasks),
             losses: Losses::new(meta.start, rings),
             journal: Journal::default(),
@@ -158,6 +163,14 @@ impl Pipeline {
             process.is_followed = is_followed;
         }
         self.cpu_time.adopt(pid, is_followed, &mut self.tasks);
+        self.attach_to_exposed_spans();
+    }
+
+    /// For the processes whose mappings have shown that they share their spans.
+    pub(super) fn attach_to_exposed_spans(&mut self) {
+        while let Some((task, descriptor)) = self.tasks.exposed.pop() {
+            self.spans.attach(Exposure { task, descriptor, is_new: false }, &self.tasks.machine, &mut self.builder);
+        }
     }
 
     /// Takes in a child that has yet to call `exec`, and whose present mappings are only ours.
@@ -194,6 +207,13 @@ impl Pipeline {
         }
     }
 
+    /// Keeps a mark that only serves to find out what ended a wait.
+    pub(super) fn mark_for_wakers(&mut self, mark: Mark) {
+        if self.builder.profile.meta.wakers != Wakers::NotRecorded {
+            self.builder.profile.marks.push(mark);
+        }
+    }
+
     pub(super) fn log_ended_waits(&mut self) {
         while let Some(draft) = self.waits.as_mut().and_then(Waits::next_ended) {
             self.log(draft);
@@ -212,6 +232,7 @@ impl Pipeline {
         self.log_ended_waits();
         if self.tasks.is_last_thread(task) {
             self.tasks.finish_program(task, now, self.stacks.locations(), &mut self.builder);
+            self.spans.detach(task.pid, now, &mut self.builder);
         }
         self.stacks.forget_thread(tid);
         self.tasks.remove(tid);

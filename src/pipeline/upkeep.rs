@@ -8,8 +8,8 @@ use crate::account::{Draft, Journal, JournalTicket, OpenWaits, PROBE_AFTER, Prob
 use crate::analysis::RawProfile;
 use crate::base::{Pid, Task, Time};
 use crate::code::NamingTicket;
+use crate::profile::Cut;
 use crate::profile::log::Entry;
-use crate::profile::{Cut, Subject};
 use crate::stacks::{Probe, ProbeFailure};
 use crate::tasks::Tasks;
 
@@ -50,9 +50,7 @@ impl Pipeline {
             self.settle(now);
         }
         self.look_for_unseen_exits(now);
-        if let Some(reader) = &mut self.spans.reader {
-            reader.catch_up(now);
-        }
+        self.spans.catch_up(now, &mut self.builder);
         self.cpu_time.log_shortfalls(now, &mut self.builder);
         self.journal.release(now, &mut self.stacks, &mut self.builder);
         if self.stacks.locations().collect_names(&mut self.builder, self.earlier.as_mut()) {
@@ -131,9 +129,8 @@ impl Pipeline {
             process.code.jit.rename(process.pid, self.stacks.locations(), &mut self.builder);
         }
         self.cpu_time.log_shortfalls(Time::MAX, &mut self.builder);
-        if let Some(notice) = self.spans.reader.as_ref().and_then(|reader| reader.notice()) {
-            self.builder.notify(Subject::Recording, notice);
-        }
+        self.spans.catch_up(self.clock.horizon, &mut self.builder);
+        self.spans.warn(&mut self.builder);
         // Making their entries has their kernel frames named too.
         self.unlogged_waits();
         FlushTicket { names: self.stacks.locations().namer.send(), entries: self.journal.ticket() }
@@ -223,7 +220,8 @@ impl Pipeline {
         self.spans.start_afresh();
         self.open_waits = OpenWaits::default();
         if let Some(waits) = &mut self.waits {
-            waits.set_spans(|tid| self.spans.at(tid, now, &mut self.builder));
+            let task_of = |tid| Task { pid: self.tasks.thread(tid).map_or(Pid::NONE, |thread| thread.pid), tid };
+            waits.set_spans(|tid| self.spans.at(task_of(tid), now, &mut self.builder));
         }
     }
 

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::data::Profile;
 use super::log::{CHUNK_ENTRIES, Chunk, Entry, Log};
+use super::marks::Marks;
 use super::meta::Meta;
 use super::quality::{Quality, Subject};
 use super::series::{MAX_SERIES, Measure, Series, SeriesId, Total};
@@ -66,6 +67,7 @@ impl ProfileBuilder {
                 totals: SharedTable::default(),
                 log: Log::default(),
                 others: Vec::new(),
+                marks: Marks::default(),
             },
             vocabulary: Vocabulary::default(),
             packing: Packing::AtOnce,
@@ -220,6 +222,7 @@ impl ProfileBuilder {
         for series in self.profile.series_ids() {
             self.seal_series(series);
         }
+        self.profile.marks.seal();
     }
 
     fn seal_series(&mut self, series: SeriesId) {
@@ -258,6 +261,7 @@ impl ProfileBuilder {
         for Series { measure, quality, .. } in others {
             fresh.begin_series(Series { measure: measure.clone(), quality: quality.clone(), ..Series::default() });
         }
+        fresh.profile.marks = std::mem::take(&mut self.profile.marks);
         fresh.vocabulary = self.vocabulary;
         fresh.packing = self.packing;
         let old = std::mem::replace(self, fresh);

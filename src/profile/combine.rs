@@ -52,7 +52,11 @@ impl Joiner {
                 }
                 (builder, id)
             }
-            none => (none.insert(ProfileBuilder::new(part.meta.clone(), part.quality.clone())), SeriesId::SHOWN),
+            none => {
+                let builder = none.insert(ProfileBuilder::new(part.meta.clone(), part.quality.clone()));
+                builder.profile.marks = part.marks.clone();
+                (builder, SeriesId::SHOWN)
+            }
         };
         Copier::new(part, builder).into_series(id).replay(Time::ZERO, |entry, copier| copier.push(entry))
     }

@@ -81,9 +81,12 @@ impl<'a> Copier<'a> {
     pub fn trace(&mut self, trace: Trace) -> Trace {
         let tables = &self.from.tables;
         let thread = self.into.thread(tables.threads[trace.thread].clone());
-        let names: Vec<_> = tables.spans_of(trace.span).collect();
-        let span = names.iter().rfold(SpanId::NONE, |parent, name| self.into.span(parent, name));
-        Trace { thread, span, stack: self.stack(trace.stack), ..trace }
+        Trace { thread, span: self.span(trace.span), stack: self.stack(trace.stack), ..trace }
+    }
+
+    pub fn span(&mut self, span: SpanId) -> SpanId {
+        let names: Vec<_> = self.from.tables.spans_of(span).collect();
+        names.iter().rfold(SpanId::NONE, |parent, name| self.into.span(parent, name))
     }
 
     fn stack(&mut self, stack: StackId) -> StackId {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::kinds::{State, Unit};
 use super::log::{Entry, Log};
+use super::marks::Marks;
 use super::meta::Meta;
 use super::quality::{Quality, overlap};
 use super::series::{Series, Total};
@@ -26,6 +27,7 @@ pub struct Profile {
     pub(crate) log: Log,
     /// The series of the other events. All the fields above, but for the tables, are about the one that is shown.
     pub(crate) others: Vec<Series>,
+    pub(crate) marks: Marks,
 }
 
 impl Profile {

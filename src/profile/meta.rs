@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use super::kinds::Unit;
+use super::marks::Wakers;
 use crate::base::Time;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +20,7 @@ pub(crate) struct Meta {
     /// Samples a second; 0 when sampling was by period.
     pub frequency: u64,
     pub off_cpu: bool,
+    pub wakers: Wakers,
     /// The waits are as they were recorded, so some lack their stacks. Readers estimate those before they show any.
     pub has_raw_waits: bool,
     /// When sampling began, on the samples' clock.

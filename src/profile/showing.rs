@@ -2,6 +2,7 @@
 
 use super::data::Profile;
 use super::log::Log;
+use super::marks::Marks;
 use super::quality::Quality;
 use super::series::{Series, SeriesId, Total};
 use super::table::{SharedTable, TraceId};
@@ -40,7 +41,7 @@ impl Profile {
         }
     }
 
-    /// A profile of just that series, with the same tables.
+    /// A profile of just that series, with the same tables. The marks go with the one that is shown.
     pub(crate) fn alone(&self, id: SeriesId) -> Profile {
         let mut alone = Profile {
             meta: self.meta.clone(),
@@ -49,6 +50,7 @@ impl Profile {
             totals: self.totals.clone(),
             log: self.log.clone(),
             others: Vec::new(),
+            marks: if id == SeriesId::SHOWN { self.marks.clone() } else { Marks::default() },
         };
         if let Some(index) = id.other() {
             alone.exchange(self.others[index].clone());

@@ -42,6 +42,36 @@ pub(crate) struct WaitFacts {
     pub is_sum: bool,
     /// Records were lost, so the thread may have run in between.
     pub is_uncertain: bool,
+    /// Only a critical path says what its waits were for.
+    pub ending: Option<Ending>,
+}
+
+/// What a wait on a critical path was for, if that was no thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Ending {
+    Timer,
+    Disk,
+    Network,
+    /// It had been woken, and lacked only a CPU.
+    Runnable,
+    /// A future was pending, and its waker is not known.
+    Await,
+}
+
+impl Ending {
+    /// Files store each as its place in this list, so it can only grow at the end.
+    pub const ALL: [Self; 5] = [Self::Timer, Self::Disk, Self::Network, Self::Runnable, Self::Await];
+
+    /// The leaf frame that shows it, in place of that of the state.
+    pub fn marker(self) -> &'static str {
+        match self {
+            Self::Timer => "[timer]",
+            Self::Disk => "[disk]",
+            Self::Network => "[network]",
+            Self::Runnable => "[runnable]",
+            Self::Await => "[await]",
+        }
+    }
 }
 
 /// Where a wait's stack comes from.
@@ -81,6 +111,6 @@ impl Trace {
     pub fn leaf_markers(&self) -> impl DoubleEndedIterator<Item = &'static str> + use<> {
         let borrowed = (self.wait.source == StackSource::Borrowed).then_some(BORROWED);
         let uncertain = self.wait.is_uncertain.then_some(UNCERTAIN);
-        [borrowed, uncertain, self.state.marker()].into_iter().flatten()
+        [borrowed, uncertain, self.wait.ending.map(Ending::marker).or(self.state.marker())].into_iter().flatten()
     }
 }

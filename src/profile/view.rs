@@ -1,11 +1,12 @@
 //! Walks a profile: its stacks with their totals, or its samples in time order.
 
-use std::fmt;
 use std::time::{Duration, SystemTime};
+use std::{fmt, io};
 
 use super::data::Profile;
 use super::kinds::{State, Unit};
 use super::log::Entry;
+use super::marks::{Instance, Mark, SpanInstance};
 use super::quality::Tally;
 use super::tables::{self, FileId, Location, Tables, Thread, TraceId};
 use super::trace::{StackSource, Trace};
@@ -107,6 +108,27 @@ impl Profile {
             Ok(())
         });
         replayed.map_err(|error| Error::io("read the samples", &error))
+    }
+
+    /// The instances of spans that lie within the profile, in the order of their starts. Of those under 10 ms, each
+    /// thread keeps one of a name in a millisecond. Any that cannot be read back from a temporary file are missing.
+    pub fn span_instances(&self) -> impl Iterator<Item = SpanInstance> + use<> {
+        let origin = self.meta.start;
+        let instances = self.instances().unwrap_or_default().into_iter();
+        instances.map(move |instance| SpanInstance { start: instance.during.start.since(origin), instance })
+    }
+
+    pub(crate) fn instances(&self) -> io::Result<Vec<Instance>> {
+        let whole = self.meta.start..self.meta.end();
+        let mut instances = Vec::new();
+        self.marks.replay(&whole, |mark| match mark {
+            Mark::Instance(instance) if whole.start <= instance.during.start && instance.during.end <= whole.end => {
+                instances.push(instance);
+            }
+            _ => {}
+        })?;
+        instances.sort_by_key(|instance| instance.during.start);
+        Ok(instances)
     }
 }
 

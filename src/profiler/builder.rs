@@ -60,6 +60,13 @@ impl Builder {
         self
     }
 
+    /// Also records what ended each wait, so that a slow span's critical path can be followed. This implies
+    /// [`off_cpu`](Self::off_cpu). Without the privilege to trace the scheduler, wakers are inferred.
+    pub fn wakers(mut self, enabled: bool) -> Self {
+        self.options.wakers = enabled;
+        self
+    }
+
     /// Keeps only the last stretch of samples, so that the profiler can run for as long as the process lives.
     pub fn history(mut self, length: Duration) -> Self {
         self.options.history = Some(length);
@@ -67,7 +74,8 @@ impl Builder {
     }
 
     /// Calls `callback` with the samples of each instance of the [`span`](crate::span) `name` that lasts `limit`
-    /// or longer. This can be given many times.
+    /// or longer. With [`wakers`](Self::wakers), the profile is the instance's critical path. This can be given many
+    /// times.
     ///
     /// Callbacks run one at a time on a thread of the profiler's. While they are slow, up to 64 spans wait and
     /// the rest are counted in a warning, as are callbacks that panic. Stopping waits up to 2 s for them.

@@ -11,9 +11,11 @@ use nperf_sampler::spawn_thread;
 
 use super::link::{Link, Request};
 use super::snapshot::Snapshot;
+use crate::analysis::path::{MARGIN, Shown, Threads, Walker};
 use crate::base::text::percent;
-use crate::base::{Error, Notice, Result, Vocabulary, nanoseconds};
+use crate::base::{Error, Notice, Result, Tid, Time, Vocabulary, nanoseconds};
 use crate::instrument::{SlowSpan, Watch};
+use crate::profile::marks::{FutureId, Instance, Mark, Marks, Wakers};
 use crate::profile::tables::Thread;
 use crate::profile::{Profile, Unit};
 
@@ -90,10 +92,11 @@ impl Caller {
                 return;
             }
             // One snapshot serves all the spans that had ended by then.
-            if snapshot.as_ref().is_none_or(|snapshot| snapshot.end < span.end) {
+            if snapshot.as_ref().is_none_or(|snapshot| snapshot.end < span.instance.end) {
                 snapshot = self.link.snapshot().ok();
             }
-            let profile = snapshot.as_ref().and_then(|snapshot| samples_of(&span, snapshot).ok());
+            let name = &self.rules[span.rule].name;
+            let profile = snapshot.as_ref().and_then(|snapshot| profile_of(name, &span, snapshot).ok());
             if self.slow_spans.is_empty() {
                 snapshot = None;
             }
@@ -108,16 +111,44 @@ impl Caller {
     }
 }
 
+fn profile_of(name: &str, span: &SlowSpan, snapshot: &Snapshot) -> Result<Profile> {
+    let instance = Instance {
+        name: name.into(),
+        value: span.instance.value,
+        tid: span.stretches.last().map_or(Tid::NONE, |last| last.tid),
+        during: span.instance.start..span.instance.end,
+        future: span.instance.future,
+        skipped: 0,
+    };
+    if snapshot.raw.current.meta.wakers != Wakers::NotRecorded && instance.future != Some(FutureId::NOT_FOLLOWED) {
+        return path_of(&instance, snapshot);
+    }
+    let mut profile = samples_of(span, snapshot)?;
+    profile.marks = Marks::default();
+    profile.marks.push(Mark::Instance(instance));
+    profile.marks.seal();
+    Ok(profile)
+}
+
+fn path_of(instance: &Instance, snapshot: &Snapshot) -> Result<Profile> {
+    let around = snapshot
+        .cut(instance.during.start - MARGIN..instance.during.end + MARGIN, &|_, _| Some(Time::ZERO..Time::MAX))?;
+    let threads = Threads::load(&around, std::slice::from_ref(instance))
+        .map_err(|cause| Error::io("read the samples back", &cause))?;
+    Ok(around.of_paths(&[Walker::new(&threads).path_of(instance)], Shown::OnFirstThread))
+}
+
 fn samples_of(span: &SlowSpan, snapshot: &Snapshot) -> Result<Profile> {
+    let during = span.instance.start..span.instance.end;
     let mut stretches = span.stretches.clone();
     stretches.sort_unstable_by_key(|stretch| (stretch.tid, stretch.start));
-    let mut profile = snapshot.cut(span.start..span.end, &|thread: &Thread, time| {
+    let mut profile = snapshot.cut(during.clone(), &|thread: &Thread, time| {
         let next = stretches.partition_point(|stretch| (stretch.tid, stretch.end) <= (thread.tid, time));
         stretches.get(next).filter(|stretch| stretch.tid == thread.tid).map(|stretch| stretch.start..stretch.end)
     })?;
     // One instance of a span is a whole piece of work, whatever the recording around it.
     profile.meta.is_stretch = false;
-    if let Some(notice) = why_nearly_empty(&profile, span.end.since(span.start)) {
+    if let Some(notice) = why_nearly_empty(&profile, during.end.since(during.start)) {
         profile.quality.warn(notice.words(Vocabulary::default()));
     }
     Ok(profile)

@@ -24,11 +24,11 @@ pub(crate) fn config(options: &Options) -> Result<Config> {
 
 pub(super) fn config_with(options: &Options, Events { main, further, .. }: Events) -> Result<Config> {
     let name_of = |setting| options.vocabulary.setting(setting);
-    if options.off_cpu && main.event.kind != EventKind::Clock {
+    if options.has_waits() && main.event.kind != EventKind::Clock {
         let message = format!("off-CPU time cannot be added to `{}`, which is not a time", options.event);
         return Err(invalid(message, "use the event task-clock, alone or beside it"));
     }
-    if options.off_cpu && options.targets.cpus.is_some() {
+    if options.has_waits() && options.targets.cpus.is_some() {
         let message = format!(
             "off-CPU time cannot be measured on some CPUs only ({}), as a thread may wake on another",
             name_of(Setting::Cpus)
@@ -45,7 +45,7 @@ pub(super) fn config_with(options: &Options, Events { main, further, .. }: Event
     }
     let Options { ring_bytes, frame_pointers: user_chains, .. } = *options;
     let stack_bytes = if user_chains { Some(COPY_BESIDE_CHAIN) } else { options.stack_bytes };
-    let switches = if options.off_cpu { Switches::WithFewStacks } else { Switches::Off };
+    let switches = if options.has_waits() { Switches::WithFewStacks } else { Switches::Off };
     Ok(Config {
         main,
         further,
@@ -54,6 +54,7 @@ pub(super) fn config_with(options: &Options, Events { main, further, .. }: Event
         user_chains,
         ring_bytes,
         switches,
+        wakes: options.wakers,
         layout: options.layout.forced(),
         is_guest: !options.owns_process,
     })

@@ -44,6 +44,7 @@ impl History {
         for series in profile.series_ids() {
             profile.log_of(series).forget_before(oldest);
         }
+        profile.marks.log.forget_before(oldest);
         // Sinks write everything afresh after each trim, so they hold between one history and two.
         if self.trimming.is_due((self.length / 4 * 3).max(Duration::from_secs(1)), now) {
             for series in profile.series_ids() {

@@ -31,6 +31,8 @@ pub(crate) struct Options {
     pub ring_bytes: Option<usize>,
     pub stitch: bool,
     pub off_cpu: bool,
+    /// It implies `off_cpu`; see [`Options::has_waits`].
+    pub wakers: bool,
     pub layout: Layout,
     pub delay: Duration,
     pub duration: Option<Duration>,
@@ -42,6 +44,13 @@ pub(crate) struct Options {
     pub search: Search,
     /// What errors and warnings call these settings.
     pub vocabulary: Vocabulary,
+}
+
+impl Options {
+    /// Whether time off the CPU is recorded.
+    pub fn has_waits(&self) -> bool {
+        self.off_cpu || self.wakers
+    }
 }
 
 impl Default for Options {
@@ -57,6 +66,7 @@ impl Default for Options {
             ring_bytes: None,
             stitch: true,
             off_cpu: false,
+            wakers: false,
             layout: Layout::Automatic,
             delay: Duration::ZERO,
             duration: None,

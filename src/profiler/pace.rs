@@ -58,8 +58,8 @@ impl Pacer {
             self.samples_seen = pipeline.journal.samples;
             self.last_busy = now;
         }
-        let spans = pipeline.spans.reader.as_ref();
-        if spans.is_some_and(|spans| spans.is_hurried(now)) {
+        let spans = &pipeline.spans;
+        if spans.is_hurried(now) {
             return Pace { poll: self.eager_poll, tick: self.eager_poll };
         }
 
@@ -69,7 +69,7 @@ impl Pacer {
             && pipeline.waits.is_none()
             && pipeline.stacks.last_stitch.is_none()
             && !self.attaches_threads
-            && !spans.is_some_and(|spans| spans.has_threads());
+            && !spans.is_active();
         if may_sleep && now >= self.last_record + DORMANT_AFTER {
             return DORMANT;
         }
@@ -80,7 +80,7 @@ impl Pacer {
         } else if pipeline.waits.is_some() {
             // Jitter keeps the probes out of step with a target that runs on a timer.
             PROBE_AFTER * 3 / 4 + Duration::from_nanos(now.as_nanos() % nanoseconds(PROBE_AFTER / 2))
-        } else if tasks_are_changing(pipeline) || (is_busy && spans.is_some_and(|spans| spans.has_threads())) {
+        } else if tasks_are_changing(pipeline) || (is_busy && spans.is_active()) {
             CHANGING_TICK
         } else if is_busy {
             self.busy_tick

@@ -18,12 +18,13 @@ use super::placement::Placement;
 use super::resolve::resolve;
 use super::series::{self, SeriesOfEvents};
 use super::targets::{Resolved, family_of};
-use crate::account::{Basis, Terms};
+use crate::account::{Basis, Terms, Wakes};
 use crate::base::{Error, Glob, Notice, Pid, Result, Task, Time};
 use crate::code::KernelNames;
 use crate::instrument::SpanReader;
 use crate::machine::Machine;
 use crate::pipeline::{Events, Pipeline, Settings};
+use crate::profile::marks::Wakers;
 use crate::profile::{Meta, Quality, SeriesId, Subject};
 use crate::stacks::Unwinding;
 use crate::tasks::Selection;
@@ -65,14 +66,14 @@ impl Plan {
         let launched = gate.as_mut().map(Gate::child).transpose()?;
         let mut notices = Vec::new();
         let targets = resolve(&options, launched, &mut notices)?;
-        if options.off_cpu && !targets.may_be_read() {
+        if options.has_waits() && !targets.may_be_read() {
             config.switches = Switches::WithManyStacks;
         }
         config.user_chains = config.user_chains || wants_user_chains(&config, &targets, &options.targets.command);
         let mut placement = Placement::new(&options, &targets)?;
         let sampler = Sampler::open(&config, &targets.scope).map_err(refuse)?;
         placement.add_drain(sampler.drain_thread());
-        if options.off_cpu {
+        if options.has_waits() {
             // This thread reads the stacks of waits, which it can do only while they last.
             placement.wake_promptly(sys::thread_id());
         }
@@ -125,6 +126,8 @@ impl Plan {
         }
         pipeline.hears_of_strangers = self.sampler.choice.layout != EventLayout::PerCpu
             && self.sampler.granted().events().any(|sampled| sampled.event.kind == EventKind::Tracepoint);
+        let waking = self.sampler.granted().waking.clone();
+        pipeline.wakes = waking.map(|waking| Wakes::new(waking, procfs::is_in_pid_namespace()));
         self.placement.add(pipeline.stacks.locations().namer.tid);
         match self.gate.take() {
             Some(gate) => {
@@ -180,10 +183,16 @@ impl Plan {
     fn meta(&self, start: Time) -> Meta {
         let started_at = Some(SystemTime::now());
         let options = &self.options;
+        let wakers = match self.sampler.granted().waking {
+            _ if !options.wakers => Wakers::NotRecorded,
+            Some(_) if !procfs::is_in_pid_namespace() => Wakers::Seen,
+            _ => Wakers::Inferred,
+        };
         let mut meta = Meta {
+            wakers,
             target: self.targets.description.clone(),
             host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
-            has_raw_waits: options.off_cpu,
+            has_raw_waits: options.has_waits(),
             start,
             started_at,
             duration: Duration::ZERO,
@@ -225,7 +234,7 @@ impl Plan {
             },
             search: Search { runtime_folder: runtime_folder.clone(), ..options.search.clone() },
             kernel_names: KernelNames::Running { cache: runtime_folder },
-            spans: has_spans.then(SpanReader::new),
+            spans: has_spans.then(|| SpanReader::of_own_process(options.wakers)),
             terms: Terms {
                 basis: if is_all_cpu_time { basis } else { Basis::Nothing },
                 period: Duration::from_nanos(granted.main.fixed_period().unwrap_or(0)),

@@ -16,6 +16,8 @@ impl Repeats {
     /// `cpu` is the one that the record's event counts on.
     pub fn is_repeat(&mut self, record: &Record<'_>, cpu: Option<u32>, role: Role) -> bool {
         match record.body {
+            // A wake may come through the event of either thread, and its second copy does no harm.
+            Body::Sample(_) if role == Role::Wakes => false,
             Body::Sample(_) | Body::SwitchIn | Body::SwitchOut { .. } => {
                 let first_events = self.0.entry(record.task.tid).or_default();
                 *first_events.entry((cpu, role)).or_insert(record.event) != record.event

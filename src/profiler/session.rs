@@ -125,6 +125,7 @@ struct Session {
 
     /// One for each series.
     spools: Vec<Spool>,
+    spool_of_marks: Spool,
     history: Option<History>,
     sinks: Vec<Arc<Mailbox>>,
     updating: Timer,
@@ -153,6 +154,7 @@ impl Session {
             scope_clock: ScopeClock::start(&plan.targets, &plan.sampler, staleness),
             reading: Timer::starting_at(start),
             spools: pipeline.builder.profile.series_ids().map(|_| Spool::new(storage)).collect(),
+            spool_of_marks: Spool::new(storage),
             history,
             sinks: Vec::new(),
             updating: Timer::starting_at(start),
@@ -285,13 +287,7 @@ impl Session {
         if self.pipeline.waits.is_some() && self.plan.targets.cgroup.is_some() {
             self.watch.end_waits_outside_cgroup(&self.plan.targets, &mut self.pipeline);
         }
-        self.pipeline.builder.seal();
-        let builder = &mut self.pipeline.builder;
-        for (series, spool) in builder.profile.series_ids().zip(&mut self.spools) {
-            if let Err(cause) = spool.update(builder.profile.log_of(series), |tid| self.plan.placement.add(tid)) {
-                builder.notify(Subject::Recording, Notice::NoTemporaryFile { why: cause.to_string() });
-            }
-        }
+        self.spool_logs();
         if let Some(history) = &mut self.history {
             history.forget_old(&mut self.pipeline);
         }
@@ -301,6 +297,19 @@ impl Session {
             self.plan.placement.add(tid);
         }
         self.plan.placement.review(&self.pipeline);
+    }
+
+    fn spool_logs(&mut self) {
+        let builder = &mut self.pipeline.builder;
+        builder.seal();
+        let mut place = |tid| self.plan.placement.add(tid);
+        let mut outcome = self.spool_of_marks.update(&mut builder.profile.marks.log, &mut place);
+        for (series, spool) in builder.profile.series_ids().zip(&mut self.spools) {
+            outcome = outcome.and(spool.update(builder.profile.log_of(series), &mut place));
+        }
+        if let Err(cause) = outcome {
+            builder.notify(Subject::Recording, Notice::NoTemporaryFile { why: cause.to_string() });
+        }
     }
 
     fn update_sinks(&mut self) {

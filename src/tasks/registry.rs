@@ -53,6 +53,8 @@ pub(crate) struct Tasks {
     exits: BTreeSet<(Time, Tid)>,
     /// The processes that have been forgotten since the pipeline began its last tick.
     pub ended_processes: Vec<Pid>,
+    /// The processes that were found to share their spans, with the descriptors, until the pipeline takes them.
+    pub exposed: Vec<(Task, u32)>,
 }
 
 impl Tasks {
@@ -66,6 +68,7 @@ impl Tasks {
             processes: FxHashMap::default(),
             exits: BTreeSet::new(),
             ended_processes: Vec::new(),
+            exposed: Vec::new(),
         }
     }
 
@@ -208,7 +211,12 @@ impl Tasks {
             if self.selection.only_pid.is_some() || (self.selection.has_single_threads && !is_sampled) {
                 return false;
             }
-            let inherited = process.status.map(|status| Status { pid: child.pid, inner_pid: child.pid, ..status });
+            let inherited = process.status.map(|status| Status {
+                pid: child.pid,
+                inner_pid: child.pid,
+                inner_tid: child.tid,
+                ..status
+            });
             let status = inherited.map(|inherited| self.machine.proc.status(child.tid).unwrap_or(inherited));
             let code = process.code.forked(process.owner(parent.tid), time, &self.machine);
             let mut new_process = Process::new(child.pid, name.clone(), status, code);
@@ -312,10 +320,12 @@ impl Tasks {
         if let Some(process) = self.processes.get_mut(&task.pid)
             && process.code.is_stale
             && self.threads.get(&task.tid).is_some_and(|thread| !thread.is_kernel_thread)
-            && let Err(cause) = process.code.read_maps(process.owner(task.tid), &mut self.objects)
-            && cause.kind() == io::ErrorKind::PermissionDenied
         {
-            builder.notify(Subject::Process(task.pid), Notice::MappingsUnreadable);
+            let outcome = process.code.read_maps(process.owner(task.tid), &mut self.objects);
+            if outcome.is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied) {
+                builder.notify(Subject::Process(task.pid), Notice::MappingsUnreadable);
+            }
+            self.exposed.extend(process.code.exposed.take().map(|descriptor| (task, descriptor)));
         }
     }
 

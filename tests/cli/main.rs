@@ -35,3 +35,4 @@ mod stalled;
 mod stat;
 mod top;
 mod wall;
+mod why;

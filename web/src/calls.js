@@ -42,7 +42,7 @@ export function buildCalls(model, isTidy) {
   const { stacks, traces, firstSite, frameOfSite, markers } = model;
   const builder = new TreeBuilder(stacks.caller.length);
   const leaves = gather(addStacks(model, builder, isTidy && model.canTidy), traces.stack);
-  const { stack, state, borrowed, uncertain } = traces;
+  const { stack, state, borrowed, uncertain, ending } = traces;
   for (let trace = 0; trace < leaves.length; trace++) {
     let node = leaves[trace];
     // A stack of nothing but scaffolding keeps its innermost frame.
@@ -51,7 +51,8 @@ export function buildCalls(model, isTidy) {
     }
     if (borrowed[trace]) node = builder.child(node, markers.borrowed);
     if (uncertain[trace]) node = builder.child(node, markers.uncertain);
-    if (markers.ofState[state[trace]]) node = builder.child(node, markers.ofState[state[trace]]);
+    const last = markers.ofEnding[ending[trace]] || markers.ofState[state[trace]];
+    if (last) node = builder.child(node, last);
     leaves[trace] = node || builder.child(node, markers.noFrames);
   }
   const tree = builder.finish(leaves);

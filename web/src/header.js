@@ -26,8 +26,8 @@ function describeSampling({ event, frequency, period, unit }) {
 function showFacts({ head, series }, whole) {
   const facts = [
     head.duration && showDuration(head.duration),
-    head.duration && describeSampling(series),
-    head.duration && showCount(whole.sampleCount, "samples"),
+    head.duration && (series.isPath ? series.event : describeSampling(series)),
+    head.duration && !series.isPath && showCount(whole.sampleCount, "samples"),
     series.unsampled,
     head.host,
     head.startUnix && `${new Date(head.startUnix / 1e6).toISOString().slice(0, 19).replace("T", " ")} UTC`,

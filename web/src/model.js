@@ -30,14 +30,25 @@ const STATES = [
   { activity: RUNNING, marker: "[unsampled]", kind: "counted" },
 ];
 
+/** By a trace's ending, less one: the leaf frame that stands in place of its state's. @type {[Kind, string][]} */
+const ENDINGS = [
+  ["blocked", "[timer]"],
+  ["blocked", "[disk]"],
+  ["blocked", "[network]"],
+  ["preempted", "[runnable]"],
+  ["blocked", "[await]"],
+];
+
 /** The state of a sample. Each of the others is that of a measured stretch of time. */
 export const SAMPLED = 0;
 export const UNSAMPLED = STATES.findIndex((state) => state.marker === "[unsampled]");
 
 const MOST_NAMES_IN_A_POOL = 16;
 
-/** The kinds of frame that are functions. @type {Kind[]} */
-const FUNCTION_KINDS = ["code", "inlined", "kernel", "unnamed"];
+/** The kinds of frame that a stack can have. @type {Kind[]} */
+const FUNCTION_KINDS = ["code", "inlined", "kernel", "unnamed", "thread"];
+/** The module of the frames that join two threads' stacks on a critical path. */
+const JOINTS = "[path]";
 
 /**
  * For each trace, 1 if it has some weight in any series.
@@ -122,6 +133,7 @@ export class Model {
     this.frameOfSite = this.#frameSites(payload.locations);
     this.markers = {
       ofState: STATES.map(({ marker, kind }) => (marker ? this.#frame(kind, marker) : 0)),
+      ofEnding: [0, ...ENDINGS.map(([kind, marker]) => this.#frame(kind, marker))],
       borrowed: this.#frame("borrowed", "[borrowed]"),
       uncertain: this.#frame("uncertain", "[uncertain]"),
       noFrames: this.#frame("unnamed", "[no frames]"),
@@ -175,6 +187,7 @@ export class Model {
       /** @type {Kind} */
       let outermostKind = locations.named[location] ? "code" : "unnamed";
       if (module.isKernel) outermostKind = "kernel";
+      if (module.name === JOINTS) outermostKind = "thread";
       for (let site = this.firstSite[location]; site < this.firstSite[location + 1]; site++) {
         const name = this.sites.name[site];
         const kind = site === this.firstSite[location] ? outermostKind : "inlined";

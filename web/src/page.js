@@ -3,6 +3,7 @@ import { byId } from "./dom.js";
 import { Flame } from "./flame.js";
 import { buildGraph } from "./graph.js";
 import { Header } from "./header.js";
+import { InstanceList } from "./instances.js";
 import { measure } from "./measure.js";
 import { shortNameOf } from "./names.js";
 import { Palette } from "./palette.js";
@@ -61,6 +62,7 @@ export class Page {
       this.update(change);
       this.flame.reveal((frame) => model.frames[frame].name === this.view.selected);
     });
+    this.instanceList = new InstanceList(model, this.update, view);
     this.history = new Steps(() => {
       this.view = readView(location.hash, model);
       this.#draw();
@@ -82,7 +84,8 @@ export class Page {
 
   reset() {
     const { series, theme, sort, inverted, groupBy, tidy, pools, threadOrder } = this.view;
-    this.update({ ...readView("", this.model), series, theme, sort, inverted, groupBy, tidy, pools, threadOrder });
+    const ofEvent = this.model.series.isPath ? {} : { series, groupBy };
+    this.update({ ...readView("", this.model), ...ofEvent, theme, sort, inverted, tidy, pools, threadOrder });
   }
 
   zoomToMatch() {
@@ -140,6 +143,7 @@ export class Page {
 
     this.#drawToolbar();
     this.waitList.show(view);
+    this.instanceList.show();
     this.#step("header", [measured, found, complaint], () => this.header.show(measured, found, palette, complaint));
     const rows = this.#step("threads", [unusual, view.threadFilter, view.threadOrder, view.pools], () =>
       this.timeline.arrange(unusual),

@@ -12,6 +12,17 @@
  * @property {number} frequency
  * @property {string | null} unsampled The share of the CPU time that is in no sample, by cause.
  * @property {[string, string][]} notices What is wrong, and more on it.
+ * @property {boolean} isPath It is no event's, but the critical path of an instance.
+ */
+
+/**
+ * @typedef {object} Instance One run of a span. Its times are in nanoseconds.
+ * @property {string | null} value
+ * @property {number} start
+ * @property {number} duration
+ * @property {number | null} tid A future has none.
+ * @property {number | null} series That of its critical path.
+ * @typedef {{name: string, count: number, median: number, p99: number, slowest: Instance[]}} SpanInstances
  */
 
 /**
@@ -39,6 +50,7 @@
  * @property {string | null} indexLink
  * @property {Comparison | null} comparison With one, the two series are the sides of a diff.
  * @property {Listing[]} code
+ * @property {SpanInstances[]} instances
  * @property {[string, string][]} warnings The notices that hold for every series.
  * @property {SeriesHead[]} series The page opens with the first.
  * @property {string[]} functions
@@ -147,6 +159,8 @@ function readPayload(bytes) {
       borrowed: reader.ids(),
       /** 1 for a wait during which records were lost. */
       uncertain: reader.ids(),
+      /** For a wait on a critical path, what it was for; else 0. */
+      ending: reader.ids(),
     },
     series: head.series.map((series) => ({ ...series, entries: readEntries(reader) })),
   };

@@ -15,9 +15,10 @@ export class SeriesMenu {
   /** @param {Model} model @param {Update} update */
   constructor({ allSeries }, update) {
     this.update = update;
-    if (allSeries.length < 2) return;
+    if (allSeries.filter(({ isPath }) => !isPath).length < 2) return;
     const empty = Object.assign(element("optgroup", ""), { label: "No samples" });
-    for (const [index, { event, samples, entries }] of allSeries.entries()) {
+    for (const [index, { event, samples, entries, isPath }] of allSeries.entries()) {
+      if (isPath) continue;
       if (entries.trace.length) {
         this.#filled.push(index);
         this.#menu.append(new Option(`${event} · ${showCount(samples, "samples")}`, String(index)));

@@ -89,6 +89,8 @@ export class Timeline {
     const view = this.view();
     const order = view.threadOrder || (unusual.waits.length ? "unusual" : "running");
     this.#rows = threadRows(this.model, view, order, unusual.longest);
+    const { series, trackWeights } = this.model;
+    if (series.isPath) this.#rows = this.#rows.filter(({ tracks }) => trackWeights.some((all) => sumOver(tracks, all)));
     this.#activityOfAmounts = Math.max(RUNNING, ACTIVITIES.indexOf(order));
     this.#cursor = 0;
     this.#scroller.scrollTop = 0;

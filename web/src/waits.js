@@ -46,7 +46,7 @@ export class WaitList {
     this.#items = waits.map((wait) => ({ wait, button: this.#button(wait) }));
     let note = leftOut ? `and ${showCount(leftOut, "shorter ones")}` : "";
     if (!waits.length) note = "None: no wait is far longer than its thread's others.";
-    byId("unusual").hidden = !hasLengths;
+    byId("unusual").hidden = !hasLengths || this.model.series.isPath;
     byId("unusual-list").replaceChildren(...this.#items.map(({ button }) => button), element("span", "faint", note));
   }
 

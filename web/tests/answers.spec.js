@@ -34,6 +34,23 @@ test("the one stall of a pool stands out, and a click shows its stack", async ({
   await expect(page.locator("#shown")).toHaveText("120.62 s");
 });
 
+test("a span's slowest instance comes first, and a click draws its path across the threads", async ({ page }) => {
+  await open(page, "blocks.data");
+  await expect(page.locator("#span-figures")).toHaveText("10 instances · median 10.0 ms · p99 70.0 ms");
+  await expect(page.locator("#series")).toBeHidden();
+  const slowest = page.locator("#instance-list button").first();
+  await expect(slowest).toHaveText("70.0 ms #7");
+  await slowest.click();
+  await page.reload();
+  await expect(slowest).toHaveAttribute("aria-pressed", "true");
+  await expect(page.locator("#shown")).toHaveText("70.0 ms");
+  await expect(threads(page)).toHaveText(["producer", "writer"]);
+  await expect(page.locator("#functions")).toContainText("[waiting for writer]");
+  await expect(page.locator("#functions .row").first()).toContainText(/60\.0 ms.*\[timer\]/);
+  await slowest.click();
+  await expect(threads(page)).toHaveCount(3);
+});
+
 test("the stalls of a real pool are listed, and nothing longer", async ({ page }) => {
   const stalled = (await record(page, "pool", "--off-cpu")).match(/pool-\d+/g);
   const listed = await page.locator("#unusual button", { hasText: / in stall$/ }).allTextContents();

@@ -58,7 +58,7 @@ fuzz_mutator!(|bytes: &mut [u8], size: usize, most: usize, seed: u32| {
         0 => return fuzzer_mutate(bytes, size, most),
         1 => _ = chunks.remove(at),
         2 => chunks.insert(other, chunks[at].clone()),
-        3 => chunks[at].0 = *[b"WARN", b"NAME", b"SPAN", b"more"][other % 4],
+        3 => chunks[at].0 = *[b"WARN", b"NAME", b"SPAN", b"more", b"mrks"][other % 5],
         _ => mutate(&mut chunks[at]),
     }
     let file = join(&chunks);

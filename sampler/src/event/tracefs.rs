@@ -63,9 +63,20 @@ impl Tracefs {
 
     /// The tracepoint with one of those names.
     pub fn event(&self, name: &str) -> io::Result<Event> {
-        let id = read_value(&self.events.join(name.replacen(':', "/", 1)).join("id"))?;
-        let id = id.parse().map_err(|_| io::ErrorKind::InvalidData)?;
-        Ok(Event::new(name.into(), EventKind::Tracepoint, id))
+        Ok(Event::new(name.into(), EventKind::Tracepoint, self.id(name)?))
+    }
+
+    pub(crate) fn id(&self, name: &str) -> io::Result<u64> {
+        self.read(name, "id")?.parse().map_err(|_| io::ErrorKind::InvalidData.into())
+    }
+
+    /// The text that describes a tracepoint's raw data.
+    pub(crate) fn format(&self, name: &str) -> io::Result<String> {
+        self.read(name, "format")
+    }
+
+    fn read(&self, name: &str, file: &str) -> io::Result<String> {
+        read_value(&self.events.join(name.replacen(':', "/", 1)).join(file))
     }
 }
 

@@ -60,6 +60,8 @@ pub struct Status {
     pub pid: Pid,
     /// That process's id in its own PID namespace.
     pub inner_pid: Pid,
+    /// Its own id there.
+    pub inner_tid: Tid,
     /// The user that it creates files as.
     pub uid: u32,
 }
@@ -77,7 +79,8 @@ pub fn parse_status(text: &[u8]) -> Option<Status> {
         numbers.split_whitespace().last()?.parse().ok()
     };
     let pid = Pid(last_number_of("Tgid:")?);
-    Some(Status { pid, inner_pid: last_number_of("NStgid:").map_or(pid, Pid), uid: last_number_of("Uid:")? })
+    let inner_tid = last_number_of("NSpid:").or_else(|| last_number_of("Pid:")).map_or(pid.main_thread(), Tid);
+    Some(Status { pid, inner_pid: last_number_of("NStgid:").map_or(pid, Pid), inner_tid, uid: last_number_of("Uid:")? })
 }
 
 /// The start of a process's command line, word by word.

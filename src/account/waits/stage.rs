@@ -53,6 +53,7 @@ pub(crate) struct Waits {
     start: Time,
     /// The events were enabled one by one, so until then a missing record is no sign of a loss.
     complete_from: Time,
+    keeps_each_wait: bool,
     /// The waits that are ready for the journal.
     ended: VecDeque<Draft>,
 }
@@ -68,14 +69,23 @@ impl Waits {
             changed: Vec::new(),
             start,
             complete_from: start,
+            keeps_each_wait: false,
             ended: VecDeque::new(),
         }
     }
 
+    /// Whether to log even the briefest waits one by one, and sum none.
+    pub fn keeping_each_wait(self, keeps_each_wait: bool) -> Self {
+        Self { keeps_each_wait, ..self }
+    }
+
     /// Whatever takes a thread from here may change it.
     fn thread(&mut self, tid: Tid) -> &mut Thread {
-        let new =
-            || Thread { waits: ThreadWaits { tid, born: self.start, ..ThreadWaits::default() }, ..Thread::default() };
+        let new = || {
+            let mut waits = ThreadWaits { tid, born: self.start, ..ThreadWaits::default() };
+            waits.sums.is_off = self.keeps_each_wait;
+            Thread { waits, ..Thread::default() }
+        };
         let thread = self.threads.entry(tid).or_insert_with(new);
         if !thread.is_in_changed {
             thread.is_in_changed = true;

@@ -15,6 +15,8 @@ const FEW_WAITS: usize = 4;
 /// One thread's ended waits that are not logged yet.
 #[derive(Default)]
 pub(super) struct Sums {
+    /// Every wait is logged by itself, as a critical path needs it.
+    pub is_off: bool,
     /// They all lie within [`WINDOW`] of the start of the first.
     window: Vec<Draft>,
     /// Those of earlier windows. They are held until the thread's CPU time is known; see [`Sums::release`].
@@ -25,7 +27,7 @@ impl Sums {
     pub fn add(&mut self, wait: Draft, out: &mut VecDeque<Draft>) {
         let length = Duration::from_nanos(wait.weight);
         self.advance(wait.time + length, out);
-        if length < WINDOW {
+        if length < WINDOW && !self.is_off {
             self.window.push(wait);
         } else {
             out.push_back(wait);

@@ -11,5 +11,5 @@ pub(super) mod perf_line;
 pub(super) mod sampling;
 pub(super) mod sampling_values;
 pub(super) mod show;
-mod time_range;
+pub(super) mod time_range;
 pub(super) mod values;

@@ -76,6 +76,9 @@ pub(crate) struct SamplingArgs {
     /// Add the time that threads spend blocked or waiting for a CPU
     #[arg(long, help_heading = "Sampling")]
     off_cpu: bool,
+    /// Also record what ended each wait, for `nperf why`; implies --off-cpu
+    #[arg(long, help_heading = "Sampling")]
+    wakers: bool,
     /// Also store command lines and the titles that processes give themselves; they can hold secrets
     #[arg(long, help_heading = "Sampling")]
     args: bool,
@@ -161,6 +164,7 @@ impl SamplingArgs {
         options.ring_bytes = self.mmap_pages;
         options.stitch = !self.no_stitch;
         options.off_cpu = self.off_cpu;
+        options.wakers = self.wakers;
         if self.per_cpu {
             options.layout = Layout::PerCpu;
         } else if self.per_thread && !options.targets.has_cpus() {

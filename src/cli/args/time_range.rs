@@ -31,7 +31,7 @@ enum Bound {
 
 /// The two ends of a stretch. A missing one is the recording's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct TimeRange {
+pub(crate) struct TimeRange {
     from: Option<Bound>,
     to: Option<Bound>,
 }
@@ -113,7 +113,7 @@ fn nearest(date: Option<Date>, time: Time, zone: &TimeZone, meta: &Meta) -> Time
     instants.into_iter().min_by_key(distance).unwrap_or(Timestamp::MAX)
 }
 
-pub(super) fn parse(text: &str) -> Result<TimeRange, String> {
+pub(crate) fn parse(text: &str) -> Result<TimeRange, String> {
     let malformed = |at: usize, why: &str| {
         format!("the range is malformed at character {}: {why}\n  {CURE}", text[..at].chars().count() + 1)
     };

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{annotate, completions, diff, doctor, index, inject, list, record, report, script, serve, stat, top};
+use super::{annotate, completions, diff, doctor, index, inject, list, record, report, script, serve, stat, top, why};
 use crate::cli::args::perf_line;
 use crate::cli::os::inherited;
 use crate::cli::ui::Console;
@@ -34,6 +34,8 @@ enum Command {
     Stat(Box<stat::StatArgs>),
     /// Filter a stored profile; print its hottest functions or write any format
     Report(report::ReportArgs),
+    /// Explain a slow span, function or thread: follow each wait to the thread that ended it
+    Why(why::WhyArgs),
     /// Show a function's instructions between its source lines, with the time of each
     Annotate(annotate::AnnotateArgs),
     /// Show what got slower or faster between two profiles; a gate for CI
@@ -71,6 +73,7 @@ fn run(command: Command, console: Console) -> Result<ExitCode> {
         Command::Doctor(args) => doctor::run(args, console),
         Command::List(args) => list::run(args, console),
         Command::Report(args) => report::run(args, console),
+        Command::Why(args) => why::run(args, console),
         Command::Diff(args) => Ok(diff::run(args, console)),
         Command::Index(args) => index::run(args, console),
         Command::Script(args) => script::run(args, console),

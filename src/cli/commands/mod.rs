@@ -16,5 +16,6 @@ mod script;
 mod serve;
 mod stat;
 mod top;
+mod why;
 
 pub use dispatch::main;

@@ -9,6 +9,7 @@ fn flag_for(setting: Setting) -> &'static str {
         Setting::Frequency => "-F",
         Setting::Period => "-c",
         Setting::OffCpu => "--off-cpu",
+        Setting::Wakers => "--wakers",
         Setting::Process => "-p",
         Setting::ProcessName => "--name",
         Setting::Thread => "-t",

@@ -1,5 +1,6 @@
-//! Firefox Profiler's processed format: a track for each thread id, a category for each state, and spans as markers.
+//! Firefox Profiler's processed format: a track for each thread id, a category for each state, and spans and wakes as markers.
 
+mod markers;
 mod samples;
 
 use std::io::{self, Write};
@@ -11,10 +12,11 @@ use rustc_hash::FxHashMap;
 use super::frames::{Label, Labels, Scale, event_name, period};
 use super::style::{GroupBy, Style};
 use super::timeline::{Track, each_track};
-use crate::base::{Pid, Time, nanoseconds, text};
+use crate::base::{Pid, Tid, Time, text};
 use crate::profile::log::Entry;
 use crate::profile::tables::{ModuleKind, SpanId, StackId, Tables, TraceId};
 use crate::profile::{Profile, State, Unit};
+use markers::SpanMarker;
 use samples::{DEFAULT_INTERVAL_NS, Layout};
 
 /// The viewer counts in signed 32-bit numbers, so no entry may stand for more of its samples than this.
@@ -31,6 +33,7 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
         writer.add_track(track);
         Ok(())
     })?;
+    markers::add_marks(profile, &writer.threads, &mut writer.out)?;
     if let Some(interval) = writer.layout.interval {
         writer.out.set_interval(fx::SamplingInterval::from_nanos(interval));
     }
@@ -93,6 +96,7 @@ struct Writer<'a> {
     tracks_to_show: usize,
     categories: Categories,
     processes: FxHashMap<Pid, fx::ProcessHandle>,
+    threads: FxHashMap<Tid, fx::ThreadHandle>,
     /// The current thread's stacks, by the markers that stand outside them.
     stacks: FxHashMap<(Stack, StackId), Stack>,
 }
@@ -118,12 +122,13 @@ impl<'a> Writer<'a> {
             tracks_to_show: if has_waits { MAX_VISIBLE_TRACKS } else { 0 },
             categories,
             processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
             stacks: FxHashMap::default(),
         })
     }
 
     fn timestamp(&self, time: Time) -> fx::Timestamp {
-        fx::Timestamp::from_nanos_since_reference(nanoseconds(time.since(self.profile.meta.start)))
+        markers::timestamp(time, self.profile)
     }
 
     /// How many nanoseconds an entry lasts, as far as its weight tells.
@@ -151,6 +156,7 @@ impl<'a> Writer<'a> {
         let process = *self.processes.entry(source.pid).or_insert_with(add_process);
         let is_main = source.has_ids() && source.tid == source.pid.main_thread();
         let thread = self.out.add_thread(process, source.tid.0, start, is_main);
+        self.threads.insert(source.tid, thread);
         self.out.set_thread_name(thread, track.name());
         thread
     }
@@ -270,32 +276,4 @@ fn span_path(tables: &Tables, mut span: SpanId, path: &mut Vec<SpanId>) {
         span = tables.spans[span].parent;
     }
     path.reverse();
-}
-
-struct SpanMarker(fx::StringHandle);
-
-impl fx::StaticSchemaMarker for SpanMarker {
-    const UNIQUE_MARKER_TYPE_NAME: &'static str = "Span";
-    const DESCRIPTION: Option<&'static str> = Some("From the first sample inside the span to the last");
-    const LOCATIONS: fx::MarkerLocations = fx::MarkerLocations::MARKER_CHART
-        .union(fx::MarkerLocations::MARKER_TABLE)
-        .union(fx::MarkerLocations::TIMELINE_OVERVIEW);
-    const FIELDS: &'static [fx::StaticSchemaMarkerField] = &[];
-
-    fn name(&self, _: &mut fx::Profile) -> fx::StringHandle {
-        self.0
-    }
-
-    fn category(&self, _: &mut fx::Profile) -> fx::CategoryHandle {
-        fx::CategoryHandle::OTHER
-    }
-
-    // The marker has no fields, so neither of these is asked for.
-    fn string_field_value(&self, _: u32) -> fx::StringHandle {
-        self.0
-    }
-
-    fn number_field_value(&self, _: u32) -> f64 {
-        0.0
-    }
 }

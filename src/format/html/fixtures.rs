@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use crate::base::{ModuleAddress, Pid, Tid, Time};
 use crate::profile::log::Entry;
+use crate::profile::marks::{Instance, Mark, WakeSource, Wakers};
+use crate::profile::sketch::Sketch;
 use crate::profile::tables::{Frame, Location, LocationId, Module, ModuleKind, SpanId, StackId, Thread};
 use crate::profile::{Cut, Meta, Profile, ProfileBuilder, Quality, StackSource, State, Tally, Trace, Unit, WaitFacts};
 
@@ -245,6 +247,34 @@ fn save(profiles: &[(&str, Profile)]) {
     }
 }
 
+/// Of ten blocks that take 10 ms, the seventh waits another 60 ms for a thread that sleeps.
+fn blocks() -> Profile {
+    const PRODUCER: (&str, u32) = ("producer", 10);
+    const WRITER: (&str, u32) = ("writer", 11);
+    let mut sketch = Sketch::new()
+        .add(("idler", 12), "idle;[off-cpu]", 0, 1000)
+        .add(PRODUCER, "[span:block];main;commit;sem_wait;[off-cpu]", 710, 60)
+        .add(WRITER, "serve;upload;usleep;[off-cpu]", 700, 70);
+    let at = |milliseconds| START + Duration::from_millis(milliseconds);
+    for height in 0..10 {
+        let start = 100 * height;
+        sketch =
+            (start..start + 10).fold(sketch, |sketch, time| sketch.add(PRODUCER, "[span:block];main;execute", time, 1));
+        let during = at(start)..at(start + if height == 7 { 70 } else { 10 });
+        let instance =
+            Instance { name: "block".into(), value: Some(height), tid: Tid(10), during, future: None, skipped: 0 };
+        sketch.builder.profile.marks.push(Mark::Instance(instance));
+    }
+    sketch.builder.profile.marks.push(Mark::Wake {
+        time: at(770),
+        woken: Tid(10),
+        source: WakeSource::Thread(Tid(11)),
+    });
+    let mut profile = sketch.finish();
+    profile.meta = Meta { off_cpu: true, wakers: Wakers::Seen, duration: Duration::from_secs(1), ..profile.meta };
+    profile
+}
+
 #[test]
 #[ignore = "run by web/tests, to write its profiles to $NPERF_FIXTURES"]
 fn for_tests() {
@@ -263,6 +293,7 @@ fn for_tests() {
         ("estimated", estimated()),
         ("several", several()),
         ("hundreds", hundreds()),
+        ("blocks", blocks()),
     ]);
 }
 

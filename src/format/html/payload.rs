@@ -5,6 +5,7 @@ use std::io;
 
 use serde_json::{Value, json};
 
+use super::instances::{Instances, instances};
 use super::notices::{notices, warnings};
 use super::runs::{Run, runs, strides};
 use crate::analysis::folded_counts;
@@ -33,6 +34,12 @@ fn name_of(group_by: GroupBy) -> &'static str {
 }
 
 pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<Vec<u8>> {
+    let Instances { spans, paths } = instances(profile)?;
+    let own_series = profile.series_ids().count();
+    let with_paths =
+        if paths.is_empty() { None } else { Some(Profile::combine(profile.each_series().chain(paths).collect())?) };
+    let profile = with_paths.as_ref().unwrap_or(profile);
+
     let mut names = DistinctNames::default();
     let mut series_heads = Vec::new();
     let mut logs = Vec::new();
@@ -40,12 +47,22 @@ pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<
         let side =
             style.page.comparison.as_ref().and_then(|comparison| comparison["series"][series_heads.len()].as_str());
         let name = names.take(side.unwrap_or(&printable(series.event())));
-        series_heads.push(series_head(&series, &name, style, stride));
+        let mut head = series_head(&series, &name, style, stride);
+        let is_path = series_heads.len() >= own_series;
+        head["isPath"] = is_path.into();
+        if is_path {
+            // Those are about sampling, and a path's entries are no samples.
+            head["notices"] = json!([]);
+            head["unsampled"] = Value::Null;
+        }
+        series_heads.push(head);
         put_runs(&mut logs, &runs(&series, stride)?, profile.meta.start);
     }
 
     let mut out = Vec::new();
-    let head = serde_json::to_vec(&head(profile, style, title, series_heads))?;
+    let mut head = head(profile, style, title, series_heads);
+    head["instances"] = spans;
+    let head = serde_json::to_vec(&head)?;
     varint::put(&mut out, head.len() as u64);
     out.extend(head);
     put_locations(&mut out, &profile.tables);
@@ -106,6 +123,7 @@ fn put_traces(out: &mut Vec<u8>, tables: &Tables) {
     put_column(out, &traces, |trace| trace.cut.is_some().into());
     put_column(out, &traces, |trace| (trace.wait.source == StackSource::Borrowed).into());
     put_column(out, &traces, |trace| trace.wait.is_uncertain.into());
+    put_column(out, &traces, |trace| trace.wait.ending.map_or(0, |ending| 1 + ending as u64));
 }
 
 fn put_runs(out: &mut Vec<u8>, runs: &[Run], start: Time) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::columns::{Columns, put_numbers, put_steps, put_texts};
 use super::layout::{
-    ABOUT_MODULE, ABOUT_PROCESS, ABOUT_RECORDING, ABOUT_STRETCH, MAX_ROWS, UNITS, number_of, too_new, value_of,
+    ABOUT_MODULE, ABOUT_PROCESS, ABOUT_RECORDING, ABOUT_STRETCH, MAX_ROWS, UNITS, WAKERS, number_of, too_new, value_of,
 };
 use crate::base::{Pid, Time, nanoseconds};
 use crate::profile::log::Entry;
@@ -20,7 +20,7 @@ pub(super) fn encode_info(meta: &Meta) -> Vec<u8> {
     put_numbers(&mut out, [number_of(&UNITS, meta.unit), meta.period, meta.frequency, meta.off_cpu.into()]);
     put_numbers(&mut out, [meta.start.as_nanos(), meta.unix_start()]);
     put_numbers(&mut out, [meta.stack_bytes, meta.as_root.into(), meta.is_stretch.into(), meta.has_raw_waits.into()]);
-    put(&mut out, meta.place_among_series as u64);
+    put_numbers(&mut out, [meta.place_among_series as u64, number_of(&WAKERS, meta.wakers)]);
     out
 }
 
@@ -55,6 +55,7 @@ pub(super) fn decode_info(bytes: &[u8], meta: &mut Meta) -> io::Result<Release> 
     meta.is_stretch = take_or_zero(bytes)? != 0;
     meta.has_raw_waits = take_or_zero(bytes)? != 0;
     meta.place_among_series = narrow(take_or_zero(bytes)?)? as usize;
+    meta.wakers = value_of(&WAKERS, take_or_zero(bytes)?).unwrap_or_default();
     Ok(release)
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::profile::marks::Wakers;
 use crate::profile::tables::ModuleKind;
 use crate::profile::{StackSource, State, Unit};
 
@@ -32,6 +33,8 @@ pub(super) const SAMPLES: Kind = *b"SAMP";
 /// The events after the first, and the samples of one of those.
 pub(super) const SERIES: Kind = *b"seri";
 pub(super) const MORE_SAMPLES: Kind = *b"more";
+/// Wakes, and the instances of spans.
+pub(super) const MARKS: Kind = *b"mrks";
 /// The tables start afresh.
 pub(super) const PART: Kind = *b"PART";
 pub(super) const END: Kind = *b"DONE";
@@ -52,6 +55,7 @@ pub(super) const UNITS: [Unit; 3] = [Unit::Nanoseconds, Unit::Events, Unit::Samp
 pub(super) const STATES: [State; 5] =
     [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled];
 pub(super) const STACK_SOURCES: [StackSource; 3] = [StackSource::Own, StackSource::Missing, StackSource::Borrowed];
+pub(super) const WAKERS: [Wakers; 3] = [Wakers::NotRecorded, Wakers::Inferred, Wakers::Seen];
 pub(super) const MODULE_KINDS: [ModuleKind; 4] =
     [ModuleKind::Unknown, ModuleKind::Elf, ModuleKind::Kernel, ModuleKind::Jit];
 

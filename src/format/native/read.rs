@@ -8,8 +8,8 @@ use super::facts::{
 };
 use super::framing::{ChunkReader, Next};
 use super::layout::{
-    COUNTS, END, INFO, Kind, MAX_CHUNK, MAX_EXPANSION, MORE_SAMPLES, OPEN_WAITS, PART, PROGRESS, SAMPLES, SERIES,
-    WARNINGS, too_new,
+    COUNTS, END, INFO, Kind, MARKS, MAX_CHUNK, MAX_EXPANSION, MORE_SAMPLES, OPEN_WAITS, PART, PROGRESS, SAMPLES,
+    SERIES, WARNINGS, too_new,
 };
 use super::read_tables::{TableReader, add_weight, id_in};
 use crate::analysis::{Extract, RawProfile};
@@ -119,6 +119,7 @@ impl Reader {
                 let series = series_in(profile, take(&mut samples)?)?;
                 self.tables.samples(series, samples, &mut self.total_weight)?;
             }
+            MARKS => profile.marks.push_chunk(payload)?,
             PART if self.release.is_some() || self.earlier.is_some() => {
                 return Err(damaged("its tables start afresh out of turn"));
             }

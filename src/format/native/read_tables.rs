@@ -16,7 +16,9 @@ use crate::profile::tables::{
     Frame, Id, Module, ModuleKind, SharedTable, Signature, SpanNode, StackNode, Tables, Thread,
 };
 use crate::profile::varint::{damaged, narrow, take_step};
-use crate::profile::{Completion, Cut, Gap, Meta, Profile, ProfileBuilder, Quality, SeriesId, Total, Trace, WaitFacts};
+use crate::profile::{
+    Completion, Cut, Ending, Gap, Meta, Profile, ProfileBuilder, Quality, SeriesId, Total, Trace, WaitFacts,
+};
 
 /// Adds one chunk's rows to their table.
 pub(super) type AddRows = fn(&mut TableReader, Columns<'_>) -> io::Result<()>;
@@ -202,6 +204,7 @@ impl TableReader {
         let gaps = columns.numbers_or_zeros()?;
         let sources = columns.numbers_or_zeros()?;
         let stack_pointers = columns.numbers_or_zeros()?;
+        let endings = columns.numbers_or_zeros()?;
         let Profile { tables, totals, .. } = &mut self.builder.profile;
         for row in 0..columns.rows {
             let has_flag = |flag: u64| flags[row] & flag != 0;
@@ -210,6 +213,7 @@ impl TableReader {
                 stack_pointer: has_flag(HAS_STACK_POINTER).then_some(narrow(stack_pointers[row])?.cast_signed()),
                 is_sum: has_flag(SUM_OF_WAITS),
                 is_uncertain: has_flag(UNCERTAIN_WAIT),
+                ending: endings[row].checked_sub(1).and_then(|number| value_of(&Ending::ALL, number)),
             };
             tables.traces.push(Trace {
                 thread: id_in(&tables.threads, threads[row])?,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::facts::{Progress, encode_counts, encode_info, encode_measures, encode_open_waits, encode_warnings};
 use super::framing::ChunkWriter;
-use super::layout::{COUNTS, END, INFO, MORE_SAMPLES, OPEN_WAITS, PART, PROGRESS, SAMPLES, SERIES, WARNINGS};
+use super::layout::{COUNTS, END, INFO, MARKS, MORE_SAMPLES, OPEN_WAITS, PART, PROGRESS, SAMPLES, SERIES, WARNINGS};
 use super::write_tables::TableWriter;
 use crate::base::Time;
 use crate::profile::log::{Chunk, Entry, Position};
@@ -35,6 +35,7 @@ struct Written {
     warnings: Vec<Warning>,
     tables: TableWriter,
     open_waits: Vec<u8>,
+    marks: Position,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,6 +55,7 @@ impl<W: Write> Writer<W> {
             warnings: Vec::new(),
             tables: TableWriter::new(),
             open_waits: encode_open_waits(&[]),
+            marks: Position::START,
         };
         Ok(Self { chunks: ChunkWriter::new(out)?, written })
     }
@@ -95,6 +97,9 @@ impl<W: Write> Writer<W> {
         for (index, series) in profile.series_ids().enumerate() {
             self.written.series[index].log = self.put_log(profile, series, self.written.series[index].log)?;
         }
+        let marks = &profile.marks.log;
+        marks.each_chunk(self.written.marks, self.written.since, |bytes| self.chunks.put(MARKS, bytes))?;
+        self.written.marks = marks.end();
         self.chunks.out.flush()
     }
 

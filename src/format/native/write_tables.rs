@@ -12,7 +12,7 @@ use super::layout::{
 };
 use crate::profile::tables::{Id, Location, LocationId, SharedTable, SignatureId, StackId, Tables, TraceId};
 use crate::profile::varint::put_step;
-use crate::profile::{Completion, Trace};
+use crate::profile::{Completion, Ending, Trace};
 
 /// How many rows of each table are in the file.
 pub(super) struct TableWriter {
@@ -128,6 +128,8 @@ impl TableWriter {
             put_numbers(out, rows.iter().map(|trace| trace.gap.map_or(0, |gap| gap as u64)));
             put_numbers(out, rows.iter().map(|trace| number_of(&STACK_SOURCES, trace.wait.source)));
             put_numbers(out, rows.iter().map(|trace| trace.wait.stack_pointer.unwrap_or(0).cast_unsigned().into()));
+            let ending_of = |trace: &Trace| trace.wait.ending.map_or(0, |ending| 1 + number_of(&Ending::ALL, ending));
+            put_numbers(out, rows.iter().map(|trace| ending_of(trace)));
         })
     }
 

@@ -5,7 +5,9 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use super::made_up::{MS, add, meta, milliseconds, open, server, text};
+use crate::base::Tid;
 use crate::format::Format;
+use crate::profile::marks::{Instance, Mark, WakeSource};
 use crate::profile::{Meta, ProfileBuilder, Quality, State, Unit};
 
 const WORKER: (u32, &str) = (11, "worker");
@@ -179,4 +181,20 @@ fn weights_beyond_32_bits_keep_their_proportions() {
     let file: Value = serde_json::from_str(&text(&profile, Format::Firefox)).unwrap();
     let weight = |at: usize| file["threads"][0]["samples"]["weight"][at].as_f64().unwrap();
     assert!((weight(0) / weight(1) - 3.0).abs() < 1e-6);
+}
+
+#[test]
+fn instances_and_wakes_are_markers() {
+    let mut profile = server();
+    let at = |time| profile.meta.start + milliseconds(time);
+    let tid = Tid(WORKER.0);
+    let instance =
+        Instance { name: "block".into(), value: Some(20), tid, during: at(1)..at(3), future: None, skipped: 0 };
+    for mark in [Mark::Instance(instance), Mark::Wake { time: at(2), woken: tid, source: WakeSource::Thread(tid) }] {
+        profile.marks.push(mark);
+    }
+    let file = text(&profile, Format::Firefox);
+    for expected in [r#""block 20""#, r#""woken by worker (11)""#, r#""type":"Instance""#, r#""type":"Wake""#] {
+        assert!(file.contains(expected), "{expected} is not in {file}");
+    }
 }

@@ -9,7 +9,8 @@ use crate::format::Style;
 use crate::profile::log::Entry;
 use crate::profile::tables::{Frame, Id, Location, LocationId, Module, ModuleKind, Signature, SpanId, StackId, Thread};
 use crate::profile::{
-    Completion, Cut, Gap, Measure, Meta, ProfileBuilder, Quality, SeriesId, StackSource, Tally, Trace, WaitFacts,
+    Completion, Cut, Ending, Gap, Measure, Meta, ProfileBuilder, Quality, SeriesId, StackSource, Tally, Trace,
+    WaitFacts,
 };
 use crate::{Format, Profile, Result, State};
 
@@ -130,6 +131,7 @@ pub(super) fn grow(builder: &mut ProfileBuilder, dice: &mut Rng) -> Vec<Location
                 stack_pointer: dice.bool().then(|| dice.i32(..)),
                 is_sum: dice.bool(),
                 is_uncertain: dice.bool(),
+                ending: Ending::ALL.get(dice.usize(..20)).copied(),
             },
         };
         let trace = builder.trace(trace);

@@ -5,11 +5,13 @@ use fastrand::Rng;
 use super::made_up::{
     MS, add, bytes, entries, grow, gzip, large_profile, meta, milliseconds, open, random_profile, server, text,
 };
+use crate::Filter;
 use crate::base::{ErrorKind, ModuleAddress, Pid, Tid, Time};
 use crate::format::native::{MAGIC, MAX_DEPTH, Writer};
 use crate::format::{FORMATS, Format, Style};
 use crate::profile::log::Entry;
 use crate::profile::log::deflate;
+use crate::profile::marks::{Instance, Mark, Wakers};
 use crate::profile::tables::{Frame, Location, Module, ModuleKind, StackId, Thread};
 use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State, Trace};
 
@@ -273,4 +275,27 @@ fn a_wait_that_is_still_open_is_in_a_cut_file_once_and_gives_way_to_the_ended_on
     // The recorder was alive until the end of the profile, and would have told of the wait's end.
     assert_eq!(lengths(&file), [10, 80]);
     assert_eq!(lengths(&[file, rest].concat()), [10, 50]);
+}
+
+#[test]
+fn marks_outlast_saving_filtering_and_merging() {
+    let mut profile = server();
+    let start = profile.meta.start;
+    for height in [1, 2] {
+        let during = start + milliseconds(4 * height)..start + milliseconds(4 * height + 2);
+        let instance =
+            Instance { name: "block".into(), value: Some(height), tid: Tid(11), during, future: None, skipped: 0 };
+        profile.marks.push(Mark::Instance(instance));
+    }
+    profile.marks.seal();
+    profile.meta.wakers = Wakers::Seen;
+    let values =
+        |profile: &Profile| profile.span_instances().filter_map(|instance| instance.value()).collect::<Vec<_>>();
+
+    let read = open(bytes(&profile, Format::Native, &Style::default())).unwrap();
+    assert_eq!((values(&read), read.meta.wakers), (vec![1, 2], Wakers::Seen));
+    let later = read.filter(&Filter::new().time(milliseconds(7)..)).unwrap();
+    assert_eq!((values(&later), later.meta.wakers), (vec![2], Wakers::Seen));
+    assert_eq!(read.filter(&Filter::new().tid(11)).unwrap().meta.wakers, Wakers::NotRecorded);
+    assert_eq!(values(&Profile::merge(vec![("all".into(), read), ("later".into(), later)]).unwrap()), [1, 2]);
 }

@@ -66,7 +66,12 @@ impl Chunk {
 
     /// `bytes` is the encoded form of `entries`.
     pub fn from_encoded(bytes: Arc<[u8]>, entries: &[Entry]) -> Self {
-        Self { size: bytes.len(), end: end_of(entries), contents: Arc::new(Mutex::new(Contents::Packed(bytes))) }
+        Self::packed(bytes, end_of(entries))
+    }
+
+    /// One of any encoding, in which nothing lasts beyond `end`.
+    pub fn packed(bytes: Arc<[u8]>, end: Time) -> Self {
+        Self { size: bytes.len(), end, contents: Arc::new(Mutex::new(Contents::Packed(bytes))) }
     }
 
     /// Leaves the encoding to the thread that first asks for [`Chunk::bytes`].

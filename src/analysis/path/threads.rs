@@ -1,0 +1,235 @@
+//! What each thread did, in time order, with the wake that ended each of its waits.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::analysis::stretches::{ALWAYS, joined, overlapping};
+use crate::base::{Tid, Time};
+use crate::profile::marks::{FutureId, Instance, Mark, WakeSource};
+use crate::profile::tables::{ThreadId, TraceId};
+use crate::profile::{Profile, State};
+
+/// What happened this near to a window still tells of it.
+pub(crate) const MARGIN: Duration = Duration::from_millis(50);
+/// A thread can be woken just before it leaves its CPU. Then it is back within this time.
+const EARLY_WAKE: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Debug)]
+pub(super) struct Wait {
+    pub during: Range<Time>,
+    pub trace: TraceId,
+    /// The one that it left.
+    pub cpu: Option<u32>,
+    pub is_blocked: bool,
+    pub wake: Option<(Time, WakeSource)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub time: Time,
+    pub trace: TraceId,
+    pub cpu: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Timeline {
+    /// They do not overlap.
+    pub waits: Vec<Wait>,
+    pub samples: Vec<Sample>,
+    /// When it began and who started it, if that was during the recording.
+    pub birth: Option<(Time, Tid)>,
+    pub exit: Option<Time>,
+}
+
+/// A call of a future's waker.
+pub(super) struct FutureWake {
+    pub time: Time,
+    pub tid: Tid,
+    pub awaited_in: Arc<str>,
+}
+
+#[derive(Default)]
+pub(super) struct Future {
+    pub polls: Vec<(Range<Time>, Tid)>,
+    pub wakes: Vec<FutureWake>,
+}
+
+pub(crate) struct Threads<'a> {
+    pub(super) profile: &'a Profile,
+    pub(super) timelines: FxHashMap<Tid, Timeline>,
+    /// Those of all threads.
+    pub(super) samples: Vec<Sample>,
+    pub(super) futures: FxHashMap<FutureId, Future>,
+    /// The threads that have polled a future.
+    pub(super) executors: FxHashSet<Tid>,
+}
+
+impl<'a> Threads<'a> {
+    /// Loads only what the paths of these need.
+    pub fn load(profile: &'a Profile, subjects: &[Instance]) -> io::Result<Self> {
+        let with_margins = |subject: &Instance| subject.during.start - MARGIN..subject.during.end + MARGIN;
+        let windows = joined(subjects.iter().map(with_margins).collect());
+        let futures = subjects.iter().filter_map(|subject| Some((subject.future?, Future::default()))).collect();
+        let mut threads = Self {
+            profile,
+            timelines: FxHashMap::default(),
+            samples: Vec::new(),
+            futures,
+            executors: FxHashSet::default(),
+        };
+        threads.load_entries(&windows)?;
+        profile.marks.replay(&ALWAYS, |mark| threads.add_mark(mark))?;
+        for future in threads.futures.values_mut() {
+            future.polls.sort_unstable_by_key(|(during, _)| during.start);
+            future.wakes.sort_by_key(|wake| wake.time);
+        }
+        Ok(threads)
+    }
+
+    fn load_entries(&mut self, windows: &[Range<Time>]) -> io::Result<()> {
+        let tables = &self.profile.tables;
+        self.profile.log.replay_since(windows.first().map_or(Time::MAX, |first| first.start), |entry| {
+            if overlapping(windows, &entry.stretch()).is_empty() {
+                return Ok(());
+            }
+            let trace = &tables.traces[entry.trace];
+            let timeline = self.timelines.entry(tables.threads[trace.thread].tid).or_default();
+            match trace.state {
+                State::Running => {
+                    timeline.samples.push(Sample { time: entry.time, trace: entry.trace, cpu: entry.cpu })
+                }
+                State::Blocked | State::Preempted => timeline.waits.push(Wait {
+                    during: entry.stretch(),
+                    trace: entry.trace,
+                    cpu: entry.cpu,
+                    is_blocked: trace.state == State::Blocked,
+                    wake: None,
+                }),
+                State::Kernel | State::Unsampled => {}
+            }
+            Ok(())
+        })?;
+        for timeline in self.timelines.values_mut() {
+            timeline.put_in_order(|trace| tables.traces[trace].wait.is_uncertain);
+            self.samples.extend(&timeline.samples);
+        }
+        self.samples.sort_by_key(|sample| sample.time);
+        Ok(())
+    }
+
+    fn add_mark(&mut self, mark: Mark) {
+        match mark {
+            Mark::Wake { time, woken, source } => {
+                if let Some(timeline) = self.timelines.get_mut(&woken) {
+                    timeline.add_wake(time, source);
+                }
+            }
+            Mark::Exit { time, tid } => {
+                // An id may be used again.
+                if let Some(timeline) = self.timelines.get_mut(&tid)
+                    && timeline.waits.last().is_none_or(|last| last.during.start <= time)
+                {
+                    timeline.exit = Some(timeline.exit.map_or(time, |other| other.min(time)));
+                }
+            }
+            Mark::Poll { future, tid, during } => {
+                self.executors.insert(tid);
+                if let Some(future) = self.futures.get_mut(&future) {
+                    future.polls.push((during, tid));
+                }
+            }
+            Mark::FutureWoken { future, tid, time, awaited_in } => {
+                if let Some(future) = self.futures.get_mut(&future) {
+                    future.wakes.push(FutureWake { time, tid, awaited_in });
+                }
+            }
+            Mark::Instance(_) => {}
+        }
+    }
+
+    pub(super) fn tid_of(&self, trace: TraceId) -> Tid {
+        let tables = &self.profile.tables;
+        tables.threads[tables.traces[trace].thread].tid
+    }
+
+    /// A thread's row, under the name that it had at that time.
+    pub(super) fn row_at(&self, tid: Tid, time: Time) -> Option<ThreadId> {
+        let Timeline { waits, samples, .. } = self.timelines.get(&tid)?;
+        let waits = waits[..waits.partition_point(|wait| wait.during.start <= time)].last().or(waits.first());
+        let sample = samples[..samples.partition_point(|sample| sample.time <= time)].last();
+        let entries =
+            [waits.map(|wait| (wait.during.start, wait.trace)), sample.map(|sample| (sample.time, sample.trace))];
+        let latest = entries.into_iter().flatten().max().map(|(_, trace)| trace);
+        Some(self.profile.tables.traces[latest.or(samples.first().map(|first| first.trace))?].thread)
+    }
+
+    /// The time between two samples of a busy thread.
+    pub(super) fn period(&self) -> Duration {
+        let meta = &self.profile.meta;
+        let by_frequency = Duration::from_secs(1).checked_div(meta.frequency.try_into().unwrap_or(u32::MAX));
+        if meta.period > 0 {
+            Duration::from_nanos(meta.period)
+        } else {
+            by_frequency.unwrap_or(Duration::from_millis(1))
+        }
+    }
+
+    /// Of all threads.
+    pub(super) fn samples_in(&self, during: &Range<Time>) -> &[Sample] {
+        samples_in(&self.samples, during)
+    }
+}
+
+pub(super) fn samples_in<'s>(sorted: &'s [Sample], during: &Range<Time>) -> &'s [Sample] {
+    let later = &sorted[sorted.partition_point(|sample| sample.time < during.start)..];
+    &later[..later.partition_point(|sample| sample.time < during.end)]
+}
+
+impl Timeline {
+    /// Also joins the parts of a wait that the recorder has split.
+    fn put_in_order(&mut self, is_uncertain: impl Fn(TraceId) -> bool) {
+        self.samples.sort_unstable_by_key(|sample| sample.time);
+        self.waits.sort_unstable_by_key(|wait| wait.during.start);
+        self.waits.dedup_by(|wait, before| {
+            let is_alike =
+                wait.is_blocked == before.is_blocked && is_uncertain(wait.trace) == is_uncertain(before.trace);
+            if wait.during.start == before.during.end && is_alike {
+                before.during.end = wait.during.end;
+                return true;
+            }
+            wait.during.start = wait.during.start.max(before.during.end);
+            wait.during.is_empty()
+        });
+    }
+
+    fn add_wake(&mut self, time: Time, source: WakeSource) {
+        if let WakeSource::Parent(parent) = source {
+            if self.waits.first().is_none_or(|first| time <= first.during.start) {
+                self.birth = Some((time, parent));
+            }
+            return;
+        }
+        let next = self.waits.partition_point(|wait| wait.during.end < time);
+        if let Some(wait) = self.waits.get_mut(next)
+            && (wait.during.start <= time || wait.during.end <= time + EARLY_WAKE)
+            && wait.wake.is_none_or(|(other, _)| other < time)
+        {
+            wait.wake = Some((time, source));
+        }
+    }
+
+    /// Those that overlap a stretch.
+    pub fn waits_in(&self, during: &Range<Time>) -> &[Wait] {
+        let later = &self.waits[self.waits.partition_point(|wait| wait.during.end <= during.start)..];
+        &later[..later.partition_point(|wait| wait.during.start < during.end)]
+    }
+
+    /// When it lived, as far as the recording says.
+    pub fn life(&self) -> Range<Time> {
+        self.birth.map_or(Time::ZERO, |(born, _)| born)..self.exit.unwrap_or(Time::MAX)
+    }
+}

@@ -1,0 +1,82 @@
+//! `nperf why` on a program whose waits have known causes.
+
+use serde_json::Value;
+
+use crate::harness::{Folded, Lab, assert_at_least, assert_near};
+
+const WAYS: [&str; 6] = ["mutex", "rwlock", "condition", "pipe", "socket", "join"];
+
+fn record(lab: &Lab, flags: &str) {
+    lab.build("handoffs.c", "");
+    let target = lab.start("./handoffs").with_threads(3);
+    lab.out(&format!("nperf record -o out.data {flags} -p {}", target.pid()));
+}
+
+/// Each way of waiting is explained for at least that percentage of its time. One wait may outlast the recording.
+fn assert_explained(lab: &Lab, joint: &str, least: f64) {
+    record(lab, "--wakers -d 4");
+    let path = Folded::parse(&lab.out("nperf why -i out.data --thread asker --slowest 1 -o - --format folded"));
+    assert_near(path.seconds(), 4.0, 0.2);
+    for way in WAYS {
+        let waits = path.under(&[&format!("by_{way}")]);
+        let explained = waits.under(&[&format!("for_{way}")]).percent_of(&waits);
+        assert!(explained >= least, "{explained:.1}% of the waits by {way} are explained: {waits:?}");
+    }
+    let by_mutex = path.under(&["by_mutex"]);
+    assert_at_least(by_mutex.under(&[joint, "for_mutex"]).percent_of(&by_mutex), least);
+    let by_timer = path.under(&["by_timer"]);
+    assert_at_least(by_timer.under(&["[timer]"]).percent_of(&by_timer), 80.0);
+    assert_near(path.under(&["decoy"]).percent_of(&path), 0.0, 1.0);
+}
+
+#[test]
+#[ignore = "needs root, to trace the scheduler"]
+fn wakers_are_seen_with_privilege() {
+    assert_explained(&Lab::new(), "[waiting for helper]", 75.0);
+}
+
+#[test]
+fn wakers_are_inferred_for_a_plain_user() {
+    assert_explained(&Lab::new().unprivileged(), "[probably waiting for helper]", 50.0);
+}
+
+#[test]
+fn a_function_stands_for_a_span() {
+    let lab = Lab::new();
+    record(&lab, "--wakers -d 2");
+    let verdict: Value = serde_json::from_str(&lab.out("nperf why -i out.data --function ^by_mutex$ --json")).unwrap();
+    let instances = verdict["instances"].as_array().unwrap();
+    assert_eq!(instances.len(), 3, "{verdict:#}");
+    for instance in instances {
+        let weights = instance["causes"].as_array().unwrap().iter().map(|cause| cause["weight_ns"].as_u64().unwrap());
+        assert_eq!(Some(weights.sum()), instance["duration_ns"].as_u64());
+    }
+    assert_near(verdict["median_ns"].as_f64().unwrap() / 1e6, 75.0, 25.0);
+
+    let said = lab.out("nperf why -i out.data --function ^by_mutex$");
+    let is_verdict = |line: &str| {
+        line.contains("for_mutex") && line.contains("running on helper") && line.ends_with("awaited in by_mutex")
+    };
+    assert!(said.starts_with("by_mutex on asker") && said.lines().any(is_verdict), "{said}");
+}
+
+#[test]
+fn what_is_missing_is_named_with_what_there_is() {
+    let lab = Lab::new();
+    record(&lab, "--off-cpu -d 1");
+    let outcome = lab.run("nperf why -i out.data --thread asker").succeeded();
+    assert!(outcome.out.contains("by_mutex") && outcome.err.contains("record with --wakers"), "{outcome:?}");
+
+    lab.write("flat.folded", "main;work 3\n");
+    for (arguments, code, cure) in [
+        ("-i out.data --thread nobody", 1, "helper ("),
+        ("-i out.data --span block", 1, "nperf::expose()"),
+        ("-i out.data --function by_mutax", 1, "by_mutex"),
+        ("-i out.data --thread asker --time 50s..60s", 1, "widen --time"),
+        ("-i flat.folded --thread main", 2, "--wakers"),
+        ("-i out.data", 2, "--span"),
+    ] {
+        let outcome = lab.run(&format!("nperf why {arguments}"));
+        assert!(outcome.code == Some(code) && outcome.err.contains(cure), "{arguments}: {outcome:?}");
+    }
+}
