@@ -92,7 +92,7 @@ pub fn hidden_kernel_addresses_give_one_notice(guest: &mut Guest) {
     guest.set("kptr_restrict", 2);
     let (stacks, outcome) = guest.record("RECORD scenes read_zeros 1000");
     assert_share(&stacks, &["_start", "main", "read_zeros", "[kernel.kallsyms]"], 75.0);
-    assert!(outcome.err.lines().count() == 1 && outcome.err.contains("kptr_restrict"), "{}", outcome.err);
+    assert!(matches!(outcome.warnings()[..], [only] if only.contains("kptr_restrict")), "{}", outcome.err);
 }
 
 pub fn a_missing_pmu_is_refused_with_the_alternative(guest: &mut Guest) {

@@ -51,6 +51,15 @@ pub struct Outcome {
     pub err: String,
 }
 
+impl Outcome {
+    /// Its warnings, less the one about CPU time without a sample. That is true whenever the host pauses an emulated
+    /// CPU, and the checks of the books are the ones that judge it.
+    pub fn warnings(&self) -> Vec<&str> {
+        let warnings = self.err.split("warning: ").filter(|warning| !warning.is_empty());
+        warnings.filter(|warning| !warning.contains("of the CPU time has no sample")).collect()
+    }
+}
+
 pub struct Guest {
     qemu: Child,
     console: BufReader<ChildStdout>,
@@ -68,6 +77,7 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         cc="{architecture}-linux-gnu-gcc -O2 -g -pthread -fomit-frame-pointer {compiler_flags}"
         $cc "$TESTS/guest/fixtures/shares.c" -o bin/shares
         $cc "$TESTS/fixtures/lives.c" -o bin/lives
+        $cc "$TESTS/fixtures/handoffs.c" -o bin/handoffs
         $cc "$TESTS/guest/fixtures/crowd.c" -o bin/crowd
         $cc "$TESTS/guest/fixtures/filters.c" -o bin/filters
         $cc "$TESTS/guest/fixtures/as-user.c" -o bin/as-user

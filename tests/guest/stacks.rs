@@ -27,7 +27,7 @@ pub fn a_launched_command_has_its_known_shares(guest: &mut Guest) {
     let (stacks, outcome) = guest.record("RECORD -o out.data shares 2000");
     assert_known_shares(&stacks);
     assert_near(stacks.seconds(), 2.0, 0.4);
-    assert_eq!(outcome.err, "", "an older kernel is no reason for a warning");
+    assert!(outcome.warnings().is_empty(), "an older kernel is no reason for a warning: {}", outcome.err);
     assert_eq!(Folded::parse(&guest.out("nperf report -i out.data -o - --format folded")), stacks);
 }
 
@@ -92,4 +92,16 @@ pub fn waits_have_their_stacks(guest: &mut Guest) {
     assert_share(&blocked, &["_start", "main", "take_turns", "nap"], 85.0);
     // The kernel samples only some switches, and the other waits have their stacks from /proc, without its frames.
     assert_share(&blocked, &["nap", "do_nanosleep"], 25.0);
+}
+
+/// A packet for this machine wakes its reader in a soft interrupt, which only the kernel's frames tell from any other.
+pub fn waits_are_followed_to_their_wakers(guest: &mut Guest) {
+    let path = Folded::parse(&guest.out(
+        "ifconfig lo up; handoffs >/dev/null & sleep 0.5; nperf record -q -F 199 --wakers -d 4 -o out.data -p $!; kill $!;
+        nperf why -q -i out.data --thread asker --slowest 1 -o - --format folded",
+    ));
+    for way in ["mutex", "socket"] {
+        let waits = path.under(&[&format!("by_{way}")]);
+        assert!(waits.under(&["[waiting for helper]"]).percent_of(&waits) > 50.0, "{}", heaviest(&waits));
+    }
 }
