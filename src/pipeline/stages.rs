@@ -218,6 +218,9 @@ impl Pipeline {
         while let Some(draft) = self.waits.as_mut().and_then(Waits::next_ended) {
             self.log(draft);
         }
+        while let Some((tid, time)) = self.waits.as_mut().and_then(|waits| waits.timeouts.pop()) {
+            self.mark_for_wakers(Mark::TimedOut { time, tid });
+        }
     }
 
     /// Logs a thread's last waits and forgets it, and its process with the last.

@@ -83,6 +83,8 @@ pub(crate) struct Probe {
     pub began: Time,
     pub ended: Time,
     pub stack: Stack,
+    /// Those that the walk began with.
+    pub registers: Option<Registers>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -393,7 +395,7 @@ impl Stacks {
         let task = Task { pid: process.pid, tid };
         let began = self.machine.proc.now();
         if state.is_kernel_thread {
-            return Ok(Probe { began, ended: began, stack: Stack::default() });
+            return Ok(Probe { began, ended: began, stack: Stack::default(), registers: None });
         }
         let registers = match registers {
             Some(registers) => registers,
@@ -418,7 +420,7 @@ impl Stacks {
             end => cut_of(&end, self.unwinding.method, &self.frames, &mut process.code),
         };
         let id = self.intern_frames(tid, &mut process.code, began, builder);
-        Ok(Probe { began, ended, stack: Stack::new(id, cut) })
+        Ok(Probe { began, ended, stack: Stack::new(id, cut), registers: Some(registers) })
     }
 
     /// A stack as it enters the profile: less its joined frames unless they are believed, and with its kernel frames.

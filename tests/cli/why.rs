@@ -24,8 +24,9 @@ fn assert_explained(lab: &Lab, joint: &str, least: f64) {
     }
     let by_mutex = path.under(&["by_mutex"]);
     assert_at_least(by_mutex.under(&[joint, "for_mutex"]).percent_of(&by_mutex), least);
-    let by_timer = path.under(&["by_timer"]);
-    assert_at_least(by_timer.under(&["[timer]"]).percent_of(&by_timer), 80.0);
+    for waits in ["by_timer", "by_timeout"].map(|function| path.under(&[function])) {
+        assert_at_least(waits.under(&["[timer]"]).percent_of(&waits), least);
+    }
     assert_near(path.under(&["decoy"]).percent_of(&path), 0.0, 1.0);
 }
 
@@ -43,7 +44,7 @@ fn wakers_are_inferred_for_a_plain_user() {
 #[test]
 fn a_function_stands_for_a_span() {
     let lab = Lab::new();
-    record(&lab, "--wakers -d 2");
+    record(&lab, "--wakers -d 3");
     let verdict: Value = serde_json::from_str(&lab.out("nperf why -i out.data --function ^by_mutex$ --json")).unwrap();
     let instances = verdict["instances"].as_array().unwrap();
     assert_eq!(instances.len(), 3, "{verdict:#}");
@@ -65,7 +66,10 @@ fn what_is_missing_is_named_with_what_there_is() {
     let lab = Lab::new();
     record(&lab, "--off-cpu -d 1");
     let outcome = lab.run("nperf why -i out.data --thread asker").succeeded();
-    assert!(outcome.out.contains("by_mutex") && outcome.err.contains("record with --wakers"), "{outcome:?}");
+    assert!(
+        outcome.out.contains("on asker, no waker was recorded") && outcome.err.contains("record with --wakers"),
+        "{outcome:?}"
+    );
 
     lab.write("flat.folded", "main;work 3\n");
     for (arguments, code, cure) in [

@@ -88,6 +88,11 @@ impl Registers {
         self
     }
 
+    /// An argument of the system call that the thread is in, counted from 0.
+    pub fn syscall_argument(&self, index: usize) -> Option<u64> {
+        self.get(*arch::SYSCALL_ARGUMENTS.get(index)?)
+    }
+
     /// The program counter.
     #[inline]
     pub fn pc(&self) -> u64 {

@@ -54,6 +54,8 @@ pub(crate) struct Waits {
     /// The events were enabled one by one, so until then a missing record is no sign of a loss.
     complete_from: Time,
     keeps_each_wait: bool,
+    /// Only then: the threads whose waits have lasted as long as a timeout of theirs, and when that was over.
+    pub timeouts: Vec<(Tid, Time)>,
     /// The waits that are ready for the journal.
     ended: VecDeque<Draft>,
 }
@@ -70,6 +72,7 @@ impl Waits {
             start,
             complete_from: start,
             keeps_each_wait: false,
+            timeouts: Vec::new(),
             ended: VecDeque::new(),
         }
     }
@@ -220,6 +223,10 @@ impl Waits {
 
     fn end_wait(&mut self, tid: Tid, time: Time) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
+        if self.keeps_each_wait {
+            thread.waits.confirm_probe(time);
+            self.timeouts.extend(thread.waits.open_wait().and_then(|wait| Some((tid, wait.timed_out_by(time)?))));
+        }
         let had_all_logged = thread.waits.sums.is_empty();
         let lacked_stack = thread.waits.end_wait(time, &mut self.ended);
         if had_all_logged && !thread.waits.sums.is_empty() {

@@ -27,7 +27,7 @@ fn next_probe(waits: &mut Waits, horizon: u64) -> Option<ProbeRequest> {
 /// Answers the probe that is due at `horizon` with a stack that was read at `time`.
 fn answer_probe(waits: &mut Waits, horizon: u64, time: u64) {
     let request = next_probe(waits, horizon).expect("a probe is due");
-    waits.finish_probe(request, Ok(Probe { began: at(time), ended: at(time + 10), stack: PROBED }));
+    waits.finish_probe(request, Ok(Probe { began: at(time), ended: at(time + 10), stack: PROBED, registers: None }));
 }
 
 /// All the thread's waits, in time order.

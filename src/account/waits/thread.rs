@@ -23,6 +23,8 @@ pub(super) struct OpenWait {
     pub place: Option<SwitchPlace>,
     /// Its own user frames, once they have been read.
     pub stack: Option<Stack>,
+    /// How long it may last, if it is a call of `epoll_wait`. No name tells that yet.
+    pub timeout: Option<Duration>,
     /// Records were lost, and nothing has shown since that the thread is asleep.
     pub is_uncertain: bool,
 }
@@ -30,7 +32,16 @@ pub(super) struct OpenWait {
 impl OpenWait {
     /// One of which only the start and the state are known.
     pub fn new(since: Time, state: State) -> Self {
-        Self { since, state, span: SpanId::NONE, cpu: None, place: None, stack: None, is_uncertain: false }
+        Self {
+            since,
+            state,
+            span: SpanId::NONE,
+            cpu: None,
+            place: None,
+            stack: None,
+            timeout: None,
+            is_uncertain: false,
+        }
     }
 
     pub fn registers(&self) -> Option<Registers> {
@@ -40,10 +51,25 @@ impl OpenWait {
         }
     }
 
+    /// When its timeout was over, if that was by `end`.
+    pub fn timed_out_by(&self, end: Time) -> Option<Time> {
+        /// The timer was set a moment before the thread left its CPU.
+        const HEAD_START: Duration = Duration::from_micros(100);
+        let timeout = self.timeout.or_else(|| epoll_timeout(&self.registers()?))?;
+        let due = self.since + timeout;
+        (self.state == State::Blocked && due <= end + HEAD_START).then_some(due.min(end))
+    }
+
     /// Whether it lacks a stack that a probe could give it. /proc shows no registers of a thread that is runnable.
     pub fn needs_probe(&self) -> bool {
         self.stack.is_none() && (self.state == State::Blocked || self.registers().is_some())
     }
+}
+
+/// It is the fourth argument, in milliseconds. A negative one means none.
+fn epoll_timeout(registers: &Registers) -> Option<Duration> {
+    let milliseconds = registers.syscall_argument(3).filter(|&number| (1..=i32::MAX as u64).contains(&number))?;
+    Some(Duration::from_millis(milliseconds))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -111,6 +137,7 @@ impl ThreadWaits {
         };
         if is_of_this_wait && wait.stack.is_none() {
             wait.stack = Some(probe.stack);
+            wait.timeout = probe.registers.as_ref().and_then(epoll_timeout);
             wait.is_uncertain = false;
         }
     }

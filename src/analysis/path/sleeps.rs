@@ -14,7 +14,8 @@ pub(super) enum Call {
     Disk,
     /// A thread on this machine may end it, or the network.
     Socket,
-    /// Anything may end it.
+    /// Anything may end these.
+    Epoll,
     Poll,
     /// A thread ends it, or else its timeout.
     Timed,
@@ -24,17 +25,18 @@ pub(super) enum Call {
 }
 
 /// Parts of the names of the kernel's functions.
-const IN_KERNEL: [(Call, &str); 4] = [
+const IN_KERNEL: [(Call, &str); 5] = [
     (Call::Sleep, "nanosleep"),
     (Call::Disk, "io_schedule folio_wait wait_on_page_ submit_bio_wait jbd2_ xlog_ balance_dirty_pages vfs_fsync"),
     (Call::Socket, "sk_wait_data sk_stream_wait inet_csk_accept inet_stream_connect udp_recvmsg udpv6_recvmsg"),
-    (Call::Poll, "ep_poll epoll_wait epoll_pwait do_sys_poll do_select io_cqring_wait"),
+    (Call::Epoll, "ep_poll epoll_wait epoll_pwait"),
+    (Call::Poll, "do_sys_poll do_select io_cqring_wait"),
 ];
 /// Parts of the names of a library's functions. glibc has `abstimed` in those of waits without a timeout too.
 const IN_LIBRARY: [(Call, &str); 5] = [
     (Call::Sleep, "nanosleep usleep"),
     (Call::Disk, "fsync fdatasync"),
-    (Call::Poll, "epoll_wait epoll_pwait"),
+    (Call::Epoll, "epoll_wait epoll_pwait EpollWait epollwait"),
     (Call::Timed, "timedwait clockwait timedlock clocklock timedjoin _timeout wait_for wait_until notetsleep"),
     (Call::Lock, "futex _lock rdlock wrlock sem_wait cond_wait barrier_wait pthread_join"),
 ];
@@ -61,7 +63,7 @@ impl Call {
             Self::Sleep | Self::Timed => Some(Ending::Timer),
             Self::Disk => Some(Ending::Disk),
             Self::Socket => Some(Ending::Network),
-            Self::Poll | Self::Lock | Self::Other => None,
+            Self::Epoll | Self::Poll | Self::Lock | Self::Other => None,
         }
     }
 }

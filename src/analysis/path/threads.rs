@@ -26,6 +26,8 @@ pub(super) struct Wait {
     pub cpu: Option<u32>,
     pub is_blocked: bool,
     pub wake: Option<(Time, WakeSource)>,
+    /// See [`Mark::TimedOut`].
+    pub timed_out: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,6 +110,7 @@ impl<'a> Threads<'a> {
                     cpu: entry.cpu,
                     is_blocked: trace.state == State::Blocked,
                     wake: None,
+                    timed_out: None,
                 }),
                 State::Kernel | State::Unsampled => {}
             }
@@ -126,6 +129,13 @@ impl<'a> Threads<'a> {
             Mark::Wake { time, woken, source } => {
                 if let Some(timeline) = self.timelines.get_mut(&woken) {
                     timeline.add_wake(time, source);
+                }
+            }
+            Mark::TimedOut { time, tid } => {
+                if let Some(wait) = self.timelines.get_mut(&tid).and_then(|timeline| timeline.first_to_end(time))
+                    && wait.during.start <= time
+                {
+                    wait.timed_out = Some(time);
                 }
             }
             Mark::Exit { time, tid } => {
@@ -213,13 +223,18 @@ impl Timeline {
             }
             return;
         }
-        let next = self.waits.partition_point(|wait| wait.during.end < time);
-        if let Some(wait) = self.waits.get_mut(next)
+        if let Some(wait) = self.first_to_end(time)
             && (wait.during.start <= time || wait.during.end <= time + EARLY_WAKE)
             && wait.wake.is_none_or(|(other, _)| other < time)
         {
             wait.wake = Some((time, source));
         }
+    }
+
+    /// The first wait that ends at that time or later.
+    fn first_to_end(&mut self, time: Time) -> Option<&mut Wait> {
+        let at = self.waits.partition_point(|wait| wait.during.end < time);
+        self.waits.get_mut(at)
     }
 
     /// Those that overlap a stretch.

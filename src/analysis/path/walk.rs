@@ -198,10 +198,13 @@ impl<'a> Walker<'a> {
                 WakeSource::Outsider => End::Unknown(Doubt::Outsider),
                 WakeSource::Interrupt if call == Call::Other => End::Unknown(Doubt::NoThread),
                 WakeSource::Interrupt => End::Other(Ending::Timer),
-                WakeSource::SoftInterrupt if call == Call::Poll => End::Other(Ending::Network),
+                WakeSource::SoftInterrupt if matches!(call, Call::Epoll | Call::Poll) => End::Other(Ending::Network),
                 WakeSource::SoftInterrupt => by_call(Doubt::NoThread),
             };
             return (end, time);
+        }
+        if let (Call::Epoll, Some(time)) = (call, wait.timed_out) {
+            return (End::Other(Ending::Timer), time);
         }
         let inferred = |(tid, time)| (End::Thread { tid, is_inferred: true }, time);
         match profile.meta.wakers {

@@ -82,6 +82,6 @@ pub(super) fn add_marks(
             });
             out.add_marker(thread, fx::MarkerTiming::Instant(timestamp(time, profile)), WakeMarker(name));
         }
-        Mark::Exit { .. } | Mark::Poll { .. } | Mark::FutureWoken { .. } => {}
+        Mark::Exit { .. } | Mark::TimedOut { .. } | Mark::Poll { .. } | Mark::FutureWoken { .. } => {}
     })
 }

@@ -28,6 +28,7 @@ const EXIT: u64 = 5;
 const INSTANCE: u64 = 6;
 const POLL: u64 = 7;
 const FUTURE_WOKEN: u64 = 8;
+const TIMED_OUT: u64 = 9;
 
 pub(super) fn encode(marks: &[Mark]) -> Vec<u8> {
     let mut writer = Writer::default();
@@ -82,6 +83,7 @@ impl<'a> Writer<'a> {
                 }
             }
             Mark::Exit { time, tid } => self.head(EXIT, time, tid),
+            Mark::TimedOut { time, tid } => self.head(TIMED_OUT, time, tid),
             Mark::Instance(Instance { ref name, value, tid, ref during, future, skipped }) => {
                 self.head(INSTANCE, during.start, tid);
                 self.length(during);
@@ -160,6 +162,7 @@ impl Reader<'_> {
             WAKE_BY_SOFT_INTERRUPT => wake_by(WakeSource::SoftInterrupt),
             WAKE_BY_OUTSIDER => wake_by(WakeSource::Outsider),
             EXIT => Mark::Exit { time, tid },
+            TIMED_OUT => Mark::TimedOut { time, tid },
             INSTANCE => Mark::Instance(Instance {
                 tid,
                 during: self.stretch_from(time)?,
@@ -219,11 +222,12 @@ mod tests {
             WakeSource::SoftInterrupt,
             WakeSource::Outsider,
         ];
-        match dice.u8(..5) {
+        match dice.u8(..6) {
             0 => Mark::Wake { time, woken: tid, source: dice.choice(sources).unwrap() },
             1 => Mark::Exit { time, tid },
             2 => Mark::Poll { future, tid, during },
             3 => Mark::FutureWoken { future, tid, time, awaited_in: name },
+            4 => Mark::TimedOut { time, tid },
             _ => {
                 let value = dice.bool().then(|| dice.u64(..));
                 let future = dice.bool().then_some(future);

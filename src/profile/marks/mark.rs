@@ -38,6 +38,11 @@ pub(crate) enum Mark {
         time: Time,
         tid: Tid,
     },
+    /// If the thread was waiting in `epoll_wait`, its timeout was over.
+    TimedOut {
+        time: Time,
+        tid: Tid,
+    },
     /// An instance of a span ended.
     Instance(Instance),
     /// A thread polled a future.
@@ -107,7 +112,10 @@ impl Mark {
     /// The time that it covers, which may be a moment.
     pub fn during(&self) -> Range<Time> {
         match self {
-            Self::Wake { time, .. } | Self::Exit { time, .. } | Self::FutureWoken { time, .. } => *time..*time,
+            Self::Wake { time, .. }
+            | Self::Exit { time, .. }
+            | Self::TimedOut { time, .. }
+            | Self::FutureWoken { time, .. } => *time..*time,
             Self::Instance(Instance { during, .. }) | Self::Poll { during, .. } => during.clone(),
         }
     }
@@ -122,7 +130,7 @@ impl Mark {
                     *tid = renumber(*tid);
                 }
             }
-            Self::Exit { time, tid } | Self::FutureWoken { time, tid, .. } => {
+            Self::Exit { time, tid } | Self::TimedOut { time, tid } | Self::FutureWoken { time, tid, .. } => {
                 *time = shift(*time);
                 *tid = renumber(*tid);
             }
