@@ -35,8 +35,10 @@ fn a_brief_deep_recursion_is_whole_and_no_deeper_than_it_was() {
 fn two_callers_above_a_large_frame_are_not_mistaken_for_each_other() {
     let lab = depths(Lab::new());
     for case in ["even_turns", "uneven_turns", "sleepy_turns", "turns_by_pointer"] {
-        let stacks = lab.record(&format!("-F 3000 ./depths {case} 1500")).under(&["future"]);
+        // The brief caller has to be caught in a look at the live stack, and a build without optimisation takes few.
+        let stacks = lab.record(&format!("-F 3000 ./depths {case} 3000")).under(&["future"]);
         let wrong = stacks.share(&["left_polls", "right_flash"])
+            + stacks.share(&["first_by_pointer", "right_flash"])
             + stacks.share(&["right_polls", "left_flash"])
             + stacks.share(&["right_polls", "left_leaf"]);
         assert_at_least(stacks.under(&["right_flash"]).percent_of(&stacks), 1.5);

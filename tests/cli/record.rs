@@ -122,7 +122,9 @@ fn a_repeated_signal_ends_the_recording_and_spares_outputs_and_target() {
     lab.build("shares.c", "");
     let mut target = lab.start("./shares 60000").with_threads(1);
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        let recorder = lab.start(&format!("nperf record -o {signal}.folded -p {}", target.pid())).until_sampling();
+        // The tests themselves may run under `nohup`.
+        let line = format!("env --default-signal=HUP ./nperf record -o {signal}.folded -p {}", target.pid());
+        let recorder = lab.start(&line).until_sampling();
         for _ in 0..3 {
             recorder.signal(signal);
         }

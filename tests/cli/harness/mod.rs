@@ -11,7 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub use books::Books;
 pub use folded::{Folded, assert_at_least, assert_near};
@@ -79,18 +79,29 @@ fn split_words(line: &str) -> Vec<&str> {
 pub struct Lab {
     folder: tempfile::TempDir,
     is_unprivileged: bool,
-    _turn: Option<MutexGuard<'static, ()>>,
+    _turn: Turn,
+}
+
+/// A test that samples has the machine to itself, since any other would disturb its timing. A test has one lab at a time.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+enum Turn {
+    Alone(RwLockWriteGuard<'static, ()>),
+    Shared(RwLockReadGuard<'static, ()>),
 }
 
 impl Lab {
-    /// For a test that samples. These take turns, so that they do not disturb each other's timing.
+    /// For a test that samples.
     pub fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        Self { _turn: Some(TURN.lock().unwrap_or_else(PoisonError::into_inner)), ..Self::offline() }
+        Self::with(Turn::Alone(MACHINE.write().unwrap_or_else(PoisonError::into_inner)))
     }
 
     /// For a test that only reads and writes files.
     pub fn offline() -> Self {
+        Self::with(Turn::Shared(MACHINE.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn with(turn: Turn) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
         // The build folder may be closed to other users.
@@ -99,7 +110,7 @@ impl Lab {
         if fs::hard_link(built, &here).is_err() {
             assert!(Command::new("cp").arg(built).arg(&here).status().unwrap().success());
         }
-        Self { folder, is_unprivileged: false, _turn: None }
+        Self { folder, is_unprivileged: false, _turn: turn }
     }
 
     /// From now on, commands run as a plain user.
