@@ -35,3 +35,23 @@ pub fn off_cpu() {
     println!("switches a second: {alone:.0} alone, {plain:.0} under record, {off_cpu:.0} with --off-cpu");
     println!("--off-cpu takes {:.2} of the time under plain record", plain / off_cpu);
 }
+
+pub fn wakers() {
+    const TRACING: &str = "perf record -q -N -o floor.data -e sched:sched_waking -e sched:sched_switch";
+    let rows = [
+        ("alone", ALONE.to_owned()),
+        ("perf", TRACING.to_owned()),
+        ("perf -g", format!("{TRACING} -g")),
+        ("nperf", NPERF.to_owned()),
+        ("nperf --off-cpu", format!("{NPERF} --off-cpu")),
+        ("nperf --wakers", format!("{NPERF} --wakers")),
+        ("nperf --per-cpu --off-cpu", format!("{NPERF} --per-cpu --off-cpu")),
+        ("nperf --per-cpu --wakers", format!("{NPERF} --per-cpu --wakers")),
+    ];
+    let rates =
+        run_under(5, rows.each_ref().map(|(_, command)| command.as_str()), "switches").map(|numbers| numbers[0]);
+    println!("{:<30}{:>20}{:>20}", "", "switches a second", "µs added to each");
+    for ((name, _), rate) in rows.iter().zip(rates) {
+        println!("  {name:<28}{rate:>20.0}{:>20.1}", 1e6 / rate - 1e6 / rates[0]);
+    }
+}
