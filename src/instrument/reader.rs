@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nperf_sampler::sys;
 use rustc_hash::FxHashMap;
 
 use super::outside::OutsideThreads;
@@ -23,6 +24,8 @@ const PART_TO_HURRY: u64 = 2;
 const PART_TO_KEEP_HURRYING: u64 = 128;
 /// After missing changes, a reader goes on this far past the oldest one, which is the next to be overwritten.
 const RESUME_MARGIN: u64 = CHANGES / 16;
+/// More than this from all threads in one reading would hold up the samples.
+const MOST_NOTES_AT_ONCE: usize = 100_000;
 
 /// How far one timeline has been read.
 struct Cursor {
@@ -160,10 +163,16 @@ impl SpanReader {
     /// Hands over the marks that have been noted. No sample from before `now` is still to come.
     pub fn catch_up(&mut self, now: Time, mut keep: impl FnMut(Mark)) {
         let mut notes = Vec::new();
+        let mut room = MOST_NOTES_AT_ONCE;
         for (&tid, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| !cursor.timeline.is_evicted()) {
             cursor.advance(now);
             let backlog = cursor.read_notes(&mut notes);
             hurry_if_behind(&mut self.hurried_until, backlog, NOTES, now);
+            // A mark from the future would keep a history from forgetting all that comes after it.
+            let present = sys::now();
+            notes.retain(|note| note.end() <= present);
+            notes.truncate(room);
+            room -= notes.len();
             self.has_missed_notes |= backlog > notes.len() as u64;
             let mut name_of = |path| {
                 let innermost = || self.threads.names(path).into_iter().next().unwrap_or_default().into();

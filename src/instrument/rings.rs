@@ -64,6 +64,12 @@ const PATH_SHIFT: u32 = 16;
 const SKIPPED_SHIFT: u32 = 32;
 
 impl Note {
+    pub fn end(&self) -> Time {
+        match *self {
+            Self::Instance { end, .. } | Self::Poll { end, .. } | Self::FutureWoken { time: end, .. } => end,
+        }
+    }
+
     fn to_words(self) -> [u64; NOTE_WORDS] {
         let bits_of = |path: PathId| u64::from(path.0) << PATH_SHIFT;
         match self {

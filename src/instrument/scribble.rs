@@ -4,6 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering;
 
+use nperf_sampler::sys;
+
 use super::expose::create_memory;
 use super::paths::MAX_DEPTH;
 use super::reader::SpanReader;
@@ -50,7 +52,10 @@ pub fn read_scribbles(scribbles: &[u8]) {
         let path = reader.path_at(Tid(7), now);
         assert!(reader.names(path).len() <= MAX_DEPTH.into());
         let mut marks = 0;
-        reader.catch_up(now, |_| marks += 1);
+        reader.catch_up(now, |mark| {
+            assert!(mark.during().end <= sys::now());
+            marks += 1;
+        });
         assert!(marks <= 2 * NOTES);
     }
 }

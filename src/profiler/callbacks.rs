@@ -13,7 +13,7 @@ use super::link::{Link, Request};
 use super::snapshot::Snapshot;
 use crate::analysis::path::{MARGIN, Shown, Threads, Walker};
 use crate::base::text::percent;
-use crate::base::{Error, Notice, Result, Tid, Time, Vocabulary, nanoseconds};
+use crate::base::{Error, Notice, Result, Tid, Vocabulary, nanoseconds};
 use crate::instrument::{SlowSpan, Watch};
 use crate::profile::marks::{FutureId, Instance, Mark, Marks, Wakers};
 use crate::profile::tables::Thread;
@@ -121,7 +121,7 @@ fn profile_of(name: &str, span: &SlowSpan, snapshot: &Snapshot) -> Result<Profil
         skipped: 0,
     };
     if snapshot.raw.current.meta.wakers != Wakers::NotRecorded && instance.future != Some(FutureId::NOT_FOLLOWED) {
-        return path_of(&instance, snapshot);
+        return path_of(instance, snapshot);
     }
     let mut profile = samples_of(span, snapshot)?;
     profile.marks = Marks::default();
@@ -130,12 +130,13 @@ fn profile_of(name: &str, span: &SlowSpan, snapshot: &Snapshot) -> Result<Profil
     Ok(profile)
 }
 
-fn path_of(instance: &Instance, snapshot: &Snapshot) -> Result<Profile> {
-    let around = snapshot
-        .cut(instance.during.start - MARGIN..instance.during.end + MARGIN, &|_, _| Some(Time::ZERO..Time::MAX))?;
-    let threads = Threads::load(&around, std::slice::from_ref(instance))
-        .map_err(|cause| Error::io("read the samples back", &cause))?;
-    Ok(around.of_paths(&[Walker::new(&threads).path_of(instance)], Shown::OnFirstThread))
+fn path_of(mut instance: Instance, snapshot: &Snapshot) -> Result<Profile> {
+    // What the history has forgotten would pass for time on a CPU.
+    instance.during.start = instance.during.start.max(snapshot.oldest()).min(instance.during.end);
+    let around = snapshot.between(instance.during.start - MARGIN..instance.during.end + MARGIN)?;
+    let subjects = [instance];
+    let threads = Threads::load(&around, &subjects).map_err(|cause| Error::io("read the samples back", &cause))?;
+    Ok(around.of_paths(&[Walker::new(&threads).path_of(&subjects[0])], Shown::OnFirstThread))
 }
 
 fn samples_of(span: &SlowSpan, snapshot: &Snapshot) -> Result<Profile> {

@@ -38,8 +38,12 @@ impl Snapshot {
 
     /// What is kept of that stretch.
     pub fn between(&self, times: Range<Time>) -> Result<Profile> {
-        let oldest = self.history.map_or(Time::ZERO, |history| self.end - history);
-        self.cut(times.start.max(oldest)..times.end.min(self.end), Extract::EVERYTHING.narrow)
+        self.cut(times.start.max(self.oldest())..times.end.min(self.end), Extract::EVERYTHING.narrow)
+    }
+
+    /// Nothing before this time is kept.
+    pub(super) fn oldest(&self) -> Time {
+        self.history.map_or(Time::ZERO, |history| self.end - history)
     }
 
     /// The entries in `window`, and within that in the stretch that `narrow` gives for their thread and time.
