@@ -47,12 +47,12 @@ fn a_thread_that_starts_brief_children_keeps_its_samples() {
 
 #[test]
 fn two_hundred_threads_that_start_at_once_are_sampled() {
-    // Each leaves 3% of its 25 ms in unfinished periods. A plain user's drain has no more claim to a CPU than any
-    // one of them, which is barely enough for a debug build.
-    let least_for_a_plain_user = 80.0;
-    let least_for_us = if is_root() { 94.0 } else { least_for_a_plain_user };
-    for (make, least) in EACH_USER.into_iter().zip([least_for_us, least_for_a_plain_user]) {
-        let books = books(&lives(make()), "./lives crowd");
+    // Each leaves 3% of its 25 ms in unfinished periods. A plain user's nperf has no more claim to a CPU than any one
+    // of them, which is too little for a debug build. So there, small copies let the rings hold what it cannot yet take.
+    let for_a_plain_user = ("--call-graph dwarf,8192", 88.0);
+    let for_us = if is_root() { ("", 94.0) } else { for_a_plain_user };
+    for (make, (flags, least)) in EACH_USER.into_iter().zip([for_us, for_a_plain_user]) {
+        let books = books(&lives(make()), &format!("{flags} ./lives crowd"));
         assert_at_least(books.sampled_of_all(), least);
         books.assert_balanced(3.0);
     }
