@@ -143,7 +143,7 @@ impl Scale {
         if !style.count_samples || unit == Unit::Samples {
             return Self { unit, parts: 1, weighing: Weighing::AsRecorded };
         }
-        match period(profile) {
+        match profile.meta.usual_period() {
             Some(period) => Self { unit: Unit::Samples, parts: period, weighing: Weighing::InSamples },
             None => Self { unit: Unit::Samples, parts: 1, weighing: Weighing::InEntries },
         }
@@ -208,17 +208,4 @@ impl DistinctNames {
         }
         name
     }
-}
-
-/// The usual weight of a sample, if there is one.
-pub(crate) fn period(profile: &Profile) -> Option<u64> {
-    let meta = &profile.meta;
-    if meta.period > 0 {
-        return Some(meta.period);
-    }
-    if meta.unit != Unit::Nanoseconds {
-        return None;
-    }
-    let by_frequency = NANOSECONDS_IN_A_SECOND.checked_div(meta.frequency)?;
-    (by_frequency > 0).then_some(by_frequency)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::kinds::Unit;
 use super::marks::Wakers;
-use crate::base::Time;
+use crate::base::{Time, nanoseconds};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Meta {
@@ -47,6 +47,15 @@ impl Meta {
         !self.duration.is_zero()
     }
 
+    /// The usual weight of a sample, if there is one. For time, it also follows from a frequency.
+    pub fn usual_period(&self) -> Option<u64> {
+        if self.period > 0 {
+            return Some(self.period);
+        }
+        let by_frequency = nanoseconds(Duration::from_secs(1)).checked_div(self.frequency)?;
+        (self.unit == Unit::Nanoseconds && by_frequency > 0).then_some(by_frequency)
+    }
+
     pub fn end(&self) -> Time {
         self.start + self.duration
     }
@@ -81,7 +90,7 @@ impl Meta {
     /// The start in nanoseconds since 1970, as files state it: 0 if it is not known.
     pub fn unix_start(&self) -> u64 {
         let since_1970 = self.started_at.and_then(|date| date.duration_since(SystemTime::UNIX_EPOCH).ok());
-        since_1970.map_or(0, crate::base::nanoseconds)
+        since_1970.map_or(0, nanoseconds)
     }
 
     /// Undoes [`Meta::unix_start`].

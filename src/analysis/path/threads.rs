@@ -179,13 +179,7 @@ impl<'a> Threads<'a> {
 
     /// The time between two samples of a busy thread.
     pub(super) fn period(&self) -> Duration {
-        let meta = &self.profile.meta;
-        let by_frequency = Duration::from_secs(1).checked_div(meta.frequency.try_into().unwrap_or(u32::MAX));
-        if meta.period > 0 {
-            Duration::from_nanos(meta.period)
-        } else {
-            by_frequency.unwrap_or(Duration::from_millis(1))
-        }
+        self.profile.meta.usual_period().map_or(Duration::from_millis(1), Duration::from_nanos)
     }
 
     /// Of all threads.

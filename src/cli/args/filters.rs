@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use clap::{Args, ValueEnum};
-use jiff::tz::TimeZone;
 
 use super::time_range::{self, TimeRange};
 use super::values::{self, Ids, all_ids};
@@ -132,14 +131,8 @@ impl Filters {
 
     /// Filters a profile, says what a clock time came to, and warns of what matches nothing.
     pub fn apply<'a>(&self, profile: &'a Profile, console: Console) -> Result<Cow<'a, Profile>> {
-        let mut filter = self.filter.clone();
-        if let Some(range) = self.time {
-            let zone = TimeZone::system();
-            if let Some(description) = range.describe(&profile.meta, &zone) {
-                console.say(description);
-            }
-            filter.time = Some(range.moments(&profile.meta, &zone));
-        }
+        let filter =
+            Filter { time: self.time.map(|range| range.resolve(&profile.meta, console)), ..self.filter.clone() };
         let filtered = apply(profile, &filter)?;
         console.warn_of_each(filtered.warnings);
         Ok(filtered.profile)

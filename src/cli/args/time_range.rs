@@ -8,7 +8,7 @@ use jiff::{Timestamp, ToSpan};
 
 use super::values;
 use crate::analysis::filter::Moment;
-use crate::cli::ui::dates;
+use crate::cli::ui::{Console, dates};
 use crate::profile::Meta;
 
 const CURE: &str = "write it as 0.5s..1.5s, 2s.., 12:30:01..12:30:02.5 or 2025-06-01T12:30:01Z..";
@@ -41,6 +41,15 @@ impl TimeRange {
     pub fn moments(self, meta: &Meta, zone: &TimeZone) -> (Option<Moment>, Option<Moment>) {
         let moment = |bound: Bound| bound.moment(meta, zone);
         (self.from.map(moment), self.to.map(moment))
+    }
+
+    /// The moments that it means in a recording, in the local zone. Says what a clock time came to.
+    pub fn resolve(self, meta: &Meta, console: Console) -> (Option<Moment>, Option<Moment>) {
+        let zone = TimeZone::system();
+        if let Some(description) = self.describe(meta, &zone) {
+            console.say(description);
+        }
+        self.moments(meta, &zone)
     }
 
     /// What it came to, unless it counts from the start and so needs no telling.

@@ -67,8 +67,7 @@ pub(super) fn add_marks(
     profile.marks.replay(&(profile.meta.start..profile.meta.end()), |mark| match mark {
         Mark::Instance(instance) => {
             let Some(&thread) = threads.get(&instance.tid) else { return };
-            let value = instance.value.map_or(String::new(), |value| format!(" {value}"));
-            let name = out.intern_string(&format!("{}{value}", instance.name));
+            let name = out.intern_string(&instance.label());
             let [start, end] = [instance.during.start, instance.during.end].map(|time| timestamp(time, profile));
             out.add_marker(thread, fx::MarkerTiming::Interval(start, end), InstanceMarker(name));
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fxprof_processed_profile as fx;
 use rustc_hash::FxHashMap;
 
-use super::frames::{Label, Labels, Scale, event_name, period};
+use super::frames::{Label, Labels, Scale, event_name};
 use super::style::{GroupBy, Style};
 use super::timeline::{Track, each_track};
 use crate::base::{Pid, Tid, Time, text};
@@ -246,7 +246,7 @@ impl<'a> Writer<'a> {
 /// The weight that one of the viewer's samples is to stand for.
 fn choose_step(profile: &Profile, scale: Scale) -> io::Result<u64> {
     let mut step = match scale.unit {
-        Unit::Nanoseconds => period(profile).unwrap_or(DEFAULT_STEP_NS),
+        Unit::Nanoseconds => profile.meta.usual_period().unwrap_or(DEFAULT_STEP_NS),
         Unit::Events | Unit::Samples => scale.parts,
     };
     profile.log.replay(|entry| {

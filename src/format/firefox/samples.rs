@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::base::{Tid, Time, nanoseconds};
-use crate::format::frames::{NANOSECONDS_IN_A_SECOND, Scale, period};
+use crate::format::frames::{NANOSECONDS_IN_A_SECOND, Scale};
 use crate::format::timeline::Track;
 use crate::profile::log::Entry;
 use crate::profile::tables::TraceId;
@@ -91,7 +91,7 @@ impl<'a> Layout<'a> {
     fn find_interval(&self, entries: &[Entry]) -> Option<u64> {
         let meta = &self.profile.meta;
         if meta.unit == Unit::Nanoseconds {
-            return period(self.profile);
+            return self.profile.meta.usual_period();
         }
         // The kernel keeps up a frequency by changing the period, but cannot go below one event.
         let keeps_frequency = median(entries.iter().map(|entry| entry.weight)) > Some(1);

@@ -41,7 +41,7 @@ pub(super) fn instances(profile: &Profile) -> io::Result<Instances> {
     let listed: Vec<Instance> = spans.iter().flat_map(|all| all.iter().take(MOST_INSTANCES)).cloned().collect();
     let paths = paths_of(&listed, profile)?;
     let first_series = profile.series_ids().count();
-    let mut series = (first_series..first_series + paths.len()).fuse();
+    let mut series = first_series..first_series + paths.len();
     let mut span_json = |all: &Vec<Instance>| {
         let instance_json = |instance: &Instance| {
             json!({
@@ -54,7 +54,7 @@ pub(super) fn instances(profile: &Profile) -> io::Result<Instances> {
         };
         json!({
             "name": printable(&all[0].name),
-            "count": all.iter().map(Instance::count).fold(0, u64::saturating_add),
+            "count": Instance::total(all),
             "median": Instance::quantile(all, 0.5).map(nanoseconds),
             "p99": Instance::quantile(all, 0.99).map(nanoseconds),
             "slowest": all.iter().take(MOST_INSTANCES).map(instance_json).collect::<Value>(),
@@ -79,8 +79,7 @@ fn paths_of(instances: &[Instance], profile: &Profile) -> io::Result<Vec<Profile
             break;
         }
         let mut series = profile.of_paths(&[path], Shown::AcrossThreads);
-        let value = instance.value.map_or(String::new(), |value| format!(" {value}"));
-        series.meta.event = format!("path of {}{value}", instance.name);
+        series.meta.event = format!("path of {}", instance.label());
         paths.push(series);
     }
     Ok(paths)

@@ -11,7 +11,6 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::frames::period;
 use super::style::Style;
 use crate::base::nanoseconds;
 use crate::profile::tables::{Id, LocationId, ModuleId, ModuleKind, Tables};
@@ -61,7 +60,7 @@ pub(crate) fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> io
         time_nanos: signed(profile.meta.unix_start()),
         duration_nanos: signed(nanoseconds(profile.meta.duration)),
         period_type: shown_types.get(1).or(shown_types.first()).copied(),
-        period: signed(period(profile).unwrap_or(1)),
+        period: signed(profile.meta.usual_period().unwrap_or(1)),
         comment,
         default_sample_type: default_type(shown_types, types.len(), style),
         sample_type: types,

@@ -90,9 +90,19 @@ impl Instance {
         self.during.end.since(self.during.start)
     }
 
+    /// Its name, and its value if it has one.
+    pub fn label(&self) -> String {
+        self.value.map_or_else(|| self.name.to_string(), |value| format!("{} {value}", self.name))
+    }
+
     /// How many instances it stands for.
-    pub fn count(&self) -> u64 {
+    fn count(&self) -> u64 {
         self.skipped.saturating_add(1)
+    }
+
+    /// How many they all stand for.
+    pub fn total(instances: &[Self]) -> u64 {
+        instances.iter().map(Self::count).fold(0, u64::saturating_add)
     }
 
     /// The duration that this part of the instances does not exceed. Those that were left out count as like the next.

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
-use jiff::tz::TimeZone;
 
 use crate::analysis::pattern::Pattern;
 use crate::base::text::printable;
@@ -96,7 +95,7 @@ impl Question<'_> {
             (None, Some(pattern)) => stays_in(pattern, profile, is_wanted)?,
             (None, None) => profile.lives(&window, is_wanted).map_err(unreadable)?,
         };
-        let count = all.iter().map(Instance::count).fold(0, u64::saturating_add);
+        let count = Instance::total(&all);
         let median = title.as_ref().and_then(|_| Instance::quantile(&all, 0.5));
 
         let tids: BTreeSet<Tid> =
@@ -124,11 +123,8 @@ impl Question<'_> {
     }
 
     fn window(&self, profile: &Profile, console: Console) -> Result<Range<Time>> {
-        let zone = TimeZone::system();
-        if let Some(description) = self.args.time.and_then(|range| range.describe(&profile.meta, &zone)) {
-            console.say(description);
-        }
-        let filter = Filter { time: self.args.time.map(|range| range.moments(&profile.meta, &zone)), ..Filter::new() };
+        let filter =
+            Filter { time: self.args.time.map(|range| range.resolve(&profile.meta, console)), ..Filter::new() };
         Ok(filter.window(&profile.meta)?.unwrap_or(Time::ZERO..Time::MAX))
     }
 }
