@@ -23,14 +23,22 @@ pub const X86_64: Machine = Machine {
     architecture: "x86_64",
     loader: "lib64/ld-linux-x86-64.so.2",
     compiler_flags: "",
-    qemu_flags: "-vga none",
+    qemu_flags: "-accel tcg -vga none",
     console: "ttyS0",
     cpus: 2,
     kernel_flags: "",
 };
 
 /// Its last two CPUs are isolated. It shows function and counts, and not speed.
-pub const BIG_X86_64: Machine = Machine { cpus: 64, kernel_flags: "isolcpus=62,63 nohz_full=62,63", ..X86_64 };
+///
+/// One host thread runs all its CPUs in turn. With a thread for each on a host of two cores, the guest's kernel has
+/// stalled for most of a minute.
+pub const BIG_X86_64: Machine = Machine {
+    cpus: 64,
+    qemu_flags: "-accel tcg,thread=single -vga none",
+    kernel_flags: "isolcpus=62,63 nohz_full=62,63",
+    ..X86_64
+};
 
 /// With signed return addresses, by an algorithm that is quick to emulate. The clock counts instructions, so a busy
 /// host does not disturb it; on x86-64 that setting hangs the start of the second CPU.
@@ -38,7 +46,7 @@ pub const AARCH64: Machine = Machine {
     architecture: "aarch64",
     loader: "lib/ld-linux-aarch64.so.1",
     compiler_flags: "-mbranch-protection=standard",
-    qemu_flags: "-machine virt -cpu max,pauth-impdef=on,sve=off -icount shift=2,sleep=off",
+    qemu_flags: "-accel tcg -machine virt -cpu max,pauth-impdef=on,sve=off -icount shift=2,sleep=off",
     console: "ttyAMA0",
     cpus: 2,
     kernel_flags: "",
@@ -107,7 +115,7 @@ impl Guest {
         pack_files(&machine, &kernel, folder.path());
         let mut qemu = Command::new("timeout");
         qemu.args([LIFETIME, &format!("qemu-system-{}", machine.architecture)]).args(machine.qemu_flags.split(' '));
-        qemu.args("-accel tcg -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
+        qemu.args("-nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
         qemu.args(["-smp", &machine.cpus.to_string(), "-m", if machine.cpus > 2 { "3G" } else { "1G" }]);
         qemu.arg("-kernel").arg(kernel.join("vmlinuz")).arg("-initrd").arg(folder.path().join("files.cpio"));
         qemu.args([
