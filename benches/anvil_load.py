@@ -1,15 +1,16 @@
-"""Starts Foundry's anvil on loopback, and sends it reads, calls and transfers for eight seconds."""
+"""Starts Foundry's anvil on loopback, and sends it reads, calls and transfers for eight seconds, or as many as given."""
 
 import http.client
 import json
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import List
 
 HOST = "127.0.0.1"
-SECONDS = 8
+SECONDS = int(sys.argv[1]) if sys.argv[1:] else 8
 # The first of the accounts that anvil makes.
 ACCOUNT = "0xf39Fd6e51aad88F6F4ce6aB8827279cffFb92266"
 # EVM code that counts down from 4,096.

@@ -80,6 +80,9 @@ mod pipeline;
 
 mod import;
 
+#[cfg(feature = "cli")]
+mod archive;
+
 mod profiler;
 
 #[cfg(feature = "cli")]

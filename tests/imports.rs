@@ -7,7 +7,7 @@ use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 
 /// A module of the main crate may import only from those before it.
-const ORDER: [&str; 14] = [
+const ORDER: [&str; 15] = [
     "base",
     "profile",
     "analysis",
@@ -20,6 +20,7 @@ const ORDER: [&str; 14] = [
     "account",
     "pipeline",
     "import",
+    "archive",
     "profiler",
     "cli",
 ];

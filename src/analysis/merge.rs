@@ -64,15 +64,15 @@ impl Profile {
             add_part(&part, &mut coverage, &earlier, &mut builder).map_err(failed)?;
             earlier.push(coverage.finish());
 
-            let is_overlapped =
-                parts.peek().is_some_and(|(_, next)| earlier.iter().any(|one| one.overlaps(&next.meta)));
+            // Only the marks that reach into the next part can come again.
+            let next = parts.peek().map(|(_, next)| &next.meta);
+            let shared_from = next.filter(|next| earlier.iter().any(|one| one.overlaps(next))).map(|next| next.start);
+            let may_come_again = |mark: &Mark| shared_from.is_some_and(|start| mark.during().end >= start);
             let is_new = |mark: &Mark| {
-                if is_overlapped { earlier_marks.insert(mark.clone()) } else { !earlier_marks.contains(mark) }
+                if may_come_again(mark) { earlier_marks.insert(mark.clone()) } else { !earlier_marks.contains(mark) }
             };
             add_marks(&part, &ids, is_new, &mut builder).map_err(failed)?;
-            if !is_overlapped {
-                earlier_marks.clear();
-            }
+            earlier_marks.retain(may_come_again);
         }
         Ok(builder.finish())
     }
@@ -191,7 +191,7 @@ fn joint_meta(parts: &[&Meta]) -> Meta {
     let first = first.map(|&meta| meta.clone()).unwrap_or_default();
     let last_end = parts.iter().map(|meta| delay(meta, &first) + meta.duration).max().unwrap_or_default();
     Meta {
-        target: distinct(|meta| &meta.target),
+        target: shortened(distinct(|meta| &meta.target)),
         host: distinct(|meta| &meta.host),
         period: shared(|meta| meta.period),
         frequency: shared(|meta| meta.frequency),
@@ -201,6 +201,16 @@ fn joint_meta(parts: &[&Meta]) -> Meta {
         duration: if parts.iter().all(|meta| meta.has_times()) { last_end } else { Duration::ZERO },
         ..first
     }
+}
+
+/// A week's files may tell of hundreds of restarts.
+fn shortened(mut target: String) -> String {
+    const LONGEST: usize = 400;
+    if target.len() > LONGEST {
+        target.truncate(target.floor_char_boundary(LONGEST));
+        target.push('…');
+    }
+    target
 }
 
 /// Leaves each process and thread id to the first host that has it, and gives other hosts a spare one.

@@ -211,7 +211,7 @@ fn blocked_waits<'a>(profile: &'a Profile, chains: &Chains) -> Vec<Wait<'a>> {
 }
 
 /// The name that a pool's threads share.
-fn pool_of(thread: &Thread) -> &str {
+pub(crate) fn pool_of(thread: &Thread) -> &str {
     let pool = thread.name.trim_end_matches(|letter: char| letter.is_ascii_digit() || "-_:#/ ".contains(letter));
     if pool.is_empty() { &thread.name } else { pool }
 }

@@ -13,7 +13,7 @@ pub(crate) mod html;
 pub(crate) mod magic;
 pub(crate) mod native;
 #[cfg(feature = "pprof")]
-mod pprof;
+pub(crate) mod pprof;
 mod save;
 pub(crate) mod script;
 #[cfg(feature = "speedscope")]

@@ -29,6 +29,8 @@ pub(crate) struct Shared {
     pub samples: AtomicU64,
     pub lost_samples: AtomicU64,
     pub warnings: Mutex<Vec<String>>,
+    /// What is sampled.
+    pub target: OnceLock<String>,
     /// How the events are opened, and why.
     pub layout: OnceLock<String>,
     /// Who made the unwinding steps. It is filled in when the recording ends.

@@ -25,6 +25,8 @@ mod placement;
 mod plan;
 mod repeats;
 mod resolve;
+#[cfg(feature = "cli")]
+mod rotation;
 mod scope_clock;
 mod series;
 mod session;
@@ -45,6 +47,8 @@ pub(crate) use {
     launch::launch_after,
     link::{Link, Shared},
     native_file::NativeFile,
+    resolve::find_cgroup,
+    rotation::{Rotation, Stretch},
     series::series_names,
     sink::SinkThread,
     snapshot::Snapshot,

@@ -126,7 +126,7 @@ impl Sink for NativeFile {
     }
 }
 
-fn write_all<W: Write>(update: &Update, out: W) -> io::Result<Writer<W>> {
+pub(super) fn write_all<W: Write>(update: &Update, out: W) -> io::Result<Writer<W>> {
     let mut writer = Writer::new(out, update.since)?;
     if let Some(earlier) = &update.raw.earlier {
         writer.put_earlier_part(earlier)?;

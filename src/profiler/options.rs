@@ -24,6 +24,8 @@ pub(crate) struct Options {
     pub event: String,
     /// For the events that have none of their own.
     pub rate: Option<Rate>,
+    /// That of the events which neither have one nor count every hit.
+    pub usual_frequency: u64,
     /// Overrides where each event is counted.
     pub only: Option<Side>,
     pub frame_pointers: bool,
@@ -41,6 +43,8 @@ pub(crate) struct Options {
     pub own_cpus: Option<Vec<u32>>,
     /// The whole process is the profiler's: its affinity is the user's wish, and all its threads are placed.
     pub owns_process: bool,
+    /// The process goes on after this recording, although it is the profiler's.
+    pub is_one_of_many: bool,
     pub search: Search,
     /// What errors and warnings call these settings.
     pub vocabulary: Vocabulary,
@@ -60,6 +64,8 @@ impl Default for Options {
             thread_names: Vec::new(),
             event: "task-clock".into(),
             rate: None,
+            // A prime keeps out of step with what runs on a timer.
+            usual_frequency: 997,
             only: None,
             frame_pointers: false,
             stack_bytes: None,
@@ -74,6 +80,7 @@ impl Default for Options {
             turnover: Turnover::default(),
             own_cpus: None,
             owns_process: false,
+            is_one_of_many: false,
             search: Search::default(),
             vocabulary: Vocabulary::default(),
         }

@@ -149,7 +149,7 @@ fn resolve_cpus(targets: &Targets) -> Result<Resolved> {
 }
 
 /// `name` is a path within the hierarchy, or a folder.
-fn find_cgroup(name: &Path) -> Result<PathBuf> {
+pub(crate) fn find_cgroup(name: &Path) -> Result<PathBuf> {
     let root = procfs::perf_cgroup_root();
     let inside = root.as_ref().map(|root| root.join(name.strip_prefix("/").unwrap_or(name)));
     let mut folders = inside.into_iter().chain([name.to_owned()]);

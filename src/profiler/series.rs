@@ -7,8 +7,6 @@ use super::options::{Options, Side};
 use crate::base::{Error, ErrorKind, Result, Setting};
 use crate::profile::{MAX_SERIES, Measure, SeriesId, Unit};
 
-/// A prime keeps out of step with what runs on a timer.
-const USUAL_RATE: Rate = Rate::Frequency(997);
 const EVERY_HIT: Rate = Rate::Period(1);
 
 fn invalid(message: String, cure: &str) -> Error {
@@ -32,7 +30,8 @@ impl Events {
                 event.user = side == Side::User;
                 event.kernel = side == Side::Kernel;
             }
-            let usual = if event.kind == EventKind::Tracepoint { EVERY_HIT } else { USUAL_RATE };
+            let usual =
+                if event.kind == EventKind::Tracepoint { EVERY_HIT } else { Rate::Frequency(options.usual_frequency) };
             let sampled = Sampled { event, rate: rate.or(options.rate).unwrap_or(usual) };
             check_rate(sampled.rate, options)?;
             if events.iter().any(|earlier| name_of(earlier) == name_of(&sampled) && !share_series(earlier, &sampled)) {

@@ -51,6 +51,7 @@ pub(super) fn run(options: Options, gate: Option<Gate>, Ties { inbox, report, sh
         Err(error) => return drop(report.send(Err(error))),
     };
     let _ = shared.layout.set(describe(&plan.sampler.choice));
+    let _ = shared.target.set(plan.targets.description.clone());
     let waker = plan.sampler.waker();
     let mut early_requests = Vec::new();
     if !plan.options.delay.is_zero() {
@@ -75,7 +76,7 @@ pub(super) fn run(options: Options, gate: Option<Gate>, Ties { inbox, report, sh
     if let Some(on_end) = on_end {
         on_end();
     }
-    if session.plan.options.owns_process {
+    if session.plan.options.owns_process && !session.plan.options.is_one_of_many {
         // The process is about to exit, which frees all that was parsed at no cost.
         std::mem::forget(session.pipeline);
     }

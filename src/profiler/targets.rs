@@ -189,7 +189,7 @@ pub(crate) fn processes_named(name: &str) -> Vec<Pid> {
     procfs::processes().into_iter().filter(|&pid| pid != Pid::own() && has_name(pid, name)).collect()
 }
 
-fn has_name(pid: Pid, name: &str) -> bool {
+pub(crate) fn has_name(pid: Pid, name: &str) -> bool {
     /// The kernel keeps this many bytes of a name.
     const KEPT_BYTES: usize = 15;
     let Some(stat) = procfs::stat(Task::main(pid)).filter(is_alive) else { return false };

@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod advice;
+mod agent;
 mod annotate;
 mod books;
 mod completions;
@@ -20,6 +21,7 @@ mod list;
 mod names;
 mod perf_data;
 mod pprof;
+mod push;
 mod reading;
 mod recipes;
 mod record;

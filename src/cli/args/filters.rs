@@ -82,9 +82,9 @@ pub(crate) struct FilterArgs {
     /// Keep the samples inside this span
     #[arg(long, value_name = "NAME")]
     span: Vec<String>,
-    /// Keep this stretch: 0.5s..1.5s from the start, or local times as in 12:30:01..12:30:02; an end may be left out
-    #[arg(long, value_name = "FROM..TO", value_parser = time_range::parse)]
-    time: Option<TimeRange>,
+    /// Keep this stretch: 0.5s..1.5s from the start, local times as in 03:10..03:15, or -15m; an end may be left out
+    #[arg(long, value_name = "FROM..TO", value_parser = time_range::parse, allow_hyphen_values = true)]
+    pub time: Vec<TimeRange>,
     /// Keep this kind of time
     #[arg(long, value_delimiter = ',')]
     state: Vec<StateName>,
@@ -110,9 +110,10 @@ impl StateName {
 }
 
 /// A filter whose clock times get their meaning from the profile that it is applied to.
+#[derive(Clone)]
 pub(crate) struct Filters {
     filter: Filter,
-    time: Option<TimeRange>,
+    pub time: Option<TimeRange>,
 }
 
 impl Filters {
@@ -152,7 +153,7 @@ impl FilterArgs {
         for glob in &self.thread {
             filter = filter.thread(glob)?;
         }
-        Ok(Filters { filter, time: self.time })
+        Ok(Filters { filter, time: self.time.last().copied() })
     }
 }
 

@@ -5,13 +5,15 @@ use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use nperf_symbolize::Search;
 
 use super::debug_search::debug_search;
+use super::folders::Folders;
 use super::show::ShowArgs;
+use super::time_range::TimeRange;
 use crate::cli::os::called_as_perf;
 use crate::cli::outputs::Outputs;
 use crate::cli::ui::Console;
@@ -21,8 +23,8 @@ use crate::{Error, ErrorKind, Profile, Result};
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Input")]
 pub(crate) struct InputArgs {
-    /// A native file, perf.data, `perf script` text or folded stacks, or - for stdin; several merge [default: the
-    /// newer of nperf.data and perf.data]
+    /// A native file, perf.data, `perf script` text, folded stacks, a folder of NAME.data files, or - for stdin;
+    /// several merge [default: the newer of nperf.data and perf.data]
     #[arg(short, long, value_name = "FILE")]
     pub input: Vec<PathBuf>,
     #[command(flatten)]
@@ -33,27 +35,28 @@ pub(crate) struct InputArgs {
     /// Where to look for the binaries and debug files of a perf.data.
     #[arg(skip)]
     pub debug_dirs: Vec<PathBuf>,
+    /// How much of a folder is read before and after the time that is asked for.
+    #[arg(skip)]
+    pub margin: Duration,
 }
 
 impl InputArgs {
     /// Reads the inputs as one profile, unless one of `outputs` would replace one of them.
-    pub fn load(&self, outputs: &Outputs, console: Console) -> Result<Profile> {
+    ///
+    /// Of a folder, only the files around `time` are read. It is changed to the instants that it means there.
+    pub fn load(&self, outputs: &Outputs, time: &mut Option<TimeRange>, console: Console) -> Result<Profile> {
         let paths = if self.input.is_empty() { vec![implied_input(console)?.into()] } else { self.input.clone() };
+        let folders = Folders::among(&paths, time, self.margin)?;
+        let files: Vec<_> = paths.iter().chain(folders.files()).cloned().collect();
         for output in outputs.displaced_files() {
-            refuse_to_replace(&paths, &output)?;
+            refuse_to_replace(&files, &output)?;
         }
         let search = debug_search(&self.debug_dirs, console);
-        let mut profiles = Vec::new();
-        for path in &paths {
-            let name = path.display().to_string();
-            let mut profile = open_with(path, &search)?;
-            self.show.apply(&mut profile, &name)?;
-            if paths.len() == 1 {
-                return Ok(profile);
-            }
-            profiles.push((name, profile));
+        let mut profiles = folders.open_beside(&paths, |path| open_with(path, &search))?;
+        for (name, profile) in &mut profiles {
+            self.show.apply(profile, name)?;
         }
-        Profile::merge(profiles)
+        if profiles.len() == 1 { Ok(profiles.swap_remove(0).1) } else { Profile::merge(profiles) }
     }
 }
 
@@ -87,6 +90,12 @@ pub(crate) fn refuse_to_replace(inputs: &[PathBuf], output: &Path) -> Result<()>
 fn identity(path: &Path) -> Option<(u64, u64)> {
     let metadata = if path == "-" { stdin().ok()?.metadata().ok()? } else { path.metadata().ok()? };
     metadata.is_file().then(|| (metadata.dev(), metadata.ino()))
+}
+
+/// Opens a file, or the files of a folder that `time` needs, as [`InputArgs::load`] does.
+pub(crate) fn open_during(path: &Path, time: &mut Option<TimeRange>) -> Result<Profile> {
+    let paths = [path.to_owned()];
+    Ok(Folders::among(&paths, time, Duration::ZERO)?.open_beside(&paths, open)?.swap_remove(0).1)
 }
 
 /// Opens a file, or stdin for `-`.

@@ -4,6 +4,7 @@ pub(super) mod debug_search;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 pub(super) mod filters;
+pub(super) mod folders;
 pub(super) mod inputs;
 pub(super) mod outputs;
 mod perf_flags;

@@ -1,4 +1,4 @@
-//! The flags that say what to sample and how, which `record`, `top` and `serve` share.
+//! The flags that say what to sample and how, which `record`, `top`, `serve` and `agent` share.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

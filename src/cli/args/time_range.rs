@@ -1,5 +1,6 @@
 //! Reads the value of `--time`: offsets from the start, or wall-clock times as logs print them.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::civil::{Date, Time};
@@ -11,7 +12,7 @@ use crate::analysis::filter::Moment;
 use crate::cli::ui::{Console, dates};
 use crate::profile::Meta;
 
-const CURE: &str = "write it as 0.5s..1.5s, 2s.., 12:30:01..12:30:02.5 or 2025-06-01T12:30:01Z..";
+const CURE: &str = "write it as 0.5s..1.5s, 2s.., -15m, 03:10..03:15 or 2025-06-01T12:30:01Z..";
 
 /// Seconds since 1970 take this many digits, from 2001 to 2286.
 const UNIX_SECONDS_DIGITS: usize = 10;
@@ -75,22 +76,71 @@ impl TimeRange {
         ))
     }
 
+    /// The same with both ends as instants, for a folder that covers `span`. A time of day is the latest such.
+    pub fn pinned(self, span: &Range<Timestamp>, zone: &TimeZone) -> Self {
+        let instant = |bound: Bound, after: Option<Timestamp>| match bound {
+            Bound::SinceStart(time) => span.start.checked_add(time).unwrap_or(Timestamp::MAX),
+            Bound::Instant(instant) => instant,
+            Bound::Clock { date, time, offset } => {
+                let zone = offset.map_or_else(|| zone.clone(), TimeZone::fixed);
+                let instants = readings(date, time, &zone, after.unwrap_or(span.end));
+                let chosen = match after {
+                    Some(after) => instants.iter().find(|&&instant| instant > after),
+                    None => instants.iter().rfind(|&&instant| instant < span.end),
+                };
+                chosen.or(instants.first()).copied().unwrap_or(Timestamp::MAX)
+            }
+        };
+        let from = self.from.map(|from| instant(from, None));
+        Self { from: from.map(Bound::Instant), to: self.to.map(|to| Bound::Instant(instant(to, from))) }
+    }
+
+    /// The instants that it lies within, whatever the recording.
+    pub fn outer_bounds(self) -> Range<Timestamp> {
+        self.from.and_then(Bound::instant).unwrap_or(Timestamp::MIN)
+            ..self.to.and_then(Bound::instant).unwrap_or(Timestamp::MAX)
+    }
+
     /// Whether the end is known not to be after the start, whatever the recording.
     fn is_backwards(self) -> bool {
         let (Some(from), Some(to)) = (self.from, self.to) else { return false };
         match (from, to) {
             (Bound::SinceStart(from), Bound::SinceStart(to)) => to <= from,
-            (Bound::Instant(from), Bound::Instant(to)) => to <= from,
             (
                 Bound::Clock { date: Some(from_date), time: from_time, offset: None },
                 Bound::Clock { date: Some(to_date), time: to_time, offset: None },
             ) => to_date.to_datetime(to_time) <= from_date.to_datetime(from_time),
-            _ => false,
+            _ => self.outer_bounds().is_empty(),
         }
     }
 }
 
 impl Bound {
+    /// What it is in any recording and any zone.
+    fn instant(self) -> Option<Timestamp> {
+        match self {
+            Self::Instant(instant) => Some(instant),
+            Self::Clock { date: Some(date), time, offset: Some(offset) } => {
+                offset.to_timestamp(date.to_datetime(time)).ok()
+            }
+            _ => None,
+        }
+    }
+
+    /// As the end of a range, a bare time of day goes on from a start that has a date.
+    fn following(self, start: Option<Self>) -> Self {
+        match (start, self) {
+            (
+                Some(Self::Clock { date: Some(date), time: start, offset }),
+                Self::Clock { date: None, time, offset: None },
+            ) => {
+                let date = if time > start { date } else { date.saturating_add(1.day()) };
+                Self::Clock { date: Some(date), time, offset }
+            }
+            _ => self,
+        }
+    }
+
     fn moment(self, meta: &Meta, zone: &TimeZone) -> Moment {
         let instant = match self {
             Self::SinceStart(time) => return Moment::SinceStart(time),
@@ -107,10 +157,16 @@ impl Bound {
 fn nearest(date: Option<Date>, time: Time, zone: &TimeZone, meta: &Meta) -> Timestamp {
     let start = dates::start_of(meta);
     let end = dates::end_of(meta);
-    let first_day = zone.to_datetime(start).date();
+    let distance = |&instant: &Timestamp| instant.duration_until(instant.clamp(start, end)).abs();
+    readings(date, time, zone, start).into_iter().min_by_key(distance).unwrap_or(Timestamp::MAX)
+}
+
+/// The instants at which clocks show that time, in order: on that date, or else within a day of `near`.
+fn readings(date: Option<Date>, time: Time, zone: &TimeZone, near: Timestamp) -> Vec<Timestamp> {
+    let day = zone.to_datetime(near).date();
     let days = match date {
         Some(date) => vec![date],
-        None => vec![first_day.saturating_sub(1.day()), first_day, first_day.saturating_add(1.day())],
+        None => vec![day.saturating_sub(1.day()), day, day.saturating_add(1.day())],
     };
     let mut instants = Vec::new();
     for day in days {
@@ -118,31 +174,58 @@ fn nearest(date: Option<Date>, time: Time, zone: &TimeZone, meta: &Meta) -> Time
         instants.extend(reading.earlier().ok());
         instants.extend(reading.later().ok());
     }
-    let distance = |&instant: &Timestamp| instant.duration_until(instant.clamp(start, end)).abs();
-    instants.into_iter().min_by_key(distance).unwrap_or(Timestamp::MAX)
+    instants
 }
 
 pub(crate) fn parse(text: &str) -> Result<TimeRange, String> {
     let malformed = |at: usize, why: &str| {
         format!("the range is malformed at character {}: {why}\n  {CURE}", text[..at].chars().count() + 1)
     };
-    let (from, to) = text.split_once("..").ok_or_else(|| malformed(text.len(), "the `..` is missing"))?;
+    let Some((from, to)) = text.split_once("..") else {
+        return single(text.trim()).ok_or_else(|| malformed(text.len(), "the `..` is missing"));
+    };
     let end = |part: &str, at: usize| match part.trim() {
         "" => Ok(None),
         part => bound(part).map(Some).ok_or_else(|| malformed(at, &format!("`{part}` is not a time"))),
     };
     let to_position = from.len() + "..".len();
-    let range = TimeRange { from: end(from, 0)?, to: end(to, to_position)? };
+    let from = end(from, 0)?;
+    let range = TimeRange { from, to: end(to, to_position)?.map(|to| to.following(from)) };
     if range.is_backwards() {
         return Err(malformed(to_position, "the end is not after the start"));
     }
     Ok(range)
 }
 
+/// `-15m` is the time since then. A date, a minute or a second of the clock stands for all of it.
+fn single(text: &str) -> Option<TimeRange> {
+    let from = bound(text)?;
+    let to = match from {
+        Bound::Instant(_) if text.starts_with('-') => None,
+        Bound::Clock { date: Some(day), time, offset } if !text.contains(':') => {
+            Some(Bound::Clock { date: Some(day.tomorrow().ok()?), time, offset })
+        }
+        Bound::Clock { date, time, offset } => {
+            let length = if time.second() == 0 && time.subsec_nanosecond() == 0 { 1.minute() } else { 1.second() };
+            let end =
+                Bound::Clock { date: None, time: time.wrapping_add(length), offset: offset.filter(|_| date.is_none()) };
+            Some(end.following(Some(from)))
+        }
+        Bound::Instant(_) | Bound::SinceStart(_) => return None,
+    };
+    Some(TimeRange { from: Some(from), to })
+}
+
 fn bound(text: &str) -> Option<Bound> {
     let text = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
     if let Some(time) = unix_time(text) {
         return Some(Bound::Instant(time));
+    }
+    if let Some(ago) = text.strip_prefix('-') {
+        return Timestamp::now().checked_sub(values::seconds(ago).ok()?).ok().map(Bound::Instant);
+    }
+    if let Some(day) = date(text) {
+        return Some(Bound::Clock { date: Some(day), time: Time::midnight(), offset: None });
     }
     if !text.contains(':') {
         return values::seconds(text).ok().map(Bound::SinceStart);
@@ -153,10 +236,7 @@ fn bound(text: &str) -> Option<Bound> {
     let (day, time) = text.split_once(['T', 't', ' ', '_'])?;
     let day = date(day)?;
     let (time, offset) = time_of_day(time.trim())?;
-    match offset {
-        Some(offset) => offset.to_timestamp(day.to_datetime(time)).ok().map(Bound::Instant),
-        None => Some(Bound::Clock { date: Some(day), time, offset: None }),
-    }
+    Some(Bound::Clock { date: Some(day), time, offset })
 }
 
 /// Digits alone, and few enough for any arithmetic here.
@@ -252,6 +332,35 @@ mod tests {
         ] {
             assert_eq!(moment_in(start, text), moment(expected), "{text}");
         }
+    }
+
+    #[test]
+    fn in_a_folder_a_time_of_day_is_the_latest_such() {
+        let at = |text: &str| format!("2025-06-{text}Z").parse::<Timestamp>().unwrap();
+        let span = at("01T10:00")..at("08T07:00");
+        for (text, from, to) in [
+            ("03:10..03:15", "08T01:10", "08T01:15"),
+            ("23:50..00:10", "07T21:50", "07T22:10"),
+            ("08:55..09:05", "08T06:55", "08T07:05"),
+            ("09:30..09:35", "07T07:30", "07T07:35"),
+            ("03:12", "08T01:12", "08T01:13"),
+            ("2025-06-03", "02T22:00", "03T22:00"),
+            ("2025-06-03 23:59Z", "03T23:59", "04T00:00"),
+            ("2025-06-03 23:50..00:10", "03T21:50", "03T22:10"),
+            ("2025-06-03T03:10Z..03:15", "03T03:10", "03T03:15"),
+            ("1h..2h", "01T11:00", "01T12:00"),
+        ] {
+            let pinned = parse(text).unwrap().pinned(&span, &TimeZone::fixed(Offset::constant(2)));
+            assert_eq!(pinned.outer_bounds(), at(from)..at(to), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_negative_time_counts_back_from_now() {
+        let minutes_ago = |instant: Timestamp| instant.duration_until(Timestamp::now()).as_mins();
+        let Range { start, end } = parse("-15m..-10m").unwrap().outer_bounds();
+        assert_eq!([minutes_ago(start), minutes_ago(end)], [15, 10]);
+        assert_eq!(parse("-15m").unwrap().outer_bounds().end, Timestamp::MAX);
     }
 
     #[test]

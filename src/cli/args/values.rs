@@ -6,6 +6,9 @@ const SECONDS_A_DAY: f64 = 86_400.0;
 /// Ten years, which keeps all arithmetic on times far from overflow.
 const MOST_SECONDS: f64 = 10.0 * 365.0 * SECONDS_A_DAY;
 
+/// A petabyte.
+const MOST_BYTES: f64 = (1_u64 << 50) as f64;
+
 /// A list of process ids, thread ids or CPUs, from one flag.
 #[derive(Clone, Debug)]
 pub(crate) struct Ids(pub Vec<u32>);
@@ -40,6 +43,17 @@ pub(crate) fn percentage(text: &str) -> Result<f64, String> {
 /// Splits `500ms` into `500` and `ms`.
 pub(super) fn split_off_unit(text: &str) -> (&str, &str) {
     text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()))
+}
+
+/// `4096`, `512K`, `1.5G`, `2GiB`. The units are powers of 1,024.
+pub(crate) fn bytes(text: &str) -> Result<u64, String> {
+    let (number, unit) = split_off_unit(text);
+    let unit = unit.to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T"].iter().position(|&known| known == unit.trim_end_matches(['B', 'I']));
+    match number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024_f64.powi(power as i32)) {
+        Some(bytes @ 1.0..=MOST_BYTES) => Ok(bytes as u64),
+        _ => Err(format!("`{text}` is not a size; write it as 512K, 100M or 2G")),
+    }
 }
 
 /// `30`, `1.5`, `1s`, `500ms`, `2m`; a bare number is in seconds.

@@ -47,9 +47,9 @@ pub(super) struct AnnotateArgs {
 }
 
 pub(super) fn run(mut args: AnnotateArgs, console: Console) -> Result<ExitCode> {
-    let filter = args.filters.build()?;
+    let mut filter = args.filters.build()?;
     args.inputs.debug_dirs.clone_from(&args.debug_dir);
-    let whole = args.inputs.load(&OutputRequest::new(Vec::new()).plan(&[])?, console)?;
+    let whole = args.inputs.load(&OutputRequest::new(Vec::new()).plan(&[])?, &mut filter.time, console)?;
     let whole = with_debug_names(whole, &args.debug_dir, console)?;
     let profile = filter.apply(&whole, console)?;
     let summary = profile.summary();

@@ -4,7 +4,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{annotate, completions, diff, doctor, index, inject, list, record, report, script, serve, stat, top, why};
+use super::{
+    agent, annotate, completions, diff, doctor, index, inject, list, record, report, script, serve, stat, top, why,
+};
 use crate::cli::args::perf_line;
 use crate::cli::os::inherited;
 use crate::cli::ui::Console;
@@ -30,6 +32,8 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Show the hottest functions and threads of the same targets, live
     Top(Box<top::TopArgs>),
+    /// Record the same targets without end, to a folder with a file for each minute
+    Agent(Box<agent::AgentArgs>),
     /// Count events of the same targets, as `perf stat` does
     Stat(Box<stat::StatArgs>),
     /// Filter a stored profile; print its hottest functions or write any format
@@ -59,7 +63,10 @@ enum Command {
 }
 
 fn run(command: Command, console: Console) -> Result<ExitCode> {
-    let samples = matches!(command, Command::Record(_) | Command::Top(_) | Command::Serve(_) | Command::Doctor(_));
+    let samples = matches!(
+        command,
+        Command::Record(_) | Command::Agent(_) | Command::Top(_) | Command::Serve(_) | Command::Doctor(_)
+    );
     let looks_up_events = matches!(command, Command::Stat(_) | Command::List(_));
     if !samples && !looks_up_events {
         inherited::read_only_as_the_user().map_err(|cause| Error::io("give up a capability", &cause))?;
@@ -67,6 +74,7 @@ fn run(command: Command, console: Console) -> Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(*args, console),
         Command::Top(args) => top::run(*args, console),
+        Command::Agent(args) => agent::run(*args, console),
         Command::Stat(args) => stat::run(*args, console),
         Command::Annotate(args) => annotate::run(args, console),
         Command::Serve(args) => serve::run(*args, console),

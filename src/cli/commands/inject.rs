@@ -29,7 +29,7 @@ pub(super) struct InjectArgs {
 pub(super) fn run(args: InjectArgs, console: Console) -> Result<ExitCode> {
     let format = (args.output == *"-").then_some(Format::Native);
     let outputs = OutputRequest { format, ..OutputRequest::new(vec![args.output]) }.plan(&[])?;
-    let profile = args.inputs.load(&outputs, console)?;
+    let profile = args.inputs.load(&outputs, &mut None, console)?;
     console.warn_of_each(warnings::of_stored(&profile, &profile.summary()));
     Ok(outputs.write_and_report(Contents::of(&profile), Console { quiet: true, ..console }))
 }

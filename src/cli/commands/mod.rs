@@ -1,5 +1,6 @@
 //! The commands, one file or folder each.
 
+mod agent;
 mod annotate;
 mod completions;
 mod diff;

@@ -76,7 +76,10 @@ impl Outputs {
 
     /// Writes the outputs under names with the time in them. A streamed one gets such a copy only if it is a history.
     pub fn dump(&self, contents: Contents, on_error: impl FnMut(Error)) -> Written {
-        self.write_due(contents, Occasion::Dump(SystemTime::now()), on_error)
+        // Names may have kept the snapshot waiting since it was taken.
+        let meta = &contents.whole.meta;
+        let taken = meta.started_at.and_then(|start| start.checked_add(meta.duration));
+        self.write_due(contents, Occasion::Dump(taken.unwrap_or_else(SystemTime::now)), on_error)
     }
 
     /// How many outputs are pipes or devices, which may never take what is written.

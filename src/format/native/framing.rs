@@ -1,10 +1,12 @@
 //! The file's header, and the kind, length and checksum around each chunk.
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 
 use flate2::Crc;
 
-use super::layout::{Kind, MAGIC, MAX_CHUNK, MAX_EXPANSION, MAX_ROWS, VERSION, too_new};
+use super::layout::{END, Kind, MAGIC, MAX_CHUNK, MAX_EXPANSION, MAX_ROWS, VERSION, too_new};
 use crate::profile::log::deflate;
 use crate::profile::varint::{damaged, put};
 
@@ -69,6 +71,16 @@ impl<W: Write> ChunkWriter<W> {
 
 fn refuse_oversize(bytes: &[u8]) -> io::Result<()> {
     if bytes.len() > MAX_CHUNK { Err(io::Error::other("a name is longer than the limit of 64 MiB")) } else { Ok(()) }
+}
+
+/// Whether a file's last bytes are those of a finished one. Nothing else of it is read.
+pub(crate) fn has_end(path: &Path) -> bool {
+    let mut last_chunk = [0; 12];
+    let read = File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::End(-(last_chunk.len() as i64)))?;
+        file.read_exact(&mut last_chunk)
+    });
+    read.is_ok() && last_chunk.starts_with(&END)
 }
 
 /// What comes next in a file.

@@ -14,3 +14,5 @@ pub(crate) use read::read;
 #[cfg(any(test, feature = "cli"))]
 pub(crate) use write::Writer;
 pub(crate) use write::write;
+#[cfg(feature = "cli")]
+pub(crate) use {framing::has_end, read::HAS_NO_END};

@@ -21,6 +21,9 @@ use crate::profile::tables::Tables;
 use crate::profile::varint::{damaged, take};
 use crate::profile::{Profile, Quality, SeriesId, Subject};
 
+/// What the warning about an unfinished file says after its name.
+pub(crate) const HAS_NO_END: &str = "has no end: it is still being written, or the recorder was killed, or it was cut";
+
 /// Reads a file that begins with [`MAGIC`]. `name` is what messages call it.
 pub(crate) fn read(input: &mut dyn Read, name: &str) -> Result<Profile> {
     let failed = |cause| failure(cause, name);
@@ -87,9 +90,7 @@ impl Reader {
                     break format!("goes on past its end at byte {}; that part was not read", chunks.offset);
                 }
                 Next::Chunk(kind) => self.apply(kind, &chunks.payload)?,
-                Next::CutShort => {
-                    break "has no end: it is still being written, or the recorder was killed, or it was cut".into();
-                }
+                Next::CutShort => break HAS_NO_END.into(),
                 Next::Altered => break format!("is damaged from byte {offset} on; only what comes before was read"),
             }
         };

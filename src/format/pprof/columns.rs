@@ -1,5 +1,6 @@
 //! Lays out the values of pprof's samples: a count of the shown series' samples, and then the weights of each series.
 
+use super::rows::signed;
 use crate::format::frames::{DistinctNames, Scale, event_name};
 use crate::format::style::Style;
 use crate::profile::tables::{Table, TraceId};
@@ -78,4 +79,13 @@ pub(super) fn values(profile: &Profile, columns: &[Column]) -> Table<TraceId, Ve
         }
     }
     values
+}
+
+/// A trace's values with the zeros filled in.
+pub(super) fn row(values: &[(usize, u64)], width: usize) -> Vec<i64> {
+    let mut row = vec![0; width];
+    for &(column, value) in values {
+        row[column] = signed(value);
+    }
+    row
 }

@@ -129,3 +129,35 @@ fn go_tool_pprof_reads_lines_labels_and_mappings() {
     assert!(pprof(&several(), &["-top"]).contains("Type: wall"));
     assert!(pprof(&several(), &["-top", "-sample_index=sched:sched_switch"]).contains("of 7 total"));
 }
+
+#[cfg(feature = "cli")]
+#[test]
+fn what_is_pushed_keeps_to_pyroscopes_limits_and_loses_no_weight() {
+    use super::made_up::add;
+
+    let mut builder = ProfileBuilder::new(meta(), Quality::default());
+    for number in 0..20_000 {
+        let name = format!("function_{number}_{}", "x".repeat(if number < 1500 { 2000 } else { 0 }));
+        let thread = format!("pool{}x-{number}", number % 100);
+        add(&mut builder, (number, &thread), &["main", &name], State::Running, 0, MS);
+    }
+    add(&mut builder, (1, "deep"), &[vec!["recur"; 1500], vec!["leaf"]].concat(), State::Blocked, 0, 7 * MS);
+
+    let mut totals = std::collections::BTreeMap::<String, i64>::new();
+    let mut moments = std::collections::BTreeSet::new();
+    for part in crate::format::pprof::pyroscope::parts(&builder.finish()) {
+        let mut plain = Vec::new();
+        std::io::copy(&mut flate2::read::GzDecoder::new(&part.gzipped.unwrap()[..]), &mut plain).unwrap();
+        let pprof = messages::Profile::decode(&plain[..]).unwrap();
+        assert!(plain.len() <= 2_000_000 && pprof.sample.len() <= 16_000);
+        assert!(pprof.sample.iter().all(|sample| sample.location_id.len() <= 1000));
+        assert!(pprof.string_table.iter().filter(|text| text.starts_with("pool")).count() <= 32);
+        assert!(moments.insert((part.kind.clone(), pprof.time_nanos / 1_000_000)));
+        for (name, total) in columns(&pprof) {
+            *totals.entry(format!("{}:{name}", part.kind)).or_default() += total;
+        }
+    }
+    let expected =
+        [("process_cpu:cpu", 20_000 * MS as i64), ("process_cpu:samples", 20_000), ("wall:wall", 20_007 * MS as i64)];
+    assert_eq!(totals, expected.map(|(name, total)| (name.to_owned(), total)).into());
+}

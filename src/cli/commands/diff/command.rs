@@ -37,9 +37,17 @@ pub(crate) fn run(args: DiffArgs, console: Console) -> ExitCode {
 fn diff(args: &DiffArgs, console: Console) -> Result<ExitCode> {
     let filter = args.filters.build()?.for_roots(args.group_by);
     let outputs = args.outputs()?;
-    let paths = args.sides().concat();
-    let mut profiles = paths.iter().map(|path| load(path, &filter, args, console)).collect::<Result<Vec<_>>>()?;
-    let labels: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    let times = args.times()?;
+    let mut profiles = Vec::new();
+    let mut labels = Vec::new();
+    for (paths, time) in args.sides().into_iter().zip(times) {
+        for path in paths {
+            let mut filter = filter.clone();
+            filter.time = time;
+            profiles.push(load(path, filter, args, console)?);
+            labels.push(path.display().to_string());
+        }
+    }
     check_comparable(&profiles, &labels, console)?;
     names::unify(&mut profiles);
     let first_new = args.sides()[0].len();
@@ -111,8 +119,8 @@ fn write_all(
     outcomes.into_iter().collect()
 }
 
-fn load(path: &Path, filter: &Filters, args: &DiffArgs, console: Console) -> Result<Profile> {
-    let mut whole = inputs::open(path)?;
+fn load(path: &Path, mut filter: Filters, args: &DiffArgs, console: Console) -> Result<Profile> {
+    let mut whole = inputs::open_during(path, &mut filter.time)?;
     args.show.apply(&mut whole, &path.display().to_string())?;
     whole.others.clear();
     let profile = filter.apply(&whole, console)?;

@@ -8,6 +8,7 @@ use crate::analysis::diff::Basis;
 use crate::cli::args::filters::FilterArgs;
 use crate::cli::args::inputs;
 use crate::cli::args::show::ShowArgs;
+use crate::cli::args::time_range::TimeRange;
 use crate::cli::ui::FLAGS;
 use crate::format::file::{Destination, Earlier};
 use crate::format::{GroupBy, Style, SvgStyle};
@@ -15,10 +16,10 @@ use crate::{Error, ErrorKind, Result};
 
 #[derive(Args, Debug)]
 pub(crate) struct DiffArgs {
-    /// The profile from before
-    #[arg(value_name = "A", required_unless_present = "base", conflicts_with_all = ["base", "new"], requires = "after")]
+    /// The profile or folder from before
+    #[arg(value_name = "A", required_unless_present = "base", conflicts_with_all = ["base", "new"])]
     before: Option<PathBuf>,
-    /// The profile from after
+    /// The one from after. To compare two stretches of A, leave it out and give --time twice
     #[arg(value_name = "B")]
     after: Option<PathBuf>,
     /// In place of A, several runs from before; a change then counts only if it stands out from their spread
@@ -107,7 +108,36 @@ pub(super) struct Output<'a> {
 impl DiffArgs {
     /// The runs from before, and those from after. Each side has at least one.
     pub(super) fn sides(&self) -> [&[PathBuf]; 2] {
-        if self.base.is_empty() { [self.before.as_slice(), self.after.as_slice()] } else { [&self.base, &self.new] }
+        match &self.after {
+            _ if !self.base.is_empty() => [&self.base, &self.new],
+            Some(_) => [self.before.as_slice(), self.after.as_slice()],
+            None => [self.before.as_slice(); 2],
+        }
+    }
+
+    /// The stretch that each side is narrowed to.
+    pub(super) fn times(&self) -> Result<[Option<TimeRange>; 2]> {
+        let has_two_sides = self.after.is_some() || !self.base.is_empty();
+        let message = match self.filters.time[..] {
+            [before, after] => return Ok([Some(before), Some(after)]),
+            [] | [_] if has_two_sides => return Ok([self.filters.time.first().copied(); 2]),
+            [] | [_] => "there is nothing to compare A with",
+            _ => "--time is given more than twice",
+        };
+        Err(Error::new(ErrorKind::InvalidInput, message)
+            .with_cure("name two profiles, or two stretches as in: nperf diff DIR --time 02:00..02:10 --time -10m"))
+    }
+
+    /// What the tables call each side.
+    pub(super) fn labels(&self) -> [String; 2] {
+        let [before, after] = self.sides().map(|paths| match paths.len() {
+            1 => paths[0].display().to_string(),
+            runs => format!("{} and {} more", paths[0].display(), runs - 1),
+        });
+        if before == after && self.filters.time.len() == 2 {
+            return [format!("{before} at the first --time"), format!("{after} at the second")];
+        }
+        [before, after]
     }
 
     pub(super) fn basis(&self) -> Basis {

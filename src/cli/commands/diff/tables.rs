@@ -1,7 +1,5 @@
 //! Lays a comparison out, for a terminal and as Markdown.
 
-use std::path::PathBuf;
-
 use super::flags::DiffArgs;
 use crate::analysis::diff::{Basis, Change, Comparison, Row};
 use crate::analysis::folded_counts;
@@ -28,13 +26,6 @@ pub(super) struct Report<'a> {
     pub failures: usize,
 }
 
-fn label(paths: &[PathBuf]) -> String {
-    match paths.len() {
-        1 => paths[0].display().to_string(),
-        runs => format!("{} and {} more", paths[0].display(), runs - 1),
-    }
-}
-
 impl<'a> Report<'a> {
     pub fn new(comparison: &'a Comparison, sides: [&'a [Profile]; 2], args: &'a DiffArgs) -> Self {
         let changed = comparison.rows.iter().filter(|row| row.own.points != 0.0 || row.total.points != 0.0);
@@ -42,7 +33,7 @@ impl<'a> Report<'a> {
             changed.partition(|row| args.fail_above.is_some_and(|threshold| row.exceeds(threshold)));
         let failures = rows.len();
         rows.extend(passing);
-        Self { args, labels: args.sides().map(label), sides, comparison, rows, failures }
+        Self { args, labels: args.labels(), sides, comparison, rows, failures }
     }
 
     pub fn whole_has_failed(&self) -> bool {

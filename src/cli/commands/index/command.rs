@@ -1,16 +1,20 @@
 //! The flags of `index`, and its steps from the folder to the pages.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Args;
 
 use super::list;
-use super::search::Search;
 use super::site::{INDEX, Site, is_foreign, write_marked};
+use crate::archive::Search;
 use crate::base::text::counted;
+use crate::cli::args::folders::Folders;
 use crate::cli::args::inputs;
+use crate::cli::args::time_range::{self, TimeRange};
 use crate::cli::ui::{Console, FLAGS};
 use crate::format::{Style, html};
 use crate::{Error, ErrorKind, Result};
@@ -23,6 +27,9 @@ pub(crate) struct IndexArgs {
     /// The folder to write the pages to [default: DIR]
     #[arg(short, long, value_name = "SITE")]
     output: Option<PathBuf>,
+    /// Of an agent's files, only those with some of this stretch, as in 03:10..03:15 or -15m
+    #[arg(long, value_name = "FROM..TO", value_parser = time_range::parse, allow_hyphen_values = true)]
+    time: Option<TimeRange>,
 }
 
 pub(crate) fn run(args: IndexArgs, console: Console) -> Result<ExitCode> {
@@ -31,7 +38,10 @@ pub(crate) fn run(args: IndexArgs, console: Console) -> Result<ExitCode> {
     for error in search.errors {
         console.error(error);
     }
-    let profiles = search.profiles;
+    let mut profiles = search.profiles;
+    if args.time.is_some() {
+        keep_those_in_time(&mut profiles, &args)?;
+    }
     if profiles.is_empty() {
         let message = format!("there is no file named NAME.data in or below {}", args.folder.display());
         return Err(Error::new(ErrorKind::NotFound, message).with_cure("make one with `nperf record -o NAME.data`"));
@@ -59,6 +69,13 @@ pub(crate) fn run(args: IndexArgs, console: Console) -> Result<ExitCode> {
     write_marked(&index, |out| list::write(&rows, out))?;
     console.say(format!("wrote {}, which lists {}", index.display(), counted(rows.len() as u64, "profile")));
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn keep_those_in_time(profiles: &mut Vec<PathBuf>, args: &IndexArgs) -> Result<()> {
+    let folders = Folders::among(std::slice::from_ref(&args.folder), &mut args.time.clone(), Duration::ZERO)?;
+    let wanted: HashSet<_> = folders.files().collect();
+    profiles.retain(|path| wanted.contains(&args.folder.join(path)));
+    if profiles.is_empty() { Err(folders.nothing_in_that_time()) } else { Ok(()) }
 }
 
 fn title_of(path: &Path) -> String {

@@ -2,7 +2,6 @@
 
 mod command;
 mod list;
-mod search;
 mod site;
 
 pub(super) use command::{IndexArgs, run};

@@ -100,7 +100,7 @@ impl ReportArgs {
 }
 
 pub(crate) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
-    let filter = args.filters.build()?;
+    let mut filter = args.filters.build()?;
     let query = args.tree_query()?;
     args.outputs.debug_dirs.clone_from(&args.debug_dir);
     let style = args.outputs.style();
@@ -113,7 +113,7 @@ pub(crate) fn run(mut args: ReportArgs, console: Console) -> Result<ExitCode> {
         return Err(Error::new(ErrorKind::InvalidInput, message).with_cure("name a file with -o"));
     }
     args.inputs.debug_dirs.clone_from(&args.debug_dir);
-    let whole = with_debug_names(args.inputs.load(&outputs, console)?, &args.debug_dir, console)?;
+    let whole = with_debug_names(args.inputs.load(&outputs, &mut filter.time, console)?, &args.debug_dir, console)?;
 
     let mut profile = filter.for_roots(style.group_by).apply(&whole, console)?;
     let summary = profile.summary();

@@ -59,11 +59,11 @@ pub(crate) fn run(args: ScriptArgs, console: Console) -> Result<ExitCode> {
         None => return Err(unknown_script(&args.words)),
     };
     let layout = Layout { fields: fields(&args.fields)?, nanoseconds: args.ns, relative_time: args.reltime };
-    let filter = args.filters.build()?;
+    let mut filter = args.filters.build()?;
     let defaults: &[&str] = if draws { &["flamegraph.html"] } else { &[] };
     let outputs = plan(args.output, defaults)?;
 
-    let mut whole = args.inputs.load(&outputs, console)?;
+    let mut whole = args.inputs.load(&outputs, &mut filter.time, console)?;
     if args.inputs.show.show.is_some() && !draws {
         whole = whole.alone(SeriesId::SHOWN);
     }

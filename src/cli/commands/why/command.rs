@@ -1,6 +1,7 @@
 //! The flags of `why`, and its steps from the inputs to the verdict.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -16,6 +17,9 @@ use crate::cli::args::outputs::OutputArgs;
 use crate::cli::outputs::Contents;
 use crate::cli::ui::{Console, stdout};
 use crate::{Error, ErrorKind, Filter, Profile, Result, Unit};
+
+/// An instance may begin before the time that is asked for, and end after it.
+const MARGIN: Duration = Duration::from_secs(60);
 
 #[derive(Args, Debug)]
 pub(crate) struct WhyArgs {
@@ -36,15 +40,16 @@ pub(crate) struct WhyArgs {
     outputs: OutputArgs,
 }
 
-pub(crate) fn run(args: WhyArgs, console: Console) -> Result<ExitCode> {
+pub(crate) fn run(mut args: WhyArgs, console: Console) -> Result<ExitCode> {
     let skipped: Vec<Pattern> = args.skip.iter().map(|regex| Pattern::new(regex)).collect::<Result<_>>()?;
-    let question = args.subjects.question()?;
+    let mut question = args.subjects.question()?;
     let outputs = args.outputs.request().plan(&[])?;
     if outputs.uses_stdout() && args.json {
         let message = "--json needs stdout, and so does an output";
         return Err(Error::new(ErrorKind::InvalidInput, message).with_cure("name a file with -o"));
     }
-    let profile = in_time(args.inputs.load(&outputs, console)?)?;
+    args.inputs.margin = MARGIN;
+    let profile = in_time(args.inputs.load(&outputs, &mut question.time, console)?)?;
     console.warn_of_each(profile.warnings());
 
     let subjects = question.subjects(&profile, console)?;

@@ -43,8 +43,8 @@ pub(super) struct SubjectArgs {
     /// Explain the threads whose name matches, or only their instances
     #[arg(long, value_name = "GLOB")]
     thread: Vec<String>,
-    /// Only this stretch: 0.5s..1.5s from the start, or local times as in 12:30:01..12:30:02
-    #[arg(long, value_name = "FROM..TO", value_parser = time_range::parse)]
+    /// Only this stretch: 0.5s..1.5s from the start, local times as in 03:10..03:15, or -15m
+    #[arg(long, value_name = "FROM..TO", value_parser = time_range::parse, allow_hyphen_values = true)]
     time: Option<TimeRange>,
 }
 
@@ -53,6 +53,7 @@ pub(super) struct Question<'a> {
     args: &'a SubjectArgs,
     function: Option<Pattern>,
     threads: Filter,
+    pub time: Option<TimeRange>,
 }
 
 pub(super) struct Subjects {
@@ -72,7 +73,8 @@ impl SubjectArgs {
             threads: self.thread.iter().map(|glob| Glob::new(glob)).collect::<Result<_>>()?,
             ..Filter::new()
         };
-        Ok(Question { args: self, function: self.function.as_deref().map(Pattern::new).transpose()?, threads })
+        let function = self.function.as_deref().map(Pattern::new).transpose()?;
+        Ok(Question { args: self, function, threads, time: self.time })
     }
 }
 
@@ -123,8 +125,7 @@ impl Question<'_> {
     }
 
     fn window(&self, profile: &Profile, console: Console) -> Result<Range<Time>> {
-        let filter =
-            Filter { time: self.args.time.map(|range| range.resolve(&profile.meta, console)), ..Filter::new() };
+        let filter = Filter { time: self.time.map(|range| range.resolve(&profile.meta, console)), ..Filter::new() };
         Ok(filter.window(&profile.meta)?.unwrap_or(Time::ZERO..Time::MAX))
     }
 }

@@ -6,11 +6,11 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// All paths are relative to the root.
 #[derive(Default)]
-pub(super) struct Search {
+pub(crate) struct Search {
     /// In order, with `worker-2` before `worker-10`.
     pub profiles: Vec<PathBuf>,
     /// For the folders below the root that could not be searched.
