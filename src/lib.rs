@@ -33,7 +33,7 @@
 //!
 //! A [`Profiler`] makes a [`Profile`], which can be [saved](Profile::save), [opened](Profile::open),
 //! [filtered](Profile::filter) and [walked](Profile::stacks). [`span`] and [`spanned`] label samples, and
-//! [`expose`] shows them to a profiler outside the process.
+//! [`Heap`] samples allocations. [`expose`] shows both to a profiler outside the process.
 //!
 //! # Features
 //!
@@ -43,6 +43,7 @@
 //! |---|---|
 //! | `svg`, `html`, `pprof`, `speedscope`, `firefox` | that [`Format`] |
 //! | `perf-data` | opening perf's own `perf.data` |
+//! | `preload` | sampling the heap of a command that [`Builder::spawn`] launches |
 //! | `regex` | the [`Filter`]s that match frames |
 //! | `tracing` | `SpanLayer`, which turns `tracing`'s spans into nperf's |
 //! | `cli` (default) | the `nperf` command, and with it all of the above but `tracing` |
@@ -94,10 +95,10 @@ pub use base::{Error, ErrorKind, Result};
 pub use format::Format;
 #[cfg(feature = "tracing")]
 pub use instrument::SpanLayer;
+pub use instrument::{Heap, Span, Spanned, expose, span, span_with, spanned, spanned_with};
 #[cfg(fuzzing)]
 #[doc(hidden)]
-pub use instrument::read_scribbles;
-pub use instrument::{Span, Spanned, expose, span, span_with, spanned, spanned_with};
+pub use instrument::{read_heap_scribbles, read_scribbles};
 pub use profile::marks::SpanInstance;
 pub use profile::{Frame, Profile, Sample, Stack, State, Unit};
 pub use profiler::{Builder, Layout, Profiler};

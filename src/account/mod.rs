@@ -2,15 +2,18 @@
 
 mod cpu_time;
 mod draft;
+mod heap;
 mod journal;
 mod losses;
 mod open_waits;
+mod outer_tids;
 mod spans;
 mod waits;
 mod wakes;
 
 pub(crate) use cpu_time::{Basis, CpuTime, Depth, Terms};
 pub(crate) use draft::Draft;
+pub(crate) use heap::{Heap, HeapSettings, obstacle_of};
 pub(crate) use journal::{Journal, JournalTicket};
 pub(crate) use losses::{Losses, Rings};
 pub(crate) use open_waits::OpenWaits;

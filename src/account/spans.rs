@@ -4,7 +4,8 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Notice, Pid, Task, Tid, Time};
+use super::outer_tids::OuterTids;
+use crate::base::{Notice, Pid, Task, Time};
 use crate::instrument::{PathId, SpanReader};
 use crate::machine::{Machine, Proc};
 use crate::profile::tables::SpanId;
@@ -28,26 +29,21 @@ pub(crate) struct Exposure {
 struct Process {
     reader: SpanReader,
     ids: FxHashMap<PathId, SpanId>,
-    /// In a PID namespace of its own, the id of each thread by the one that it has there.
-    outer_tids: Option<FxHashMap<Tid, Tid>>,
+    outer_tids: OuterTids,
 }
 
 impl Process {
-    fn new(reader: SpanReader) -> Self {
-        Self { reader, ids: FxHashMap::default(), outer_tids: None }
+    fn new(reader: SpanReader, outer_tids: OuterTids) -> Self {
+        Self { reader, ids: FxHashMap::default(), outer_tids }
     }
 
-    fn find_new_threads(&mut self, pid: Pid, proc: &dyn Proc) {
-        let Some(outer_tids) = &mut self.outer_tids else { return self.reader.find_new_threads(Some) };
+    fn find_new_threads(&mut self, proc: &dyn Proc) {
         let mut is_current = false;
         self.reader.find_new_threads(|inner| {
             if !std::mem::replace(&mut is_current, true) {
-                let known: FxHashMap<Tid, Tid> = outer_tids.drain().map(|(inner, outer)| (outer, inner)).collect();
-                let inner_of = |tid| known.get(&tid).copied().or_else(|| Some(proc.status(tid)?.inner_tid));
-                outer_tids
-                    .extend(proc.threads(pid).into_iter().filter_map(|task| Some((inner_of(task.tid)?, task.tid))));
+                self.outer_tids.refresh(proc);
             }
-            outer_tids.get(&inner).copied()
+            self.outer_tids.get(inner)
         });
     }
 
@@ -65,7 +61,8 @@ impl Process {
 impl Spans {
     /// `own` reads the profiler's own process.
     pub fn new(own: Option<SpanReader>, follows_wakers: bool) -> Self {
-        Self { processes: own.map(|reader| (Pid::own(), Process::new(reader))).into_iter().collect(), follows_wakers }
+        let own = own.map(|reader| (Pid::own(), Process::new(reader, OuterTids::unchanged(Pid::own()))));
+        Self { processes: own.into_iter().collect(), follows_wakers }
     }
 
     /// Begins to read a process from outside.
@@ -80,7 +77,7 @@ impl Spans {
         }
         let memory = machine.files.shared_memory(machine.files.live_thread(task), descriptor);
         let mut process = match memory.and_then(|memory| SpanReader::of_other_process(&memory, self.follows_wakers)) {
-            Ok(reader) => Process::new(reader),
+            Ok(reader) => Process::new(reader, OuterTids::of(task.pid, &*machine.proc)),
             // The process has ended, or this is a stored recording.
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return,
             Err(cause) => {
@@ -88,10 +85,7 @@ impl Spans {
                 return builder.notify(Subject::Process(task.pid), Notice::ExposedSpansUnreadable { is_denied });
             }
         };
-        if machine.proc.status(task.pid.main_thread()).is_some_and(|status| status.inner_pid != task.pid) {
-            process.outer_tids = Some(FxHashMap::default());
-        }
-        process.find_new_threads(task.pid, &*machine.proc);
+        process.find_new_threads(&*machine.proc);
         if !is_new {
             process.reader.skip_the_past();
         }
@@ -109,8 +103,8 @@ impl Spans {
     }
 
     pub fn find_new_threads(&mut self, proc: &dyn Proc) {
-        for (&pid, process) in &mut self.processes {
-            process.find_new_threads(pid, proc);
+        for process in self.processes.values_mut() {
+            process.find_new_threads(proc);
         }
     }
 

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::estimate::Estimator;
+use super::live_heap::is_allocator_frame;
 use super::stretches::ALWAYS;
 use crate::base::Time;
-use crate::profile::log::{CHUNK_ENTRIES, Chunk, Entry};
+use crate::profile::log::Entry;
 use crate::profile::tables::Thread;
-use crate::profile::{Copier, Meta, Profile, ProfileBuilder};
+use crate::profile::{Copier, FrameChoice, Meta, Profile, ProfileBuilder, is_heap_series};
 
 /// How long before an extract a wait may have been and still lend its stack to one in it.
 const LENDING_TIME: Duration = Duration::from_secs(5);
@@ -42,7 +43,8 @@ impl RawProfile {
     /// Whether `current` is the whole profile as it stands, provided that all its locations have frames.
     pub fn needs_no_copy(&self) -> bool {
         let Meta { has_raw_waits, place_among_series, .. } = self.current.meta;
-        self.earlier.is_none() && self.open_waits.is_empty() && !has_raw_waits && place_among_series == 0
+        let is_one_part = self.earlier.is_none() && self.open_waits.is_empty();
+        is_one_part && !has_raw_waits && place_among_series == 0 && self.current.ledgers().is_none()
     }
 
     /// A finished profile of that part, in which every wait has the best stack that can be found for it.
@@ -61,19 +63,23 @@ impl RawProfile {
         builder.profile.marks = self.current.marks.within(window, *may_spill)?;
 
         let mut current = self.current.clone();
-        for entries in self.open_waits.chunks(CHUNK_ENTRIES) {
-            current.log.push(Chunk::encode(entries));
-        }
+        current.log.extend(&self.open_waits);
         // A stored earlier part has no facts of its own.
         let earlier = self.earlier.clone().map(|earlier| Profile { meta: meta.clone(), ..earlier });
-        let parts = earlier.iter().chain([&current]);
-        for (series, part) in parts.flat_map(|part| current.series_ids().zip(part.each_series())) {
+        let parts = earlier.iter().chain([&current]).map(|part| part.carrying_to(window.start));
+        let parts = parts.collect::<io::Result<Vec<_>>>()?;
+        // A damaged file's earlier part may have other series.
+        let series_of = |part: &Profile| current.all_series_ids().zip(part.all_series_ids());
+        for (series, part) in parts.iter().flat_map(|part| series_of(part).map(|(id, _)| (id, part.alone(id)))) {
             let wanted = |entry: Entry| {
                 let thread = &part.tables.threads[part.tables.traces[entry.trace].thread];
                 let entry = part.clip(entry, window)?;
                 part.clip(entry, &narrow(thread, entry.time)?)
             };
-            let copier = Copier::new(&part, &mut builder).into_series(series);
+            let of_allocator =
+                is_heap_series(part.event()).then(|| part.tables.functions.map(|name| is_allocator_frame(name)));
+            let keeps_frame = |frame: FrameChoice| of_allocator.as_ref().is_none_or(|is_its| !is_its[frame.function]);
+            let copier = Copier::new(&part, &mut builder).into_series(series).keeping(&keeps_frame);
             if part.meta.has_raw_waits {
                 let lending = window.start - LENDING_TIME..window.end;
                 let mut estimator = Estimator::new(&part, quality, &lending)?;
@@ -88,6 +94,7 @@ impl RawProfile {
         }
         let mut profile = builder.finish();
         profile.put_series_in_order();
+        profile.settle_live_heap()?;
         Ok(profile)
     }
 }

@@ -13,7 +13,7 @@ use crate::base::{Error, ErrorKind, Glob, Pid, Result, Tid, Time};
 use crate::profile::log::Entry;
 use crate::profile::marks::Wakers;
 use crate::profile::tables::{Table, Thread, TraceId};
-use crate::profile::{Copier, FrameChoice, Gap, Meta, Profile, ProfileBuilder, State, Tally};
+use crate::profile::{Copier, FrameChoice, Gap, Meta, Profile, ProfileBuilder, State, Tally, is_heap_series};
 
 /// Says which samples and frames [`Profile::filter`] keeps.
 ///
@@ -113,7 +113,7 @@ impl Filter {
     }
 
     /// Keeps one stretch of time, counted from the start of the recording, in place of any set before.
-    /// A wait that crosses either end is clipped to it.
+    /// A wait that crosses either end is clipped to it, and `live-bytes` becomes what lived at its end.
     pub fn time(self, range: impl RangeBounds<Duration>) -> Self {
         self.range(range.start_bound().cloned(), range.end_bound().cloned(), Moment::SinceStart)
     }
@@ -172,8 +172,11 @@ impl Filter {
         let focus = matches(&self.focus);
         let ignore = matches(&self.ignore);
         let focused_threads = matches(&self.focus_threads).map(|matches| {
-            let traces = profile.traces().filter(|(_, trace, _)| matches.trace(trace));
-            traces.map(|(_, trace, _)| identity(&tables.threads[trace.thread])).collect::<FxHashSet<_>>()
+            // A block's allocation and its free are in different series, which have to keep the same threads.
+            let takes_all = is_heap_series(profile.event());
+            let traces = tables.traces.iter().filter(|&(id, _)| takes_all || profile.totals[id].entries > 0);
+            let traces = traces.filter(|(_, trace)| matches.trace(trace));
+            traces.map(|(_, trace)| identity(&tables.threads[trace.thread])).collect::<FxHashSet<_>>()
         });
         let threads = tables.threads.map(|thread| {
             self.keeps_thread(thread) && focused_threads.as_ref().is_none_or(|set| set.contains(&identity(thread)))
@@ -296,7 +299,11 @@ impl Profile {
         if filter.signatures && self.has_signatures() {
             return self.with_signatures()?.filter(filter);
         }
-        self.map_series(|series| series.filter_series(filter))
+        let failed = |error| Error::io("read the samples", &error);
+        let start = filter.window(&self.meta)?.map_or(Time::ZERO, |window| window.start);
+        let mut part = self.carrying_to(start).map_err(failed)?.map_series(|series| series.filter_series(filter))?;
+        part.settle_live_heap().map_err(failed)?;
+        Ok(part)
     }
 
     fn filter_series(&self, filter: &Filter) -> Result<Profile> {

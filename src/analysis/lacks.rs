@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::summary::Summary;
 use crate::base::text::{counted, percent, time_weight};
-use crate::base::{Setting, Vocabulary};
-use crate::profile::{Gap, Profile, Tally};
+use crate::base::{Setting, Vocabulary, lost_heap_cure};
+use crate::profile::{Gap, Profile, Tally, is_heap_series};
 
 /// A few words on what is missing, and then why and what to do, a line each.
 pub(crate) struct Lack {
@@ -81,7 +81,8 @@ impl Profile {
         let lost = self.quality.total(Tally::Lost);
         if lost > 0 {
             let headline = format!("{} lost ({})", counted(lost, "sample"), share_of_samples(lost));
-            let lines = if explained.contains(&Gap::Lost) { Vec::new() } else { vec![explain(Gap::Lost)] };
+            let why = if is_heap_series(self.event()) { lost_heap_cure(vocabulary) } else { explain(Gap::Lost) };
+            let lines = if explained.contains(&Gap::Lost) { Vec::new() } else { vec![why] };
             lacks.push(Lack { headline, lines, percent: percent(lost, lost.saturating_add(summary.samples)) });
         }
         if self.quality.total(Tally::Throttled) > 0 && !explained.contains(&Gap::Throttled) {

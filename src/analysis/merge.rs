@@ -13,7 +13,8 @@ use crate::profile::log::Entry;
 use crate::profile::marks::Mark;
 use crate::profile::tables::Thread;
 use crate::profile::{
-    Copier, Measure, Meta, Profile, ProfileBuilder, Quality, SeriesId, Subject, Unit, without_modifiers,
+    Copier, Measure, Meta, Profile, ProfileBuilder, Quality, SeriesId, Subject, Unit, is_hidden_series,
+    without_modifiers,
 };
 
 /// Linux gives out no process or thread id this high.
@@ -22,11 +23,13 @@ const FIRST_SPARE_ID: u32 = 5_000_000;
 impl Profile {
     /// Each part comes with what messages call it. Times are aligned by the wall clock, and what several parts hold
     /// counts once.
-    pub(crate) fn merge(parts: Vec<(String, Profile)>) -> Result<Profile> {
+    pub(crate) fn merge(mut parts: Vec<(String, Profile)>) -> Result<Profile> {
         refuse_mixed_units(&parts)?;
         if parts.iter().all(|(_, part)| part.others.is_empty()) {
             return Self::merge_series(parts);
         }
+        let failed = |cause| Error::io("merge the profiles", &cause);
+        hand_heaps_on(&mut parts).map_err(failed)?;
         let shown = parts.iter().map(|(name, part)| (name.clone(), part.alone(SeriesId::SHOWN)));
         let mut merged = vec![Self::merge_series(shown.collect())?];
         let mut seen = FxHashSet::default();
@@ -37,7 +40,10 @@ impl Profile {
                 merged.push(Self::merge_series(of_event.collect())?);
             }
         }
-        Self::combine(merged).map_err(|cause| Error::io("merge the profiles", &cause))
+        merged[1..].sort_by_key(|series| is_hidden_series(series.event()));
+        let mut whole = Self::combine(merged).map_err(failed)?;
+        whole.settle_live_heap().map_err(failed)?;
+        Ok(whole)
     }
 
     /// Each part has one series, and all are in one unit.
@@ -76,6 +82,17 @@ impl Profile {
         }
         Ok(builder.finish())
     }
+}
+
+fn hand_heaps_on(parts: &mut [(String, Profile)]) -> io::Result<()> {
+    let mut in_order: Vec<_> = parts.iter_mut().map(|(_, part)| part).collect();
+    in_order.sort_by(|a, b| (&a.meta.host, a.meta.started_at).cmp(&(&b.meta.host, b.meta.started_at)));
+    let mut rest = &mut in_order[..];
+    while let Some((part, later)) = rest.split_first_mut() {
+        part.hand_heap_on(later.iter().map(|later| &**later))?;
+        rest = later;
+    }
+    Ok(())
 }
 
 /// Adds what `part` has and the `earlier` parts lack.
@@ -136,7 +153,7 @@ fn shift_between(part: &Meta, whole: &Meta) -> impl Fn(Time) -> Time + use<> {
 pub(crate) fn measure(meta: &Meta) -> &str {
     match meta.unit {
         Unit::Nanoseconds => "nanoseconds",
-        Unit::Events => without_modifiers(&meta.event),
+        Unit::Events | Unit::Bytes => without_modifiers(&meta.event),
         Unit::Samples => "samples",
     }
 }
@@ -150,7 +167,9 @@ fn other_series(name: &str, part: &Profile, wanted: &Measure) -> Profile {
     }
     let mut empty = ProfileBuilder::new(part.meta.with_measure(wanted), Quality::default()).finish();
     empty.tables.threads = part.tables.threads.clone();
-    empty.quality.warn(format!("{name} has no samples of {}, which other inputs have", wanted.event));
+    if !is_hidden_series(&wanted.event) {
+        empty.quality.warn(format!("{name} has no samples of {}, which other inputs have", wanted.event));
+    }
     empty
 }
 

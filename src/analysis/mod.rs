@@ -19,6 +19,7 @@ pub(crate) mod lacks;
 mod lenders;
 #[cfg(feature = "cli")]
 pub(crate) mod lines;
+mod live_heap;
 pub(crate) mod merge;
 mod overlap;
 pub(crate) mod path;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::profile::tables::FunctionId;
-use crate::profile::{Profile, SeriesId, State, Total, Unit, without_modifiers};
+use crate::profile::{Profile, SeriesId, State, Total, Unit, is_heap_series, without_modifiers};
 
 /// A function with fewer samples of the divisor has no ratio, since chance would move it by a third.
 const LEAST_SAMPLES: u64 = 10;
@@ -49,7 +49,9 @@ impl Profile {
         units.extend(self.others.iter().map(|series| series.measure.unit));
         let events: Vec<_> = self.events().collect();
         let mut pairs = Vec::new();
-        for (part, event) in events.iter().enumerate().filter(|&(part, _)| units[part] == Unit::Events) {
+        for (part, event) in
+            events.iter().enumerate().filter(|&(part, event)| units[part] == Unit::Events && !is_heap_series(event))
+        {
             let name = without_modifiers(event);
             // Both must have been counted in the same code.
             let modifiers = &event[name.len()..];

@@ -50,7 +50,10 @@ fn a_name_reads_back_and_no_altered_one_is_taken_for_it() {
         };
         let mut text = name.to_string();
         assert_eq!(StretchName::parse(&text), Some(name));
-        text.insert(dice.usize(..=text.len()), dice.choice(['0', '7', '+', '-', '.', 'e', 's', 'Z', 'é', ' ']).unwrap());
+        text.insert(
+            dice.usize(..=text.len()),
+            dice.choice(['0', '7', '+', '-', '.', 'e', 's', 'Z', 'é', ' ']).unwrap(),
+        );
         assert_ne!(StretchName::parse(&text), Some(name), "{text}");
     }
 }

@@ -3,6 +3,7 @@
 mod address;
 mod error;
 mod glob;
+mod heap_obstacle;
 mod nearest;
 mod notice;
 pub(crate) mod privileges;
@@ -15,8 +16,9 @@ mod vocabulary;
 pub(crate) use address::{Bias, ModuleAddress};
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use glob::Glob;
+pub(crate) use heap_obstacle::HeapObstacle;
 pub(crate) use nearest::nearest_names;
-pub(crate) use notice::{Notice, UnnamedCode, no_such_threads};
+pub(crate) use notice::{Notice, UnnamedCode, lost_heap_cure, no_such_threads};
 pub(crate) use nperf_sampler::{KernelAddress, Pid, ProcessAddress, Task, Tid, Time, nanoseconds};
 pub(crate) use nperf_symbolize::{ElfAddress, FileOffset};
 pub(crate) use runtime::Runtime;

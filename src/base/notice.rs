@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nperf_sampler::{Pid, Tid};
 
+use super::heap_obstacle::HeapObstacle;
 use super::privileges;
 use super::runtime::Runtime;
 use super::text::{count, duration};
@@ -99,6 +100,14 @@ pub(crate) enum Notice {
         recipe: &'static str,
     },
     GeneratedCodeUnnamed(UnnamedCode),
+
+    // The heap.
+    HeapOutOfReach {
+        program: String,
+        obstacle: HeapObstacle,
+    },
+    HeapSamplesLost,
+    HeapTakenOver,
 
     // Spans.
     TooManySpanPaths,
@@ -227,6 +236,14 @@ impl Notice {
             Self::GeneratedCodeCut { recipe } => format!("some stacks are cut in generated code\n  {recipe}"),
             Self::GeneratedCodeUnnamed(why) => format!("some generated code has no name: {}", why.words()),
 
+            Self::HeapOutOfReach { program, obstacle } => format!("{}\n  {}", obstacle.cause(program), obstacle.cure()),
+            Self::HeapSamplesLost => {
+                format!("some of the heap's samples were lost, so its figures are too low\n  {}", lost_heap_cure(vocabulary))
+            }
+            Self::HeapTakenOver => {
+                "nperf was held up for over 5 s, and another profiler has taken over the heap's samples".into()
+            }
+
             Self::TooManySpanPaths => "spans nest in over 8,191 ways, so some samples have only the outer ones".into(),
             Self::SpansTooFast => "spans changed too fast to follow, so some samples lack their span".into(),
             Self::InstancesLost => {
@@ -283,6 +300,10 @@ impl UnnamedCode {
             Self::NotWrittenYet => "its runtime had not written that part of its perf map or jitdump yet".into(),
         }
     }
+}
+
+pub(crate) fn lost_heap_cure(vocabulary: Vocabulary) -> String {
+    format!("if they came too fast to be read, raise {}", vocabulary.setting(Setting::HeapInterval))
 }
 
 /// As in "there is no thread 7".

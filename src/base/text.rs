@@ -27,6 +27,17 @@ pub(crate) fn time_weight(nanoseconds: u64) -> String {
     }
 }
 
+/// A size in the decimal unit that suits it, such as `120.3 MB`.
+pub(crate) fn size(bytes: u64) -> String {
+    let amount = bytes as f64;
+    match bytes {
+        1_000_000_000.. => format!("{:.2} GB", amount / 1e9),
+        1_000_000.. => format!("{:.1} MB", amount / 1e6),
+        1_000.. => format!("{:.1} kB", amount / 1e3),
+        _ => format!("{bytes} B"),
+    }
+}
+
 /// A count with its thousands set apart, such as `12,345`.
 pub(crate) fn count(number: u64) -> String {
     let digits = number.to_string();

@@ -189,11 +189,12 @@ impl Locations {
         std::mem::take(&mut self.renamed)
     }
 
-    /// The tables have been put aside, and new ones begun. The names that the old ones lack are still to come.
-    pub fn start_afresh(&mut self) {
+    /// The tables have been put aside, and new ones begun with that many `copied` locations. The names that the old ones
+    /// lack are still to come.
+    pub fn start_afresh(&mut self, copied: usize) {
         self.earlier_questions = self.namer.send();
         self.by_place = FxHashMap::default();
-        self.function_hashes = Vec::new();
+        self.function_hashes = vec![0; copied];
         self.renamed = Vec::new();
     }
 

@@ -4,6 +4,7 @@
 mod code;
 #[cfg(test)]
 mod fixtures;
+mod heap;
 mod instances;
 mod notices;
 mod payload;
@@ -26,7 +27,7 @@ const STYLE_SHEET: &str = include_str!("../../web/src/page.css");
 const BODY: &str = include_str!("../../web/src/body.html");
 
 /// Each follows those that it imports.
-const SCRIPTS: [&str; 32] = sources![
+const SCRIPTS: [&str; 33] = sources![
     "payload.js",
     "tree.js",
     "calls.js",
@@ -47,6 +48,7 @@ const SCRIPTS: [&str; 32] = sources![
     "flame.js",
     "unusual.js",
     "activity.js",
+    "heap.js",
     "timeline.js",
     "waits.js",
     "instances.js",

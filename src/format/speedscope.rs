@@ -86,7 +86,11 @@ impl<'a> Writer<'a> {
     /// Writes the fields that come before a profile's samples.
     fn begin_profile(&self, name: &str, total: u64, out: &mut dyn Write) -> io::Result<()> {
         let name = json!(name);
-        let unit = if self.scale.unit == Unit::Nanoseconds { "nanoseconds" } else { "none" };
+        let unit = match self.scale.unit {
+            Unit::Nanoseconds => "nanoseconds",
+            Unit::Bytes => "bytes",
+            Unit::Events | Unit::Samples => "none",
+        };
         write!(out, r#"{{"type":"sampled","name":{name},"unit":"{unit}","startValue":0,"endValue":"#)?;
         self.write_weight(total, out)?;
         out.write_all(b",")

@@ -151,6 +151,8 @@ fn display_unit<'a>(profile: &'a Profile, tree: &Tree, drawn: &[usize]) -> (&'a 
         Unit::Nanoseconds if narrowest >= 1_000_000 => ("ms", 1_000_000),
         Unit::Nanoseconds if narrowest >= 1_000 => ("µs", 1_000),
         Unit::Nanoseconds => ("ns", 1),
+        Unit::Bytes if narrowest >= 1_000 => ("kB", 1_000),
+        Unit::Bytes => ("bytes", 1),
         Unit::Events => (event_name(profile), 1),
         Unit::Samples => ("samples", tree.scale.parts),
     }

@@ -1,4 +1,4 @@
-//! Shares this process's spans with a profiler outside it.
+//! Shares this process's spans and heap samples with a profiler outside it.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -10,13 +10,14 @@ use std::time::Duration;
 use std::{io, ptr};
 
 use nperf_sampler::sys;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{DupFlags, dup3};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::local::{GENERATION, IS_EXPOSED, READERS};
-use super::paths;
-use super::region::{EXPOSED, MAGIC, Mapping, NAME_PREFIX, Region};
+use super::mapping::{Mapping, create_memory};
+use super::region::{EXPOSED, MAGIC, NAME_PREFIX, Region};
+use super::{heap, paths};
 use crate::base::{Error, Result, lock};
 
 /// Spans are noted for this long at first, so that a profiler which has launched the program misses none.
@@ -26,10 +27,11 @@ const OPENING: Duration = Duration::from_secs(1);
 static DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
 static INODE: AtomicU64 = AtomicU64::new(0);
 
-/// Lets `nperf record`, `top` and `serve` see this process's spans from outside.
+/// Lets `nperf record`, `top`, `serve` and `agent` see this process's spans from outside, and the samples of its
+/// [`Heap`](crate::Heap) if it has one.
 ///
-/// It starts no thread, and holds one descriptor. While no profiler looks, a span costs three atomic loads. Only a
-/// user who may read the process's memory can see the spans. A child of `fork` has to call it again.
+/// It starts no thread, and holds a descriptor for each of those. While no profiler looks, a span costs three atomic
+/// loads. Only a user who may read the process's memory can see either. A child of `fork` has to call it again.
 ///
 /// ```
 /// nperf::expose()?;
@@ -43,8 +45,9 @@ pub fn expose() -> Result<()> {
         return Ok(());
     }
     let failed = |cause| Error::io("share the spans", &cause);
-    let (file, name) = create_memory().map_err(failed)?;
-    let mapping = Mapping::new(&file).map_err(failed)?;
+    let (file, name) = create_named_memory().map_err(failed)?;
+    let mapping = Mapping::<Region>::new(&file).map_err(failed)?;
+    let heap_descriptor = heap::offer().map_err(|cause| Error::io("share the heap's samples", &cause))?;
     INODE.store(file.metadata().map_err(failed)?.ino(), Ordering::Relaxed);
     if !*is_fork_handled {
         // SAFETY: the handler only uses atomics and makes system calls, as one in a child of `fork` must.
@@ -54,7 +57,8 @@ pub fn expose() -> Result<()> {
         }
     }
 
-    let region = Box::leak(Box::new(mapping)).region();
+    let region: &Region = Box::leak(Box::new(mapping));
+    region.heap.store(heap_descriptor.map_or(0, |descriptor| descriptor as u64 + 1), Ordering::Relaxed);
     region.magic.store(MAGIC, Ordering::Relaxed);
     region.spans.renew(sys::now(), OPENING);
     region.wakers.renew(sys::now(), OPENING);
@@ -73,15 +77,11 @@ pub fn expose() -> Result<()> {
 }
 
 /// Gives the memory and its name. The name states the descriptor, so that is reserved first.
-pub(super) fn create_memory() -> io::Result<(File, CString)> {
+pub(super) fn create_named_memory() -> io::Result<(File, CString)> {
     let mut descriptor = memfd_create(c"", MemfdFlags::CLOEXEC)?;
     let name = CString::new(format!("{NAME_PREFIX}{}", descriptor.as_raw_fd()))?;
-    let named = memfd_create(&name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    dup3(named, &mut descriptor, DupFlags::CLOEXEC)?;
-    let file = File::from(descriptor);
-    file.set_len(size_of::<Region>() as u64)?;
-    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok((file, name))
+    dup3(create_memory::<Region>(&name)?, &mut descriptor, DupFlags::CLOEXEC)?;
+    Ok((descriptor.into(), name))
 }
 
 /// A child would write to the rings of its parent's thread, so it gets private memory in their place.

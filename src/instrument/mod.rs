@@ -1,4 +1,4 @@
-//! What runs on a host's own threads: spans, the labels that a program puts on its samples.
+//! What runs on a host's own threads: spans, the labels that a program puts on its samples, and the hooks in `heap`.
 //!
 //! A thread notes each change of its innermost span, with the time, in a ring of its own, and its instances in a second
 //! one. A profiler looks up each sample's time there. Nothing on the thread's side waits for anything. The rings are on
@@ -6,10 +6,12 @@
 
 mod expose;
 mod future;
+mod heap;
 mod instance;
 #[cfg(feature = "tracing")]
 mod layer;
 mod local;
+mod mapping;
 mod outside;
 mod own;
 mod paths;
@@ -27,6 +29,10 @@ mod waker;
 
 pub use expose::expose;
 pub use future::{Spanned, spanned, spanned_with};
+pub use heap::Heap;
+#[cfg(fuzzing)]
+pub use heap::read_heap_scribbles;
+pub(crate) use heap::{Allocation, Greeter, HeapReader, REGISTER_MASK, Refusal, Ticket, leave_thread_out};
 #[cfg(feature = "tracing")]
 pub use layer::SpanLayer;
 pub(crate) use reader::SpanReader;

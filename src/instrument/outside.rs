@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use nperf_sampler::sys;
 
+use super::mapping::Mapping;
 use super::paths::MAX_DEPTH;
-use super::region::{MAGIC, Mapping};
+use super::region::Region;
 use super::rings::PathId;
 use super::timeline::Timeline;
 use crate::base::Tid;
@@ -18,7 +19,7 @@ use crate::base::Tid;
 const LEASE: Duration = Duration::from_secs(5);
 
 pub(super) struct OutsideThreads {
-    mapping: Arc<Mapping>,
+    mapping: Arc<Mapping<Region>>,
     follows_wakers: bool,
     arrivals: u64,
     /// The last that was seen in each place.
@@ -27,16 +28,12 @@ pub(super) struct OutsideThreads {
 
 impl OutsideThreads {
     pub fn new(memory: &File, follows_wakers: bool) -> io::Result<Self> {
-        let mapping = Mapping::new(memory)?;
-        if mapping.region().magic.load(Ordering::Relaxed) != MAGIC {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        Ok(Self { mapping: Arc::new(mapping), follows_wakers, arrivals: 0, tenants: Vec::new() })
+        Ok(Self { mapping: Arc::new(Region::map(memory)?), follows_wakers, arrivals: 0, tenants: Vec::new() })
     }
 
     /// Those that have come since the last call. `outer_tid` gives a thread's id by the one that it knows itself by.
     pub fn new_timelines(&mut self, mut outer_tid: impl FnMut(Tid) -> Option<Tid>) -> Vec<Arc<Timeline>> {
-        let region = self.mapping.region();
+        let region = &*self.mapping;
         region.spans.renew(sys::now(), LEASE);
         if self.follows_wakers {
             region.wakers.renew(sys::now(), LEASE);
@@ -61,12 +58,12 @@ impl OutsideThreads {
 
     /// The names in a path, innermost first.
     pub fn names(&self, path: PathId) -> Vec<String> {
-        let region = self.mapping.region();
+        let region = &*self.mapping;
         let nodes = std::iter::successors(region.path(path), |(parent, _)| region.path(*parent));
         nodes.take(MAX_DEPTH.into()).map(|(_, name)| name).collect()
     }
 
     pub fn has_turned_threads_away(&self) -> bool {
-        self.mapping.region().turned_away.load(Ordering::Relaxed) > 0
+        self.mapping.turned_away.load(Ordering::Relaxed) > 0
     }
 }

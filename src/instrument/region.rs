@@ -5,18 +5,16 @@
 
 use std::fs::File;
 use std::io;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
-use rustix::fs::SealFlags;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-
+use super::mapping::{Mapping, Shareable};
 use super::rings::{MAX_PATHS, PathId, Rings};
 use crate::base::Time;
 
 /// The last digit changes with the layout.
-pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"nperfsp1");
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"nperfsp2");
 /// What stands before the descriptor in the name.
 pub(super) const NAME_PREFIX: &str = "nperf@";
 /// The spans of any further threads that live at the same time are not shared.
@@ -38,6 +36,8 @@ pub(super) struct Region {
     pub arrivals: AtomicU64,
     pub used: AtomicU64,
     pub turned_away: AtomicU64,
+    /// One more than the descriptor of the channel of its heap's samples, or 0 if it has none.
+    pub heap: AtomicU64,
     paths: [SharedPath; MAX_PATHS],
     pub threads: [Rings; MAX_THREADS],
 }
@@ -72,7 +72,20 @@ impl Lease {
     }
 }
 
+// SAFETY: it has only atomic integers.
+unsafe impl Shareable for Region {}
+
 impl Region {
+    /// That of another process.
+    pub fn map(memory: &File) -> io::Result<Mapping<Self>> {
+        let region = Mapping::<Self>::new(memory)?;
+        if region.magic.load(Ordering::Relaxed) == MAGIC { Ok(region) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+
+    pub fn heap_descriptor(&self) -> Option<u32> {
+        self.heap.load(Ordering::Relaxed).checked_sub(1)?.try_into().ok()
+    }
+
     #[inline]
     pub fn own() -> Option<&'static Self> {
         // SAFETY: the pointer is null, or that of a mapping which is never removed.
@@ -100,43 +113,6 @@ impl Region {
         let name = shared.name.get(..(head >> u32::BITS).checked_sub(1)? as usize)?;
         let name: Vec<u8> = name.iter().map(|cell| cell.load(Ordering::Relaxed)).collect();
         Some((PathId(head as u16), String::from_utf8_lossy(&name).into_owned()))
-    }
-}
-
-/// A region that is mapped for as long as this lives.
-pub(super) struct Mapping(NonNull<Region>);
-
-// SAFETY: a region has only atomic integers, and any thread may remove a mapping.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    /// Refuses a file on which an access could fault: one that is short, may shrink, or is not plain memory.
-    pub fn new(file: &File) -> io::Result<Self> {
-        let is_sealed = rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
-        let is_plain_memory = i128::from(rustix::fs::fstatfs(file)?.f_type) == i128::from(libc::TMPFS_MAGIC);
-        if !is_sealed || !is_plain_memory || file.metadata()?.len() != size_of::<Region>() as u64 {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address, so no other memory is replaced.
-        let address = unsafe { mm::mmap(ptr::null_mut(), size_of::<Region>(), access, MapFlags::SHARED, file, 0) }?;
-        // SAFETY: this only keeps the new mapping out of core dumps, which would otherwise fill all its pages.
-        let _ = unsafe { mm::madvise(address, size_of::<Region>(), Advice::LinuxDontDump) };
-        NonNull::new(address.cast()).map(Self).ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
-    }
-
-    pub fn region(&self) -> &Region {
-        // SAFETY: the mapping is aligned to a page and backed in whole, and any bytes are valid atomic integers.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and no reference into it outlives `self`.
-        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), size_of::<Region>()) };
     }
 }
 

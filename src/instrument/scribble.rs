@@ -6,19 +6,20 @@ use std::sync::atomic::Ordering;
 
 use nperf_sampler::sys;
 
-use super::expose::create_memory;
+use super::expose::create_named_memory;
+use super::mapping::Mapping;
 use super::paths::MAX_DEPTH;
 use super::reader::SpanReader;
-use super::region::{MAGIC, Mapping, Region};
+use super::region::{MAGIC, Region};
 use super::rings::{CHANGES, Change, NOTES, Note, PathId, Rings};
 use crate::base::{Tid, Time};
 use crate::profile::marks::FutureId;
 
 /// The memory of a process whose thread 7 was in `verify`, inside `block`, from time 100 to 200.
-pub(super) fn exposed() -> (File, Mapping) {
-    let (file, _) = create_memory().unwrap();
-    let mapping = Mapping::new(&file).unwrap();
-    let region = mapping.region();
+pub(super) fn exposed() -> (File, Mapping<Region>) {
+    let (file, _) = create_named_memory().unwrap();
+    let mapping = Mapping::<Region>::new(&file).unwrap();
+    let region = &*mapping;
     region.magic.store(MAGIC, Ordering::Relaxed);
     region.share_path(PathId(1), PathId::NONE, "block");
     region.share_path(PathId(2), PathId(1), "verify");

@@ -18,7 +18,7 @@ fn spans_are_read_under_the_ids_that_the_profiler_knows() {
     assert!(exposed_in_maps(&std::fs::read("/proc/self/maps").unwrap()).is_some());
     let mut reader = SpanReader::of_other_process(&file, false).unwrap();
     reader.find_new_threads(|inner| Some(Tid(inner.0 + 1000)));
-    assert!(mapping.region().spans.is_held() && !mapping.region().wakers.is_held());
+    assert!(mapping.spans.is_held() && !mapping.wakers.is_held());
 
     let path = reader.path_at(Tid(1007), at(150));
     assert_eq!(reader.names(path), ["verify", "block"]);

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use nperf_sampler::sys;
 
-use super::region::{Mapping, Region};
+use super::mapping::Mapping;
+use super::region::Region;
 use super::rings::Rings;
 use crate::base::{Tid, Time};
 
@@ -24,7 +25,7 @@ enum Home {
     Heap(Box<Rings>),
     Exposed(&'static Rings),
     /// In another process's region, at that place.
-    Outside(Arc<Mapping>, usize),
+    Outside(Arc<Mapping<Region>>, usize),
 }
 
 impl Timeline {
@@ -47,7 +48,7 @@ impl Timeline {
     }
 
     /// For the thread of another process that has the rings at `place` as that tenant.
-    pub fn outside(tid: Tid, tenant: u64, mapping: Arc<Mapping>, place: usize) -> Self {
+    pub fn outside(tid: Tid, tenant: u64, mapping: Arc<Mapping<Region>>, place: usize) -> Self {
         Self { tid, tenant, home: Home::Outside(mapping, place) }
     }
 
@@ -60,7 +61,7 @@ impl Timeline {
         match &self.home {
             Home::Heap(rings) => rings,
             Home::Exposed(rings) => rings,
-            Home::Outside(mapping, place) => &mapping.region().threads[*place],
+            Home::Outside(mapping, place) => &mapping.threads[*place],
         }
     }
 

@@ -52,6 +52,10 @@ impl Proc for Live {
         procfs::status(tid)
     }
 
+    fn resident_bytes(&self, pid: Pid) -> Option<u64> {
+        procfs::resident_bytes(pid)
+    }
+
     fn title(&self, pid: Pid) -> Option<String> {
         procfs::title(pid)
     }

@@ -75,6 +75,10 @@ pub(crate) trait Proc: Send + Sync {
         None
     }
 
+    fn resident_bytes(&self, _: Pid) -> Option<u64> {
+        None
+    }
+
     /// A date that is no later than the start of a process.
     fn started_before(&self, _: Pid) -> Option<SystemTime> {
         None

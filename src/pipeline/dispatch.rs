@@ -9,6 +9,7 @@ use super::stages::{Events, Pipeline};
 use crate::account::{Draft, Exposure};
 use crate::base::{Notice, Pid, Task, Time};
 use crate::instrument::exposed_in_name;
+use crate::machine::mapped_path;
 use crate::profile::marks::{Mark, WakeSource};
 use crate::profile::{SeriesId, State, Subject, WaitFacts};
 use crate::stacks::{KernelFrames, SampleAt};
@@ -60,6 +61,9 @@ impl Pipeline {
         self.stacks.begin_batch();
         self.attach_to_exposed_spans();
         self.spans.find_new_threads(&*self.tasks.machine.proc);
+        if let Some(heap) = &mut self.heap {
+            heap.collect(self.clock.end, &*self.tasks.machine.proc, &mut self.builder);
+        }
         let (mut inputs, after_end) =
             inputs.split_at(inputs.partition_point(|input| input.record.time <= self.clock.end));
         // A reading of CPU time is compared with exactly the records that came before it.
@@ -70,6 +74,7 @@ impl Pipeline {
             inputs = &inputs[earlier..];
         }
         self.handle_first(inputs.len(), inputs);
+        self.add_allocations_until(horizon);
         for input in after_end {
             self.losses.observe(&input.record);
         }
@@ -85,6 +90,7 @@ impl Pipeline {
             let mut walked = self.walk_samples(run).into_iter().enumerate().peekable();
             for (index, input @ Input { record, role }) in run.iter().enumerate() {
                 later = &later[1..];
+                self.add_allocations_until(record.time - Duration::from_nanos(1));
                 self.losses.observe(record);
                 match &record.body {
                     Body::Sample(sample) => {
@@ -215,17 +221,22 @@ impl Pipeline {
             Body::Mmap(map) => {
                 self.tasks.refresh(task, &mut self.builder);
                 self.tasks.map(task, &map, time);
+                if let Some(heap) = &mut self.heap {
+                    heap.map(task.pid, mapped_path(&map));
+                }
             }
             Body::Comm { name, exec } => {
                 self.tasks.meet(task);
                 if let Some(descriptor) = exposed_in_name(name).filter(|_| !exec) {
-                    let exposure = Exposure { task, descriptor, is_new: true };
-                    return self.spans.attach(exposure, &self.tasks.machine, &mut self.builder);
+                    return self.attach(Exposure { task, descriptor, is_new: true });
                 }
                 if exec {
                     self.spans.detach(task.pid, time, &mut self.builder);
                     self.tasks.finish_program(task, self.clock.horizon, self.stacks.locations(), &mut self.builder);
                     self.tasks.exec(task, time);
+                    if let Some(heap) = &mut self.heap {
+                        heap.exec(task.pid, &String::from_utf8_lossy(name), time, &mut self.builder);
+                    }
                     self.stacks.forget_thread(task.tid);
                     self.cpu_time.books.exec(task);
                 }

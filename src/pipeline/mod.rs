@@ -2,6 +2,7 @@
 //!
 //! The pipeline only hands each record to the stages that it concerns, and has them do their periodic work.
 
+mod allocations;
 mod dispatch;
 #[cfg(test)]
 mod replay;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nperf_symbolize::Search;
 
-use crate::account::{CpuTime, Draft, Exposure, Journal, Losses, OpenWaits, Rings, Spans, Terms, Waits, Wakes};
+use crate::account::{CpuTime, Draft, Exposure, Heap, Journal, Losses, OpenWaits, Rings, Spans, Terms, Waits, Wakes};
 use crate::base::{Pid, Task, Tid, Time, Timer, Vocabulary};
 use crate::code::{KernelNames, Locations, Namer};
 use crate::instrument::SpanReader;
@@ -55,6 +55,8 @@ pub(crate) struct Pipeline {
     pub waits: Option<Waits>,
     /// Only if the kernel reports wakes.
     pub wakes: Option<Wakes>,
+    /// Only if allocations are sampled.
+    pub heap: Option<Box<Heap>>,
     pub cpu_time: CpuTime,
     pub losses: Losses,
     pub journal: Journal,
@@ -118,6 +120,7 @@ impl Pipeline {
             spans: Spans::new(settings.spans, has_wakers),
             waits: meta.off_cpu.then(|| Waits::new(meta.start).keeping_each_wait(has_wakers)),
             wakes: None,
+            heap: None,
             cpu_time: CpuTime::new(settings.terms, &tasks),
             losses: Losses::new(meta.start, rings),
             journal: Journal::default(),
@@ -161,6 +164,9 @@ impl Pipeline {
         }
         if let Some(process) = self.tasks.process_mut(pid) {
             process.is_followed = is_followed;
+            if let Some(heap) = &mut self.heap {
+                heap.adopt(pid, &process.name.clone(), &self.tasks.machine);
+            }
         }
         self.cpu_time.adopt(pid, is_followed, &mut self.tasks);
         self.attach_to_exposed_spans();
@@ -169,7 +175,14 @@ impl Pipeline {
     /// For the processes whose mappings have shown that they share their spans.
     pub(super) fn attach_to_exposed_spans(&mut self) {
         while let Some((task, descriptor)) = self.tasks.exposed.pop() {
-            self.spans.attach(Exposure { task, descriptor, is_new: false }, &self.tasks.machine, &mut self.builder);
+            self.attach(Exposure { task, descriptor, is_new: false });
+        }
+    }
+
+    pub(super) fn attach(&mut self, exposure: Exposure) {
+        self.spans.attach(exposure, &self.tasks.machine, &mut self.builder);
+        if let Some(heap) = &mut self.heap {
+            heap.attach(exposure, &self.tasks.machine);
         }
     }
 
@@ -228,6 +241,7 @@ impl Pipeline {
         let Some(thread) = self.tasks.thread(tid) else { return };
         let task = Task { pid: thread.pid, tid };
         let now = self.clock.horizon.min(self.clock.end);
+        let has_exited = thread.exited.is_some();
         let end = thread.exited.map_or(now, |exited| exited.min(now));
         if let Some(waits) = &mut self.waits {
             waits.retire(tid, end, self.cpu_time.books.logged(task));
@@ -236,6 +250,9 @@ impl Pipeline {
         if self.tasks.is_last_thread(task) {
             self.tasks.finish_program(task, now, self.stacks.locations(), &mut self.builder);
             self.spans.detach(task.pid, now, &mut self.builder);
+            if let Some(heap) = &mut self.heap {
+                heap.end_process(task.pid, has_exited, now, &mut self.builder);
+            }
         }
         self.stacks.forget_thread(tid);
         self.tasks.remove(tid);

@@ -50,6 +50,9 @@ impl Pipeline {
             self.settle(now);
         }
         self.look_for_unseen_exits(now);
+        if let Some(heap) = &mut self.heap {
+            heap.tick(now, &self.tasks.machine, &mut self.builder);
+        }
         self.spans.catch_up(now, &mut self.builder);
         self.cpu_time.log_shortfalls(now, &mut self.builder);
         self.journal.release(now, &mut self.stacks, &mut self.builder);
@@ -213,9 +216,15 @@ impl Pipeline {
         self.journal.release(Time::MAX, &mut self.stacks, &mut self.builder);
         self.stacks.revise(&mut self.builder);
 
-        self.earlier = Some(self.builder.start_afresh());
+        if let Some(heap) = &mut self.heap {
+            heap.close_books(now, &mut self.builder);
+        }
+        let earlier = self.earlier.insert(self.builder.start_afresh());
+        if let Some(heap) = &mut self.heap {
+            heap.reopen_books(now, &earlier.profile, &mut self.builder);
+        }
         self.clock.earlier_changes += 1;
-        self.stacks.start_afresh();
+        self.stacks.start_afresh(&self.builder.profile.tables);
         self.tasks.start_afresh(now);
         self.spans.start_afresh();
         self.open_waits = OpenWaits::default();
@@ -240,6 +249,9 @@ impl Pipeline {
         self.handle(&[], Time::MAX);
         self.clock.horizon = end;
         self.builder.profile.meta.set_end(end);
+        if let Some(heap) = &mut self.heap {
+            heap.tick(end, &self.tasks.machine, &mut self.builder);
+        }
         self.retire_processes(|_| true);
         self.flush();
         self.journal.release(Time::MAX, &mut self.stacks, &mut self.builder);
@@ -249,6 +261,9 @@ impl Pipeline {
     pub fn finish(&mut self) -> RawProfile {
         self.stacks.locations().wait_for_names(&mut self.builder, self.earlier.as_mut());
         self.builder.add_stand_ins();
+        if let Some(mut heap) = self.heap.take() {
+            heap.finish(&mut self.builder);
+        }
         self.raw_profile(Arc::default())
     }
 }

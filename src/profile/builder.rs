@@ -219,7 +219,7 @@ impl ProfileBuilder {
 
     /// Moves the newest entries to the logs.
     pub fn seal(&mut self) {
-        for series in self.profile.series_ids() {
+        for series in self.profile.all_series_ids() {
             self.seal_series(series);
         }
         self.profile.marks.seal();

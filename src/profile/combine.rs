@@ -17,8 +17,8 @@ impl Profile {
             return make(self);
         }
         let mut joiner = Joiner::default();
-        for series in self.each_series() {
-            joiner.add(&make(&series)?).map_err(|cause| Error::io("read the samples", &cause))?;
+        for id in self.all_series_ids() {
+            joiner.add(&make(&self.alone(id))?).map_err(|cause| Error::io("read the samples", &cause))?;
         }
         Ok(joiner.finish())
     }

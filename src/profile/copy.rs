@@ -65,16 +65,19 @@ impl<'a> Copier<'a> {
 
     /// Adds an entry whose trace is one of the source's.
     pub fn push(&mut self, entry: Entry) {
-        let trace = match self.traces.get(&entry.trace) {
-            Some(&copy) => copy,
-            None => {
-                let copy = self.trace(self.from.tables.traces[entry.trace]);
-                let copy = self.into.trace(copy);
-                self.traces.insert(entry.trace, copy);
-                copy
-            }
-        };
+        let trace = self.trace_id(entry.trace);
         self.into.push_to(self.series, Entry { trace, ..entry });
+    }
+
+    /// Copies a trace of the source.
+    pub fn trace_id(&mut self, id: TraceId) -> TraceId {
+        if let Some(&copy) = self.traces.get(&id) {
+            return copy;
+        }
+        let copy = self.trace(self.from.tables.traces[id]);
+        let copy = self.into.trace(copy);
+        self.traces.insert(id, copy);
+        copy
     }
 
     /// Copies the rows that a trace of the source refers to, and gives it their new ids.
@@ -89,7 +92,7 @@ impl<'a> Copier<'a> {
         names.iter().rfold(SpanId::NONE, |parent, name| self.into.span(parent, name))
     }
 
-    fn stack(&mut self, stack: StackId) -> StackId {
+    pub fn stack(&mut self, stack: StackId) -> StackId {
         let tables = &self.from.tables;
         let (missing, known) = tables.unknown_part(stack, |node| self.stacks.get(&node).copied());
         let mut copy = known.unwrap_or(StackId::EMPTY);

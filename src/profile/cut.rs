@@ -2,7 +2,7 @@
 
 use super::meta::Meta;
 use crate::base::privileges::root_lacks;
-use crate::base::{Tuning, Vocabulary};
+use crate::base::{Setting, Tuning, Vocabulary};
 
 /// The most stack that the kernel copies into a sample.
 const LARGEST_COPY: u64 = 65_528;
@@ -27,10 +27,11 @@ pub(crate) enum Cut {
     NotRecorded = 15,
     GeneratedCode = 16,
     GoroutineUnknown = 17,
+    HeapCopyTooShort = 18,
 }
 
 impl Cut {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 18] = [
         Self::Unstated,
         Self::CopyTooShort,
         Self::StackUnreadable,
@@ -48,6 +49,7 @@ impl Cut {
         Self::NotRecorded,
         Self::GeneratedCode,
         Self::GoroutineUnknown,
+        Self::HeapCopyTooShort,
     ];
 
     /// A number from a later release reads as [`Cut::Unstated`].
@@ -75,6 +77,7 @@ impl Cut {
             Self::NotRecorded => "not_recorded",
             Self::GeneratedCode => "generated_code",
             Self::GoroutineUnknown => "goroutine_unknown",
+            Self::HeapCopyTooShort => "heap_copy_too_short",
         }
     }
 
@@ -98,6 +101,7 @@ impl Cut {
             Self::NotRecorded => "perf recorded no stacks",
             Self::GeneratedCode => "they pass through generated code that keeps no frame pointers",
             Self::GoroutineUnknown => "Go had left its goroutine's stack, and no frame pointers led back to it",
+            Self::HeapCopyTooShort => "they are deeper than what the allocating thread could copy",
         }
     }
 
@@ -152,6 +156,12 @@ impl Cut {
             },
             Self::NotRecorded => "record with nperf, or use `perf record -g`".into(),
             Self::GeneratedCode => "only its runtime can keep them, and a few stubs never do".into(),
+            Self::HeapCopyTooShort => {
+                let interval = vocabulary.setting(Setting::HeapInterval);
+                format!(
+                    "it copies up to 512 KiB, less when samples come fast (raise {interval}), and none if a sandbox forbids `process_vm_readv`"
+                )
+            }
             Self::GoroutineUnknown => {
                 "build the C that Go calls with -fno-omit-frame-pointer, and sample at 1000 Hz or less".into()
             }

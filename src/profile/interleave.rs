@@ -23,7 +23,7 @@ impl Profile {
         thread::scope(|scope| {
             let mut sources = Vec::new();
             let mut readers = Vec::new();
-            for log in [&self.log].into_iter().chain(self.others.iter().map(|series| &series.log)) {
+            for log in self.series_ids().map(|id| self.log(id)) {
                 let (sender, receiver) = sync_channel(1);
                 let reader = thread::Builder::new().name("nperf:replay".into());
                 readers.push(reader.spawn_scoped(scope, move || send_in_order(log, &sender))?);

@@ -48,6 +48,8 @@ pub enum Unit {
     Events,
     /// Samples, or whatever the tool that wrote a folded file counted.
     Samples,
+    /// Memory.
+    Bytes,
 }
 
 impl Unit {
@@ -58,6 +60,7 @@ impl Unit {
             Self::Nanoseconds => "nanoseconds",
             Self::Events => "events",
             Self::Samples => "samples",
+            Self::Bytes => "bytes",
         }
     }
 }

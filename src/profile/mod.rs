@@ -6,6 +6,7 @@ mod copy;
 mod cut;
 mod data;
 mod gap;
+mod heap;
 #[cfg(feature = "cli")]
 mod interleave;
 mod kinds;
@@ -28,6 +29,9 @@ pub(crate) use copy::{Copier, FrameChoice};
 pub(crate) use cut::Cut;
 pub use data::Profile;
 pub(crate) use gap::Gap;
+pub(crate) use heap::{
+    ALLOC_BYTES, ALLOC_COUNT, HEAP_SERIES, LIVE_BYTES, Ledger, heap_measures, is_heap_series, is_hidden_series,
+};
 pub(crate) use kinds::{BORROWED, NO_STACK, STATES, TRUNCATED, UNCERTAIN};
 pub use kinds::{State, Unit};
 pub(crate) use meta::Meta;

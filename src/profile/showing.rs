@@ -1,7 +1,8 @@
 //! Picks which series a profile shows.
 
 use super::data::Profile;
-use super::log::Log;
+use super::heap::{is_heap_series, is_hidden_series};
+use super::log::{Entry, Log};
 use super::marks::Marks;
 use super::quality::Quality;
 use super::series::{Series, SeriesId, Total};
@@ -23,17 +24,53 @@ impl Profile {
         self.series_ids().map(|id| self.alone(id))
     }
 
-    pub(crate) fn series_ids(&self) -> impl Iterator<Item = SeriesId> + use<> {
+    /// Those that users see.
+    pub(crate) fn series_ids(&self) -> impl ExactSizeIterator<Item = SeriesId> + use<> {
+        let hidden = self.others.iter().rev().take_while(|series| is_hidden_series(&series.measure.event)).count();
+        (0..=(self.others.len() - hidden) as u16).map(SeriesId)
+    }
+
+    /// With those that only serve to account for the heap, which come last.
+    pub(crate) fn all_series_ids(&self) -> impl Iterator<Item = SeriesId> + use<> {
         (0..=self.others.len() as u16).map(SeriesId)
     }
 
     /// The names of the events, in the order of their series.
     pub(crate) fn events(&self) -> impl Iterator<Item = &str> {
-        [self.event()].into_iter().chain(self.others.iter().map(|series| &*series.measure.event))
+        self.series_ids().map(|id| self.event_of(id))
+    }
+
+    pub(crate) fn event_of(&self, id: SeriesId) -> &str {
+        id.other().map_or(self.event(), |index| &self.others[index].measure.event)
+    }
+
+    /// Less the heap's series, unless one of those is shown.
+    pub(crate) fn without_heap(mut self) -> Self {
+        self.others.retain(|series| !is_heap_series(&series.measure.event));
+        self
+    }
+
+    /// No two of the entries have the same trace.
+    pub(crate) fn replace_entries(&mut self, id: SeriesId, entries: &[Entry]) {
+        let totals = entries.iter().map(|entry| (entry.trace, Total { weight: entry.weight, entries: 1 }));
+        match id.other() {
+            Some(index) => self.others[index].totals = totals.collect(),
+            None => self.totals = self.dense(totals),
+        }
+        *self.log_of(id) = Log::default();
+        self.log_of(id).extend(entries);
+    }
+
+    /// A total for every trace, from those of some.
+    fn dense(&self, totals: impl Iterator<Item = (TraceId, Total)>) -> SharedTable<TraceId, Total> {
+        let mut dense: SharedTable<TraceId, Total> = self.totals.rows().map(|_| Total::default()).collect();
+        for (trace, total) in totals {
+            dense[trace] = total;
+        }
+        dense
     }
 
     /// The traces that a series has entries of, with their totals. This is cheaper than [`Profile::alone`].
-    #[cfg(any(feature = "html", feature = "pprof"))]
     pub(crate) fn totals_of(&self, id: SeriesId) -> Vec<(TraceId, Total)> {
         match id.other() {
             Some(index) => self.others[index].totals.rows().copied().collect(),
@@ -70,7 +107,8 @@ impl Profile {
     /// A pattern of tracepoints names many that never fire, and the first of those would show nothing.
     pub(crate) fn show_first_with_samples(&mut self) {
         if self.traces().next().is_none()
-            && let Some(index) = self.others.iter().position(|series| series.totals.len() > 0)
+            && let Some(index) =
+                self.others[..self.series_ids().len() - 1].iter().position(|series| series.totals.len() > 0)
         {
             self.show(SeriesId::of_other(index));
         }
@@ -89,7 +127,7 @@ impl Profile {
 
     /// A recorder makes a clock its main event wherever the user named it. This restores the user's order.
     pub(crate) fn put_series_in_order(&mut self) {
-        let place = std::mem::take(&mut self.meta.place_among_series).min(self.others.len());
+        let place = std::mem::take(&mut self.meta.place_among_series).min(self.series_ids().len() - 1);
         if place > 0 {
             self.show(SeriesId::of_other(0));
             self.others[..place].rotate_left(1);
@@ -98,10 +136,7 @@ impl Profile {
 
     /// Shows `series`, and returns the one that was shown.
     fn exchange(&mut self, mut series: Series) -> Series {
-        let mut totals: SharedTable<TraceId, Total> = self.totals.rows().map(|_| Total::default()).collect();
-        for &(trace, total) in series.totals.rows() {
-            totals[trace] = total;
-        }
+        let totals = self.dense(series.totals.rows().copied());
         series.quality.warnings = std::mem::take(&mut self.quality.warnings);
         let was_shown = Series {
             measure: self.meta.measure(),
@@ -112,6 +147,10 @@ impl Profile {
         self.totals = totals;
         self.meta = self.meta.with_measure(&series.measure);
         was_shown
+    }
+
+    pub(crate) fn log(&self, id: SeriesId) -> &Log {
+        id.other().map_or(&self.log, |index| &self.others[index].log)
     }
 
     pub(crate) fn log_of(&mut self, id: SeriesId) -> &mut Log {

@@ -3,9 +3,11 @@
 use std::time::{Duration, SystemTime};
 
 use super::log::Entry;
+use super::marks::Mark;
 use super::tables::*;
 use super::{
-    BORROWED, Cut, Meta, Profile, ProfileBuilder, Quality, STATES, StackSource, State, TRUNCATED, Trace, UNCERTAIN,
+    BORROWED, Cut, Ledger, Meta, Profile, ProfileBuilder, Quality, STATES, SeriesId, StackSource, State, TRUNCATED,
+    Trace, UNCERTAIN, heap_measures,
 };
 use crate::base::{ModuleAddress, Pid, Tid, Time};
 
@@ -86,6 +88,34 @@ impl Sketch {
         let time = START + Duration::from_millis(time);
         self.builder.push(Entry { time, trace, cpu: Some(thread.1 % 10), weight: weight * MS });
         self
+    }
+
+    /// Each second, `remember` keeps 1 MB for good, and `decode` has 5 MB for half of it. 7 MB were there before.
+    pub fn leak() -> Profile {
+        let mut sketch = Self::new().add(("main", 10), "main;work", 0, 1);
+        for measure in heap_measures(1000) {
+            sketch.builder.add_series(measure, Quality::default()).unwrap();
+        }
+        let [bytes, blocks] = sketch.builder.profile.ledgers().unwrap();
+        let mut enter = |series: fn(Ledger) -> SeriesId, stack, time, megabytes: u64| {
+            let trace = sketch.trace(("main", 10), stack);
+            let entry = Entry { time: START + Duration::from_millis(time), trace, cpu: None, weight: 1 };
+            sketch.builder.push_to(series(blocks), entry);
+            sketch.builder.push_to(series(bytes), Entry { weight: megabytes * 1_000_000, ..entry });
+        };
+        enter(|ledger| ledger.carried, "main;load;malloc", 0, 7);
+        for time in (100..10_000).step_by(1000) {
+            enter(|ledger| ledger.allocated, "main;remember;malloc", time, 1);
+            enter(|ledger| ledger.allocated, "main;decode;operator new;malloc", time + 100, 5);
+            enter(|ledger| ledger.freed, "main;decode;operator new;malloc", time + 600, 5);
+        }
+        for second in 0..10 {
+            let reading =
+                Mark::Resident { time: START + Duration::from_secs(second), bytes: (15 + second) * 1_000_000 };
+            sketch.builder.profile.marks.push(reading);
+        }
+        sketch.builder.profile.meta.is_stretch = true;
+        sketch.finish()
     }
 
     pub fn finish(self) -> Profile {

@@ -67,6 +67,20 @@ impl Builder {
         self
     }
 
+    /// Also samples allocations, as the [series](crate::Profile::each_series) `alloc-bytes`, `alloc-count` and
+    /// `live-bytes`. A process needs [`Heap`](crate::Heap) for that, and one other than this also
+    /// [`expose`](crate::expose). A command that [`spawn`](Self::spawn) launches needs neither.
+    pub fn heap(mut self, enabled: bool) -> Self {
+        self.options.heap = enabled;
+        self
+    }
+
+    /// With [`heap`](Self::heap), takes a sample once in this many bytes on average. The default is 512 KiB.
+    pub fn heap_interval(mut self, bytes: u64) -> Self {
+        self.options.heap_interval = bytes;
+        self
+    }
+
     /// Keeps only the last stretch of samples, so that the profiler can run for as long as the process lives.
     pub fn history(mut self, length: Duration) -> Self {
         self.options.history = Some(length);

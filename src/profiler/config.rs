@@ -11,6 +11,8 @@ use crate::base::{Error, ErrorKind, Notice, Result, Setting};
 /// With the kernel's chain of frame pointers, this much stack is still copied. It takes a walk out of a function that
 /// has yet to set up its frame, and out of the C library, which seldom keeps frame pointers.
 const COPY_BESIDE_CHAIN: usize = 2048;
+/// A thread keeps to an interval until its next sample, even if another profiler has come since.
+const LONGEST_HEAP_INTERVAL: u64 = 1 << 30;
 
 fn invalid(message: String, cure: &str) -> Error {
     Error::new(ErrorKind::InvalidInput, message).with_cure(cure)
@@ -34,6 +36,10 @@ pub(super) fn config_with(options: &Options, Events { main, further, .. }: Event
             name_of(Setting::Cpus)
         );
         return Err(invalid(message, "sample processes or all CPUs, and filter afterwards"));
+    }
+    if !(1..=LONGEST_HEAP_INTERVAL).contains(&options.heap_interval) {
+        let message = format!("the heap's interval ({}) is out of range", name_of(Setting::HeapInterval));
+        return Err(invalid(message, "give from 1 byte to 1 GiB between samples, such as 524288"));
     }
     if options.history.is_some_and(|history| history.is_zero()) {
         return Err(invalid("the history is 0 long".into(), "give the time to keep, such as 60s"));

@@ -8,9 +8,14 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::base::{Error, Pid, Result};
+use crate::instrument::HeapReader;
 
 /// Dropped unopened, it makes the child give up.
-pub(super) struct Gate(UnixStream);
+pub(super) struct Gate {
+    socket: UnixStream,
+    /// Reads the samples of the command's allocations, if it has been told to take some.
+    pub heap: Option<HeapReader>,
+}
 
 impl Gate {
     /// Has the command's child wait at the gate.
@@ -26,24 +31,24 @@ impl Gate {
         };
         // SAFETY: the closure only makes system calls. It takes no lock and does not allocate.
         unsafe { command.pre_exec(wait_at_gate) };
-        Ok(Self(ours))
+        Ok(Self { socket: ours, heap: None })
     }
 
     /// Waits for the child to tell its id.
     pub fn child(&mut self) -> Result<Pid> {
         let mut pid = [0; 4];
-        self.0.read_exact(&mut pid).map_err(|cause| Error::io("start the command", &cause))?;
+        self.socket.read_exact(&mut pid).map_err(|cause| Error::io("start the command", &cause))?;
         Ok(Pid(u32::from_ne_bytes(pid)))
     }
 
     pub fn open(mut self) {
-        let _ = self.0.write_all(&[1]);
+        let _ = self.socket.write_all(&[1]);
     }
 }
 
 impl Drop for Gate {
     /// Closing would not do, since the child has a copy of this end.
     fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Write);
+        let _ = self.socket.shutdown(Shutdown::Write);
     }
 }

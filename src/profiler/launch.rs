@@ -8,6 +8,7 @@ use nperf_sampler::sys;
 
 use super::gate::Gate;
 use super::handle::{Hooks, Profiler, Starting};
+use super::heap;
 use super::options::Options;
 use crate::base::{Error, ErrorKind, Pid, Result};
 
@@ -44,7 +45,8 @@ pub(super) fn launch(mut options: Options, hooks: Hooks, mut command: Command) -
 
     let words = [command.get_program()].into_iter().chain(command.get_args());
     options.targets.command = words.map(|word| word.to_string_lossy().into_owned()).collect();
-    let gate = Gate::before(&mut command).map_err(cannot_run)?;
+    let mut gate = Gate::before(&mut command).map_err(cannot_run)?;
+    gate.heap = heap::prepare_command(&options, &mut command)?;
     let starting = Starting::begin(options, hooks, Some(gate))?;
     let child = command.spawn();
     // If there never was a child, this ends the session's wait for one.

@@ -13,6 +13,7 @@ mod follow;
 mod gate;
 mod go_targets;
 mod handle;
+mod heap;
 mod history;
 mod launch;
 pub(crate) mod layout;
@@ -23,6 +24,7 @@ pub(crate) mod options;
 mod pace;
 mod placement;
 mod plan;
+mod preload;
 mod repeats;
 mod resolve;
 #[cfg(feature = "cli")]

@@ -35,6 +35,9 @@ pub(crate) struct Options {
     pub off_cpu: bool,
     /// It implies `off_cpu`; see [`Options::has_waits`].
     pub wakers: bool,
+    pub heap: bool,
+    /// The mean number of bytes between samples of allocations.
+    pub heap_interval: u64,
     pub layout: Layout,
     pub delay: Duration,
     pub duration: Option<Duration>,
@@ -73,6 +76,8 @@ impl Default for Options {
             stitch: true,
             off_cpu: false,
             wakers: false,
+            heap: false,
+            heap_interval: 512 << 10,
             layout: Layout::Automatic,
             delay: Duration::ZERO,
             duration: None,

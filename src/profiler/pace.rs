@@ -13,6 +13,9 @@ use crate::pipeline::Pipeline;
 const IDLE_TICK: Duration = Duration::from_millis(200);
 const BUSY_TICK: Duration = Duration::from_millis(70);
 const CHANGING_TICK: Duration = Duration::from_millis(30);
+/// The heap's samples wake nobody. At these ticks their slots last for 20 and 200 GB a second at the usual interval.
+const HEAP_TICK: Duration = Duration::from_millis(50);
+const HURRIED_HEAP_TICK: Duration = Duration::from_millis(5);
 /// Up to this rate, samples are so few that a tick would cost more than they do. A ring that is half full wakes the drain.
 const LOW_FREQUENCY: u64 = 250;
 /// While a target writes no record at all, only the drain wakes, to look. A burst that fills half a ring wakes it sooner.
@@ -59,6 +62,7 @@ impl Pacer {
             self.last_busy = now;
         }
         let spans = &pipeline.spans;
+        let heap = pipeline.heap.as_deref().filter(|heap| heap.is_active());
         if spans.is_hurried(now) {
             return Pace { poll: self.eager_poll, tick: self.eager_poll };
         }
@@ -69,6 +73,7 @@ impl Pacer {
             && pipeline.waits.is_none()
             && pipeline.stacks.last_stitch.is_none()
             && !self.attaches_threads
+            && heap.is_none()
             && !spans.is_active();
         if may_sleep && now >= self.last_record + DORMANT_AFTER {
             return DORMANT;
@@ -86,6 +91,11 @@ impl Pacer {
             self.busy_tick
         } else {
             IDLE_TICK
+        };
+        let tick = match heap {
+            Some(heap) if heap.is_hurried(now) => tick.min(HURRIED_HEAP_TICK),
+            Some(_) => tick.min(HEAP_TICK),
+            None => tick,
         };
         let poll = if pipeline.stacks.last_stitch.is_some_and(|time| now < time + STITCHING_LASTS) {
             self.eager_poll

@@ -12,16 +12,17 @@ use super::config::{config_with, shortfalls};
 use super::explain::sampler_error;
 use super::gate::Gate;
 use super::go_targets::wants_user_chains;
+use super::heap;
 use super::layout::price;
 use super::options::Options;
 use super::placement::Placement;
 use super::resolve::resolve;
 use super::series::{self, SeriesOfEvents};
 use super::targets::{Resolved, family_of};
-use crate::account::{Basis, Terms, Wakes};
+use crate::account::{Basis, Heap, Terms, Wakes};
 use crate::base::{Error, Glob, Notice, Pid, Result, Task, Time};
 use crate::code::KernelNames;
-use crate::instrument::SpanReader;
+use crate::instrument::{HeapReader, SpanReader};
 use crate::machine::Machine;
 use crate::pipeline::{Events, Pipeline, Settings};
 use crate::profile::marks::Wakers;
@@ -48,6 +49,7 @@ pub(super) struct Plan {
     place_of_main: usize,
     selection: Selection,
     gate: Option<Gate>,
+    launched_heap: Option<HeapReader>,
 }
 
 impl Plan {
@@ -64,6 +66,7 @@ impl Plan {
         let names = options.thread_names.iter().map(|glob| Glob::new(glob)).collect::<Result<_>>()?;
 
         let launched = gate.as_mut().map(Gate::child).transpose()?;
+        let launched_heap = gate.as_mut().and_then(|gate| gate.heap.take());
         let mut notices = Vec::new();
         let targets = resolve(&options, launched, &mut notices)?;
         if options.has_waits() && !targets.may_be_read() {
@@ -111,6 +114,7 @@ impl Plan {
             place_of_main,
             selection,
             gate,
+            launched_heap,
         })
     }
 
@@ -123,6 +127,11 @@ impl Plan {
         for measure in &self.series.measures[1..] {
             let added = pipeline.builder.add_series(measure.clone(), Quality::default());
             added.map_err(|cause| Error::io("begin the profile", &cause))?;
+        }
+        if self.options.heap {
+            let settings = heap::settings(&self.options, &self.targets, self.launched_heap.take())?;
+            let heap = Heap::new(settings, &mut pipeline.builder);
+            pipeline.heap = Some(Box::new(heap.map_err(|cause| Error::io("begin the profile", &cause))?));
         }
         pipeline.hears_of_strangers = self.sampler.choice.layout != EventLayout::PerCpu
             && self.sampler.granted().events().any(|sampled| sampled.event.kind == EventKind::Tracepoint);
@@ -147,6 +156,9 @@ impl Plan {
                     pipeline.adopt_running(pid, is_followed, |task| self.targets.names_thread(task));
                 }
                 self.notices.extend(self.check_thread_names(&pipeline));
+                if let Some(heap) = &pipeline.heap {
+                    self.notices.extend(heap::check(heap, &self.options)?);
+                }
             }
         }
         for notice in self.notices.drain(..) {

@@ -5,7 +5,7 @@ use nperf_sampler::{Config, Coverage, EventKind, Granted, Rate, Role, Sampled, S
 use super::events::{EventRequest, parse_events};
 use super::options::{Options, Side};
 use crate::base::{Error, ErrorKind, Result, Setting};
-use crate::profile::{MAX_SERIES, Measure, SeriesId, Unit};
+use crate::profile::{MAX_SERIES, Measure, SeriesId, Unit, is_heap_series};
 
 const EVERY_HIT: Rate = Rate::Period(1);
 
@@ -38,6 +38,10 @@ impl Events {
                 let message = format!("`{}` is named twice", name_of(&sampled));
                 return Err(invalid(message, "leave one out, or rename it as in page-faults/name=all-faults/"));
             }
+            if is_heap_series(&sampled.event.name) {
+                let message = format!("`{}` is the name of one of the heap's series", sampled.event.name);
+                return Err(invalid(message, "give the event another name"));
+            }
             if events.len() == MAX_SERIES {
                 let message = format!("`{}` names more events than the limit of {MAX_SERIES}", options.event);
                 return Err(invalid(message, "use a narrower pattern"));
@@ -58,6 +62,9 @@ pub(crate) fn series_names(options: &Options) -> Result<Vec<String>> {
     let further_series = firsts.map(|at| &further[at]).filter(|sampled| !share_series(&main, sampled));
     let mut names: Vec<_> = further_series.map(name_of).collect();
     names.insert(place_of_main, name_of(&main));
+    if options.heap {
+        names.extend(crate::profile::HEAP_SERIES.map(String::from));
+    }
     Ok(names)
 }
 

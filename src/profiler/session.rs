@@ -154,7 +154,7 @@ impl Session {
             children: Children::new(&plan.targets.children_left_out),
             scope_clock: ScopeClock::start(&plan.targets, &plan.sampler, staleness),
             reading: Timer::starting_at(start),
-            spools: pipeline.builder.profile.series_ids().map(|_| Spool::new(storage)).collect(),
+            spools: pipeline.builder.profile.all_series_ids().map(|_| Spool::new(storage)).collect(),
             spool_of_marks: Spool::new(storage),
             history,
             sinks: Vec::new(),
@@ -305,7 +305,7 @@ impl Session {
         builder.seal();
         let mut place = |tid| self.plan.placement.add(tid);
         let mut outcome = self.spool_of_marks.update(&mut builder.profile.marks.log, &mut place);
-        for (series, spool) in builder.profile.series_ids().zip(&mut self.spools) {
+        for (series, spool) in builder.profile.all_series_ids().zip(&mut self.spools) {
             outcome = outcome.and(spool.update(builder.profile.log_of(series), &mut place));
         }
         if let Err(cause) = outcome {

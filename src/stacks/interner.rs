@@ -211,9 +211,10 @@ impl Interner {
         stack
     }
 
-    pub fn start_afresh(&mut self) {
-        self.locations.start_afresh();
-        self.stack_hashes = vec![0];
+    /// No walk leads to the rows that `tables` has already, so those need no hashes.
+    pub fn start_afresh(&mut self, tables: &Tables) {
+        self.locations.start_afresh(tables.locations.len());
+        self.stack_hashes = vec![0; tables.stacks.len()];
         self.with_kernel_frames = FxHashMap::default();
     }
 }

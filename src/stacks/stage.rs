@@ -21,7 +21,7 @@ use super::walkers::{Job, Walkers};
 use crate::base::{ProcessAddress, Task, Tid, Time};
 use crate::code::{CodeAt, Locations, ProcessCode};
 use crate::machine::Machine;
-use crate::profile::tables::{StackId, TraceId};
+use crate::profile::tables::{StackId, Tables, TraceId};
 use crate::profile::{Cut, ProfileBuilder, Trace};
 use crate::tasks::{Process, Tasks, ThreadState};
 
@@ -242,6 +242,22 @@ impl Stacks {
         stack
     }
 
+    /// The stack of a sample that a thread took of itself. It has gone on since, so there is only the copy.
+    pub fn copied_stack(&mut self, at: SampleAt<'_>, process: &mut Process, builder: &mut ProfileBuilder) -> Stack {
+        let SampleAt { task, time, sample } = at;
+        let Some(registers) = Registers::from_perf(sample.register_mask, sample.registers) else {
+            return Stack::unknown(Cut::NoUserStack);
+        };
+        let code = CodeAt { code: &process.code, task, time, memory: &*self.machine.memory };
+        self.frames.clear();
+        let mut copy = StackCopy::new(registers.sp(), sample.stack);
+        let cut = match self.walkers.walker().walk(&code, &registers, &mut copy, &mut self.frames) {
+            End::OutOfStack(_) => Some(Cut::HeapCopyTooShort),
+            end => cut_of(&end, self.unwinding.method, &self.frames, &mut process.code),
+        };
+        Stack::new(self.intern_frames(task.tid, &mut process.code, time, builder), cut)
+    }
+
     fn ran_out_in_go(&mut self, job: usize, SampleAt { task, time, .. }: SampleAt<'_>, code: &ProcessCode) -> bool {
         let Some(&End::OutOfStack(cursor)) = self.walkers.result(job).1 else { return false };
         self.walkers.walker().is_in_go(&CodeAt { code, task, time, memory: &*self.machine.memory }, &cursor)
@@ -451,9 +467,9 @@ impl Stacks {
         self.judge.joins.forget_old(now);
     }
 
-    /// The profile's tables have started afresh.
-    pub fn start_afresh(&mut self) {
-        self.interner.start_afresh();
+    /// The profile's tables have started afresh, and hold at most stacks that were copied from the earlier ones.
+    pub fn start_afresh(&mut self, tables: &Tables) {
+        self.interner.start_afresh(tables);
         self.judge = Judge::default();
         for thread in self.threads.values_mut() {
             thread.last = LastStack::default();

@@ -1,7 +1,7 @@
 // What stands above the views: the recording's facts, the banner of what it lacks, and the switches.
 import { byId, element } from "./dom.js";
 import { ACTIVITIES } from "./model.js";
-import { showCount, showDuration, showMoment, showShare, showWeight } from "./units.js";
+import { showBytes, showCount, showDuration, showMoment, showShare, showWeight } from "./units.js";
 import { toggled } from "./view.js";
 
 /**
@@ -18,6 +18,7 @@ const MOST_SPAN_SWITCHES = 200;
 function describeSampling({ event, frequency, period, unit }) {
   if (frequency) return `${event} at ${showCount(frequency, "Hz")}`;
   if (!period) return event;
+  if (unit === "bytes") return `${event}, a sample every ${showBytes(period)}`;
   if (period === 1 && unit === "events") return `${event}, every hit`;
   return `${event} every ${unit === "nanoseconds" ? showDuration(period) : showCount(period, "")}`;
 }
@@ -27,7 +28,7 @@ function showFacts({ head, series }, whole) {
   const facts = [
     head.duration && showDuration(head.duration),
     head.duration && (series.isPath ? series.event : describeSampling(series)),
-    head.duration && !series.isPath && showCount(whole.sampleCount, "samples"),
+    head.duration && !series.isPath && !series.isLevel && showCount(whole.sampleCount, "samples"),
     series.unsampled,
     head.host,
     head.startUnix && `${new Date(head.startUnix / 1e6).toISOString().slice(0, 19).replace("T", " ")} UTC`,
@@ -130,7 +131,10 @@ export class Header {
     if (view.range) {
       const [from, to] = view.range;
       const precision = (to - from) / 10;
-      shown += ` from ${showMoment(from, precision)} to ${showMoment(to, precision)}`;
+      const [start, end] = [from, to].map((time) => showMoment(time, precision));
+      shown += series.isLevel ? ` live at ${end}` : ` from ${start} to ${end}`;
+    } else if (series.isLevel) {
+      shown += " live at the end";
     }
     byId("shown").textContent = shown;
     byId("empty").hidden = measured.total > 0;

@@ -9,14 +9,15 @@ import { ACTIVITIES, SAMPLED } from "./model.js";
  */
 
 /**
- * Each trace's weight and samples in a range of time. A stretch counts for the part of it that lies inside.
+ * Each trace's weight and samples in a range of time. A stretch counts for the part of it that lies inside, and
+ * the live heap for what lived at the end.
  * @param {Model} model @param {View["range"]} range
  */
 function weighTraces({ series, traces, activity, head }, range) {
-  const { entries, unit, countSamples, sampleWorth } = series;
+  const { entries, frees, unit, isLevel, countSamples, sampleWorth } = series;
   const weights = new Float64Array(activity.length);
   const samples = new Float64Array(activity.length);
-  const from = range?.[0] ?? 0;
+  const from = range && !isLevel ? range[0] : 0;
   const to = range && range[1] < head.duration ? range[1] : Infinity;
   for (let entry = 0; entry < entries.trace.length; entry++) {
     const trace = entries.trace[entry];
@@ -28,6 +29,11 @@ function weighTraces({ series, traces, activity, head }, range) {
       samples[trace] += entries.count[entry];
     }
   }
+  for (let entry = 0; frees && entry < frees.trace.length; entry++) {
+    const trace = frees.trace[entry];
+    if (frees.time[entry] < to) weights[trace] = Math.max(0, weights[trace] - frees.weight[entry]);
+  }
+  if (isLevel) samples.fill(0);
   for (let trace = 0; trace < weights.length; trace++) {
     const isSample = traces.state[trace] === SAMPLED;
     const byEntries = isSample || sampleWorth === 1;

@@ -4,7 +4,8 @@
  * @typedef {object} SeriesHead What is known of the samples of one event.
  * @property {string} event No other series has the same.
  * @property {string} noun The event without its modifiers.
- * @property {"nanoseconds" | "events" | "samples" | "unknown"} unit
+ * @property {"nanoseconds" | "events" | "samples" | "bytes" | "unknown"} unit
+ * @property {boolean} isLevel Its weights are what lives at a moment.
  * @property {number} samples
  * @property {boolean} countSamples
  * @property {number} sampleWorth The weight that counts as a sample; 1 when not known.
@@ -51,6 +52,7 @@
  * @property {Comparison | null} comparison With one, the two series are the sides of a diff.
  * @property {Listing[]} code
  * @property {SpanInstances[]} instances
+ * @property {{series: number, resident: [number, number][]} | null} heap The live series, and times with their bytes.
  * @property {[string, string][]} warnings The notices that hold for every series.
  * @property {SeriesHead[]} series The page opens with the first.
  * @property {string[]} functions
@@ -162,8 +164,14 @@ function readPayload(bytes) {
       /** For a wait on a critical path, what it was for; else 0. */
       ending: reader.ids(),
     },
-    series: head.series.map((series) => ({ ...series, entries: readEntries(reader) })),
+    series: head.series.map((series) => ({
+      ...series,
+      entries: readEntries(reader),
+      /** The live heap is its entries less these. */
+      frees: /** @type {ReturnType<typeof readEntries> | null} */ (null),
+    })),
   };
+  if (head.heap) payload.series[head.heap.series].frees = readEntries(reader);
   // A caller is stored as its distance from the stack.
   const { caller } = payload.stacks;
   for (let stack = 0; stack < caller.length; stack++) caller[stack] = stack - caller[stack];

@@ -17,11 +17,11 @@ export class SeriesMenu {
     this.update = update;
     if (allSeries.filter(({ isPath }) => !isPath).length < 2) return;
     const empty = Object.assign(element("optgroup", ""), { label: "No samples" });
-    for (const [index, { event, samples, entries, isPath }] of allSeries.entries()) {
+    for (const [index, { event, samples, entries, isPath, isLevel }] of allSeries.entries()) {
       if (isPath) continue;
       if (entries.trace.length) {
         this.#filled.push(index);
-        this.#menu.append(new Option(`${event} · ${showCount(samples, "samples")}`, String(index)));
+        this.#menu.append(new Option(isLevel ? event : `${event} · ${showCount(samples, "samples")}`, String(index)));
       } else {
         empty.append(new Option(event, String(index)));
       }

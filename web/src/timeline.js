@@ -1,6 +1,7 @@
 // The timeline: one row for each thread or pool, where threads are picked and a range of time is dragged out.
 import { ALL_TRACKS, Activity } from "./activity.js";
 import { LongList, byId, element, followDrag } from "./dom.js";
+import { HeapChart } from "./heap.js";
 import { ACTIVITIES, RUNNING } from "./model.js";
 import { threadRows } from "./threads.js";
 import { showCount, showDuration, showMoment, showWeight } from "./units.js";
@@ -51,6 +52,7 @@ export class Timeline {
     this.model = model;
     this.update = update;
     this.view = view;
+    this.heapChart = new HeapChart(model);
     this.list = new LongList(this.#scroller, TRACK_HEIGHT, (row) => this.#row(row));
     const panel = byId("timeline");
     // The first frame of folded text is not always a thread.
@@ -154,6 +156,7 @@ export class Timeline {
     const inputs = [found, palette, JSON.stringify([window, width, threads, hidden, hiddenSpans])];
     if (inputs.some((input, at) => input !== this.#overviewInputs[at])) {
       this.#drawOverview(this.#activity, backdrop);
+      this.heapChart.draw(backdrop);
     }
     this.#overviewInputs = inputs;
     this.#markRange(range);

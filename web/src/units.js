@@ -19,6 +19,14 @@ export function showDuration(nanoseconds) {
   return nanoseconds ? `${Math.round(nanoseconds)} ns` : "0";
 }
 
+/** @param {number} bytes */
+export function showBytes(bytes) {
+  if (bytes >= 1e9) return `${(bytes / 1e9).toFixed(2)} GB`;
+  if (bytes >= 1e6) return `${(bytes / 1e6).toFixed(1)} MB`;
+  if (bytes >= 1e3) return `${(bytes / 1e3).toFixed(1)} kB`;
+  return `${Math.round(bytes)} B`;
+}
+
 /**
  * A moment, with enough digits to tell it from one `step` later.
  * @param {number} time @param {number} step
@@ -35,7 +43,7 @@ export function showShare(part, whole) {
 }
 
 /**
- * What weights count, in the plural; empty when they are time.
+ * What weights count, in the plural; empty when they are time or memory.
  * @param {SeriesHead} series
  */
 export function nounOf({ unit, countSamples, noun }) {
@@ -47,5 +55,6 @@ export function nounOf({ unit, countSamples, noun }) {
 /** @param {SeriesHead} series @param {number} weight @param {boolean} [bare] Leaves a count's noun to a heading. */
 export function showWeight(series, weight, bare) {
   const noun = nounOf(series);
-  return noun ? showCount(weight, bare ? "" : noun) : showDuration(weight);
+  if (noun) return showCount(weight, bare ? "" : noun);
+  return series.unit === "bytes" ? showBytes(weight) : showDuration(weight);
 }

@@ -15,5 +15,6 @@ pub use memory::{BlockedAt, blocked_at, entry_point, first_environment, maps, pa
 pub use stat::{Stat, parse_stat, process_stat, stat};
 pub(crate) use task::perf_cgroup;
 pub use task::{
-    Status, children, command_line, open_descriptors, parse_status, processes, run_time, status, threads, title,
+    Status, children, command_line, open_descriptors, parse_status, processes, resident_bytes, run_time, status,
+    threads, title,
 };

@@ -43,6 +43,14 @@ pub fn open_descriptors() -> u64 {
     numbered_entries("/proc/thread-self/fd").count() as u64
 }
 
+/// How much of a process's memory is in RAM.
+pub fn resident_bytes(pid: Pid) -> Option<u64> {
+    let mut buffer = [0; 160];
+    let text = read_small(format!("/proc/{pid}/statm"), &mut buffer).ok()?;
+    let pages: u64 = str::from_utf8(text).ok()?.split(' ').nth(1)?.parse().ok()?;
+    pages.checked_mul(rustix::param::page_size() as u64)
+}
+
 /// A thread's CPU time to the nanosecond, if the kernel keeps scheduler statistics.
 pub fn run_time(Task { pid, tid }: Task) -> Option<Duration> {
     let mut buffer = [0; 96];

@@ -84,11 +84,12 @@ fn normal_tail(z: f64) -> f64 {
 /// For each trace, the sum of the squares of its samples' shares of `whole`.
 pub(super) fn squared_shares(profile: &Profile, whole: f64) -> Result<Table<TraceId, f64>> {
     let mut squares = profile.tables.traces.map(|_| 0.0);
-    // A folded line stands for many samples, and a measured stretch for those that would have fallen in it.
+    // A folded line or a live total stands for many samples, and a measured stretch for those that would have fallen in it.
     let is_folded = !profile.meta.has_times();
     let period = if is_folded { folded_counts::period(profile).unwrap_or(u64::MAX) } else { profile.meta.period };
     let replayed = profile.log.replay(|entry| {
-        let is_many = period > 0 && (is_folded || profile.tables.traces[entry.trace].state != State::Running);
+        let is_many = period > 0
+            && (is_folded || profile.meta.is_level() || profile.tables.traces[entry.trace].state != State::Running);
         let sample = if is_many { entry.weight.min(period) } else { entry.weight };
         squares[entry.trace] += (entry.weight as f64 / whole) * (sample as f64 / whole);
         Ok(())

@@ -138,6 +138,7 @@ impl<'a> Threads<'a> {
                     wait.timed_out = Some(time);
                 }
             }
+            Mark::Resident { .. } => {}
             Mark::Exit { time, tid } => {
                 // An id may be used again.
                 if let Some(timeline) = self.timelines.get_mut(&tid)

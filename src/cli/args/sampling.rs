@@ -79,6 +79,9 @@ pub(crate) struct SamplingArgs {
     /// Also record what ended each wait, for `nperf why`; implies --off-cpu
     #[arg(long, help_heading = "Sampling")]
     wakers: bool,
+    /// Also sample allocations, once in this many bytes on average [default: 512K]
+    #[arg(long, value_name = "BYTES", num_args = 0..=1, require_equals = true, value_parser = values::bytes, help_heading = "Sampling")]
+    heap: Option<Option<u64>>,
     /// Also store command lines and the titles that processes give themselves; they can hold secrets
     #[arg(long, help_heading = "Sampling")]
     args: bool,
@@ -165,6 +168,8 @@ impl SamplingArgs {
         options.stitch = !self.no_stitch;
         options.off_cpu = self.off_cpu;
         options.wakers = self.wakers;
+        options.heap = self.heap.is_some();
+        options.heap_interval = self.heap.flatten().unwrap_or(options.heap_interval);
         if self.per_cpu {
             options.layout = Layout::PerCpu;
         } else if self.per_thread && !options.targets.has_cpus() {

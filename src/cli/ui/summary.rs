@@ -8,9 +8,9 @@ use super::vocabulary::FLAGS;
 use crate::analysis::Summary;
 use crate::analysis::lacks::share;
 use crate::analysis::threads::ProcessShare;
-use crate::base::text::{count, counted, duration, percent, time_weight};
+use crate::base::text::{count, counted, duration, percent, size, time_weight};
 use crate::format::script::SAMPLES;
-use crate::profile::{BORROWED, Tally, UNCERTAIN};
+use crate::profile::{ALLOC_COUNT, BORROWED, Tally, UNCERTAIN};
 use crate::{Profile, Unit};
 
 /// Smaller shares of cut waits and of unnamed functions are not worth a line.
@@ -36,8 +36,8 @@ pub(crate) fn overview(profile: &Profile, summary: &Summary, whole: Option<&Summ
 fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> String {
     let meta = &profile.meta;
     let mut text = match whole {
-        Some(whole) => part_of(summary, whole),
-        None => counted(summary.samples, "sample"),
+        Some(whole) if !meta.is_level() => part_of(summary, whole),
+        _ => counted(summary.samples, if meta.is_level() { "stack" } else { "sample" }),
     };
     // Text, which has no date, need not tell of lost samples or cut stacks, whether there are any or not.
     let tells_of_flaws = meta.started_at.is_some();
@@ -59,7 +59,7 @@ fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> St
     }
     match meta.unit {
         Unit::Nanoseconds => text += &format!("; {} on CPU", time_weight(summary.on_cpu_ns)),
-        Unit::Events => text += &format!("; {}", counted(summary.weight, "event")),
+        Unit::Bytes | Unit::Events => text += &format!("; {}", whole_weight(profile, summary.weight)),
         Unit::Samples => {}
     }
     if summary.off_cpu_ns > 0 {
@@ -69,6 +69,15 @@ fn headline(profile: &Profile, summary: &Summary, whole: Option<&Summary>) -> St
         text += &format!("; {}", whole_stacks(summary));
     }
     text
+}
+
+/// As in "1,200 events" or "120.0 MB live at the end".
+pub(crate) fn whole_weight(profile: &Profile, weight: u64) -> String {
+    match profile.unit() {
+        Unit::Bytes if profile.meta.is_level() => format!("{} live at the end", size(weight)),
+        Unit::Bytes => format!("{} allocated", size(weight)),
+        _ => counted(weight, if profile.event() == ALLOC_COUNT { "allocation" } else { "event" }),
+    }
 }
 
 /// A line on each series that is not shown: first those that lost samples, and then the largest.

@@ -15,7 +15,11 @@ const LONGEST_EVENT_IN_HEADING: usize = 32;
 
 /// A weight in its unit, such as `1.25 s` or `12,345`.
 pub(crate) fn amount(weight: u64, unit: Unit) -> String {
-    if unit == Unit::Nanoseconds { text::time_weight(weight) } else { text::count(weight) }
+    match unit {
+        Unit::Nanoseconds => text::time_weight(weight),
+        Unit::Bytes => text::size(weight),
+        Unit::Events | Unit::Samples => text::count(weight),
+    }
 }
 
 /// `part` as a percentage of `whole`, such as `12.5%`.

@@ -10,6 +10,7 @@ fn flag_for(setting: Setting) -> &'static str {
         Setting::Period => "-c",
         Setting::OffCpu => "--off-cpu",
         Setting::Wakers => "--wakers",
+        Setting::HeapInterval => "--heap=BYTES",
         Setting::Process => "-p",
         Setting::ProcessName => "--name",
         Setting::Thread => "-t",

@@ -7,7 +7,7 @@ use super::vocabulary::FLAGS;
 use crate::analysis::Summary;
 use crate::base::nanoseconds;
 use crate::base::text::{duration, time_weight};
-use crate::profile::{Gap, Meta, Tally};
+use crate::profile::{Gap, Meta, Tally, is_heap_series};
 use crate::{Profile, Unit};
 
 /// CPU time of more than this many periods should have had a sample.
@@ -61,6 +61,8 @@ fn why_empty(profile: &Profile, summary: &Summary) -> String {
             "only other threads than the chosen ones ran, for {}\n  `nperf top` shows which",
             time_weight(others_time)
         )
+    } else if is_heap_series(&meta.event) {
+        "the target allocated or kept too little\n  record for longer, or lower --heap=BYTES".into()
     } else if meta.unit != Unit::Nanoseconds {
         format!("the target may have caused too few {} events\n  record for longer, or lower -c", meta.event)
     } else if meta.duration < short {

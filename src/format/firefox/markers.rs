@@ -81,6 +81,10 @@ pub(super) fn add_marks(
             });
             out.add_marker(thread, fx::MarkerTiming::Instant(timestamp(time, profile)), WakeMarker(name));
         }
-        Mark::Exit { .. } | Mark::TimedOut { .. } | Mark::Poll { .. } | Mark::FutureWoken { .. } => {}
+        Mark::Exit { .. }
+        | Mark::TimedOut { .. }
+        | Mark::Resident { .. }
+        | Mark::Poll { .. }
+        | Mark::FutureWoken { .. } => {}
     })
 }

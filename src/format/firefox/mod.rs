@@ -247,6 +247,7 @@ impl<'a> Writer<'a> {
 fn choose_step(profile: &Profile, scale: Scale) -> io::Result<u64> {
     let mut step = match scale.unit {
         Unit::Nanoseconds => profile.meta.usual_period().unwrap_or(DEFAULT_STEP_NS),
+        Unit::Bytes => profile.meta.period.max(1),
         Unit::Events | Unit::Samples => scale.parts,
     };
     profile.log.replay(|entry| {
@@ -262,6 +263,7 @@ fn title(profile: &Profile, style: &Style, scale: Scale, step: u64) -> String {
     let name = style.title.as_ref().unwrap_or(&profile.meta.target);
     match scale.unit {
         Unit::Nanoseconds => format!("{name} (1 sample = {})", text::time_weight(step)),
+        Unit::Bytes => format!("{name} (1 sample = {} of {})", text::size(step), event_name(profile)),
         Unit::Events => format!("{name} (1 sample = {step} {})", event_name(profile)),
         Unit::Samples if step != scale.parts => format!("{name} (1 sample = {} in the input)", step / scale.parts),
         Unit::Samples => name.clone(),

@@ -294,6 +294,7 @@ fn for_tests() {
         ("several", several()),
         ("hundreds", hundreds()),
         ("blocks", blocks()),
+        ("leak", Sketch::leak()),
     ]);
 }
 

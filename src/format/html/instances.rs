@@ -72,7 +72,7 @@ fn paths_of(instances: &[Instance], profile: &Profile) -> io::Result<Vec<Profile
     let threads = Threads::load(profile, instances)?;
     let mut walker = Walker::new(&threads);
     let mut pieces = 0;
-    for instance in instances.iter().take(MAX_SERIES - profile.series_ids().count()) {
+    for instance in instances.iter().take(MAX_SERIES - profile.all_series_ids().count()) {
         let path = walker.path_of(instance);
         pieces += path.pieces.len();
         if pieces > MOST_PIECES {

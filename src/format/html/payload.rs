@@ -1,10 +1,11 @@
 //! Packs a profile for `web/src/payload.js`: JSON for the texts, then columns of numbers, all deflated. The
-//! tables come once, and then the log of each series.
+//! tables come once, then the log of each series, and last that of the heap's frees.
 
 use std::io;
 
 use serde_json::{Value, json};
 
+use super::heap;
 use super::instances::{Instances, instances};
 use super::notices::{notices, warnings};
 use super::runs::{Run, runs, strides};
@@ -16,7 +17,7 @@ use crate::format::frames::{DistinctNames, Scale, event_name};
 use crate::format::style::{GroupBy, Style};
 use crate::profile::log::deflate;
 use crate::profile::tables::{Location, Module, ModuleKind, SpanNode, Tables, Thread};
-use crate::profile::{Profile, StackSource, Unit, varint};
+use crate::profile::{ALLOC_COUNT, Profile, StackSource, Unit, varint};
 
 /// The groupings that every page has a choice of.
 const GROUPINGS: [GroupBy; 4] = [GroupBy::Name, GroupBy::Tid, GroupBy::Process, GroupBy::None];
@@ -36,14 +37,21 @@ fn name_of(group_by: GroupBy) -> &'static str {
 pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<Vec<u8>> {
     let Instances { spans, paths } = instances(profile)?;
     let own_series = profile.series_ids().count();
-    let with_paths =
-        if paths.is_empty() { None } else { Some(Profile::combine(profile.each_series().chain(paths).collect())?) };
+    let with_paths = if paths.is_empty() {
+        None
+    } else {
+        let hidden = profile.all_series_ids().skip(own_series).map(|id| profile.alone(id));
+        Some(Profile::combine(profile.each_series().chain(paths).chain(hidden).collect())?)
+    };
     let profile = with_paths.as_ref().unwrap_or(profile);
 
     let mut names = DistinctNames::default();
     let mut series_heads = Vec::new();
     let mut logs = Vec::new();
-    for (series, stride) in profile.each_series().zip(strides(profile)) {
+    let strides = strides(profile);
+    let ledger = profile.ledgers().map(|[bytes, _]| bytes);
+    let mut frees = Vec::new();
+    for ((id, series), &stride) in profile.series_ids().zip(profile.each_series()).zip(&strides) {
         let side =
             style.page.comparison.as_ref().and_then(|comparison| comparison["series"][series_heads.len()].as_str());
         let name = names.take(side.unwrap_or(&printable(series.event())));
@@ -56,12 +64,22 @@ pub(super) fn pack(profile: &Profile, style: &Style, title: &str) -> io::Result<
             head["unsampled"] = Value::Null;
         }
         series_heads.push(head);
-        put_runs(&mut logs, &runs(&series, stride)?, profile.meta.start);
+        let entries;
+        // The page works out for itself what lives at the end of a range.
+        if let Some(ledger) = ledger.filter(|ledger| ledger.live == id) {
+            let stride = strides.get(usize::from(ledger.allocated.0)).copied().unwrap_or(1);
+            [entries, frees] = heap::gains_and_frees(profile, ledger, stride)?;
+        } else {
+            entries = runs(&series, stride)?;
+        }
+        put_runs(&mut logs, &entries, profile.meta.start);
     }
+    put_runs(&mut logs, &frees, profile.meta.start);
 
     let mut out = Vec::new();
     let mut head = head(profile, style, title, series_heads);
     head["instances"] = spans;
+    head["heap"] = ledger.map(|ledger| heap::head(profile, ledger)).transpose()?.into();
     let head = serde_json::to_vec(&head)?;
     varint::put(&mut out, head.len() as u64);
     out.extend(head);
@@ -149,10 +167,11 @@ fn series_head(series: &Profile, name: &str, style: &Style, stride: u64) -> Valu
     let unit = if is_unknown { "unknown" } else { meta.unit.name() };
     json!({
         "event": name,
-        "noun": printable(event_name(series)),
+        "noun": if series.event() == ALLOC_COUNT { "allocations".into() } else { printable(event_name(series)) },
         "unit": unit,
         "samples": summary.samples,
-        "countSamples": style.count_samples && meta.unit != Unit::Samples,
+        "isLevel": meta.is_level(),
+        "countSamples": style.count_samples && meta.unit != Unit::Samples && !meta.is_level(),
         "sampleWorth": Scale::new(series, style).parts,
         "period": meta.period,
         "frequency": meta.frequency,

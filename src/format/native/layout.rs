@@ -51,7 +51,7 @@ pub(crate) const MAX_DEPTH: usize = 32_768;
 pub(crate) const MAX_NESTING: usize = 4096;
 
 // A value is stored as its place in one of these lists, so they can only grow at the end.
-pub(super) const UNITS: [Unit; 3] = [Unit::Nanoseconds, Unit::Events, Unit::Samples];
+pub(super) const UNITS: [Unit; 4] = [Unit::Nanoseconds, Unit::Events, Unit::Samples, Unit::Bytes];
 pub(super) const STATES: [State; 5] =
     [State::Running, State::Blocked, State::Preempted, State::Kernel, State::Unsampled];
 pub(super) const STACK_SOURCES: [StackSource; 3] = [StackSource::Own, StackSource::Missing, StackSource::Borrowed];

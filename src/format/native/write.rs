@@ -7,7 +7,7 @@ use super::framing::ChunkWriter;
 use super::layout::{COUNTS, END, INFO, MARKS, MORE_SAMPLES, OPEN_WAITS, PART, PROGRESS, SAMPLES, SERIES, WARNINGS};
 use super::write_tables::TableWriter;
 use crate::base::Time;
-use crate::profile::log::{Chunk, Entry, Position};
+use crate::profile::log::{CHUNK_ENTRIES, Chunk, Entry, Position};
 use crate::profile::quality::Warning;
 use crate::profile::tables::LocationId;
 use crate::profile::varint::put;
@@ -69,7 +69,8 @@ impl<W: Write> Writer<W> {
     pub fn put_earlier_part(&mut self, part: &Profile) -> io::Result<()> {
         TableWriter::new().put(&mut self.chunks, &part.tables, &[])?;
         self.list_series(&part.others)?;
-        for series in part.series_ids() {
+        self.put_carried_heap(part)?;
+        for series in part.all_series_ids() {
             self.put_log(part, series, Position::START)?;
         }
         self.chunks.put(PART, &[])
@@ -80,6 +81,7 @@ impl<W: Write> Writer<W> {
     pub fn append(&mut self, profile: &Profile, renamed: &[LocationId], open_waits: &[Entry]) -> io::Result<()> {
         let meta = profile.meta.within(&(self.written.since..Time::MAX));
         let info = encode_info(&meta);
+        let is_first = self.written.info.is_empty();
         if info != self.written.info {
             self.chunks.put(INFO, &info)?;
             self.written.info = info;
@@ -94,7 +96,10 @@ impl<W: Write> Writer<W> {
             self.written.open_waits = open_waits;
         }
         self.put_progress(profile, &meta)?;
-        for (index, series) in profile.series_ids().enumerate() {
+        if is_first {
+            self.put_carried_heap(profile)?;
+        }
+        for (index, series) in profile.all_series_ids().enumerate() {
             self.written.series[index].log = self.put_log(profile, series, self.written.series[index].log)?;
         }
         let marks = &profile.marks.log;
@@ -140,9 +145,19 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    /// Writes what lived on the heap at the start of what is kept.
+    fn put_carried_heap(&mut self, profile: &Profile) -> io::Result<()> {
+        for (series, entries) in profile.carried_to(self.written.since)? {
+            for entries in entries.chunks(CHUNK_ENTRIES) {
+                self.put_samples(series, &Chunk::encode(entries).bytes())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns where the series' log ends.
     fn put_log(&mut self, profile: &Profile, series: SeriesId, from: Position) -> io::Result<Position> {
-        let log = series.other().map_or(&profile.log, |index| &profile.others[index].log);
+        let log = profile.log(series);
         let kept = self.written.since..Time::MAX;
         let mut entries = Vec::new();
         log.each_chunk(from, kept.start, |bytes| {

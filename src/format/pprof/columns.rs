@@ -4,7 +4,7 @@ use super::rows::signed;
 use crate::format::frames::{DistinctNames, Scale, event_name};
 use crate::format::style::Style;
 use crate::profile::tables::{Table, TraceId};
-use crate::profile::{Profile, SeriesId, Total, Trace, Unit, without_modifiers};
+use crate::profile::{ALLOC_COUNT, Profile, SeriesId, Total, Trace, Unit, without_modifiers};
 
 /// What pprof calls a sample type.
 pub(super) struct Column {
@@ -55,9 +55,21 @@ pub(super) fn columns(profile: &Profile) -> Vec<Column> {
                 }
                 has_clock = true;
             }
+            // These too are Go's names.
+            Unit::Bytes if series.meta.is_level() => add("inuse_space", "bytes", Amount::OnCpu),
+            Unit::Bytes => add("alloc_space", "bytes", Amount::OnCpu),
+            Unit::Events if series.event() == ALLOC_COUNT => add("alloc_objects", "count", Amount::OnCpu),
             Unit::Samples if id == SeriesId::SHOWN => {}
             Unit::Events | Unit::Samples => add(short_name(&series, profile), "count", Amount::OnCpu),
         }
+    }
+    if let Some([_, blocks]) = profile.ledgers() {
+        columns.push(Column {
+            name: names.take("inuse_objects"),
+            unit: "count",
+            series: blocks.live,
+            amount: Amount::OnCpu,
+        });
     }
     columns
 }

@@ -1,6 +1,8 @@
 //! pprof's gzipped protocol buffer, with the sample types that Go's CPU profiles have, and one for each other event.
 
 mod columns;
+#[cfg(feature = "cli")]
+pub(crate) mod heap;
 pub(super) mod messages;
 mod program;
 #[cfg(feature = "cli")]

@@ -16,6 +16,8 @@ use crate::base::nanoseconds;
 use crate::profile::tables::{Tables, TraceId};
 use crate::profile::{Profile, TRUNCATED, Trace};
 
+/// The kind of Go's heap profiles.
+const MEMORY: &str = "memory";
 const MOST_SAMPLES: usize = 16_000;
 /// Of a deeper stack the server would keep the outer frames, and so blame the wrong function.
 const MOST_FRAMES: usize = 1000;
@@ -48,6 +50,7 @@ pub(crate) fn parts(profile: &Profile) -> Vec<Part> {
         let kind = match column.name.as_str() {
             "samples" if !counts_cpu_samples => continue,
             "samples" | "cpu" => "process_cpu",
+            "alloc_objects" | "alloc_space" | "inuse_objects" | "inuse_space" => MEMORY,
             other => other,
         };
         match kinds.iter_mut().find(|(known, _)| known == kind) {
@@ -81,7 +84,7 @@ fn parts_of_kind(profile: &Profile, kind: &str, columns: &[Column]) -> Vec<Part>
                 break;
             }
         }
-        let mut message = with_heading(rows, profile, columns);
+        let mut message = with_heading(rows, profile, kind, columns);
         message.time_nanos = message.time_nanos.saturating_add(parts.len() as i64 * NANOSECONDS_BETWEEN_PARTS);
         parts.push(Part { kind: kind.into(), gzipped: gzip_if_it_fits(&message) });
     }
@@ -121,11 +124,11 @@ fn sample(trace: &Trace, value: Vec<i64>, labelled: &FxHashSet<LabelSet>, rows: 
     pb::Sample { location_id, value, label }
 }
 
-fn with_heading(mut rows: Rows<'_>, profile: &Profile, columns: &[Column]) -> pb::Profile {
+fn with_heading(mut rows: Rows<'_>, profile: &Profile, kind: &str, columns: &[Column]) -> pb::Profile {
     let sample_type: Vec<_> = columns.iter().map(|column| rows.value_type(&column.name, column.unit)).collect();
     let series = profile.alone(columns[0].series);
     pb::Profile {
-        period_type: sample_type.last().copied(),
+        period_type: if kind == MEMORY { Some(rows.value_type("space", "bytes")) } else { sample_type.last().copied() },
         period: signed(series.meta.usual_period().unwrap_or(1)),
         time_nanos: signed(profile.meta.unix_start()),
         duration_nanos: signed(nanoseconds(profile.meta.duration)),

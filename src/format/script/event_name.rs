@@ -2,7 +2,7 @@
 
 use nperf_sampler::{Event, EventKind};
 
-use crate::profile::{Unit, without_modifiers};
+use crate::profile::{ALLOC_BYTES, LIVE_BYTES, Unit, without_modifiers};
 
 /// The event under which `perf record --off-cpu` reports time spent blocked.
 pub(crate) const OFF_CPU: &str = "offcpu-time";
@@ -37,6 +37,8 @@ pub(super) fn unit_of_periods(name: &str) -> Unit {
         Unit::Nanoseconds
     } else if name == SAMPLES {
         Unit::Samples
+    } else if [ALLOC_BYTES, LIVE_BYTES].contains(&name) {
+        Unit::Bytes
     } else {
         Unit::Events
     }

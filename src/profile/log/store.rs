@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::chunk::{Chunk, Entry};
+use super::chunk::{CHUNK_ENTRIES, Chunk, Entry};
 use crate::base::Time;
 
 /// In the file, each chunk follows its length and its end, of 8 bytes each.
@@ -41,6 +41,12 @@ impl Log {
     pub fn push(&mut self, chunk: Chunk) {
         self.memory_size += chunk.size;
         self.in_memory.push_back(chunk);
+    }
+
+    pub fn extend(&mut self, entries: &[Entry]) {
+        for entries in entries.chunks(CHUNK_ENTRIES) {
+            self.push(Chunk::encode(entries));
+        }
     }
 
     pub fn end(&self) -> Position {

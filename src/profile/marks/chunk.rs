@@ -29,6 +29,7 @@ const INSTANCE: u64 = 6;
 const POLL: u64 = 7;
 const FUTURE_WOKEN: u64 = 8;
 const TIMED_OUT: u64 = 9;
+const RESIDENT: u64 = 10;
 
 pub(super) fn encode(marks: &[Mark]) -> Vec<u8> {
     let mut writer = Writer::default();
@@ -84,6 +85,10 @@ impl<'a> Writer<'a> {
             }
             Mark::Exit { time, tid } => self.head(EXIT, time, tid),
             Mark::TimedOut { time, tid } => self.head(TIMED_OUT, time, tid),
+            Mark::Resident { time, bytes } => {
+                self.head(RESIDENT, time, Tid::NONE);
+                put(&mut self.out, bytes);
+            }
             Mark::Instance(Instance { ref name, value, tid, ref during, future, skipped }) => {
                 self.head(INSTANCE, during.start, tid);
                 self.length(during);
@@ -163,6 +168,7 @@ impl Reader<'_> {
             WAKE_BY_OUTSIDER => wake_by(WakeSource::Outsider),
             EXIT => Mark::Exit { time, tid },
             TIMED_OUT => Mark::TimedOut { time, tid },
+            RESIDENT => Mark::Resident { time, bytes: take(&mut self.bytes)? },
             INSTANCE => Mark::Instance(Instance {
                 tid,
                 during: self.stretch_from(time)?,
@@ -222,12 +228,13 @@ mod tests {
             WakeSource::SoftInterrupt,
             WakeSource::Outsider,
         ];
-        match dice.u8(..6) {
+        match dice.u8(..7) {
             0 => Mark::Wake { time, woken: tid, source: dice.choice(sources).unwrap() },
             1 => Mark::Exit { time, tid },
             2 => Mark::Poll { future, tid, during },
             3 => Mark::FutureWoken { future, tid, time, awaited_in: name },
             4 => Mark::TimedOut { time, tid },
+            5 => Mark::Resident { time, bytes: dice.u64(..) },
             _ => {
                 let value = dice.bool().then(|| dice.u64(..));
                 let future = dice.bool().then_some(future);

@@ -58,6 +58,11 @@ pub(crate) enum Mark {
         time: Time,
         awaited_in: Arc<str>,
     },
+    /// The memory that the processes whose heaps are sampled had in RAM.
+    Resident {
+        time: Time,
+        bytes: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -125,6 +130,7 @@ impl Mark {
             Self::Wake { time, .. }
             | Self::Exit { time, .. }
             | Self::TimedOut { time, .. }
+            | Self::Resident { time, .. }
             | Self::FutureWoken { time, .. } => *time..*time,
             Self::Instance(Instance { during, .. }) | Self::Poll { during, .. } => during.clone(),
         }
@@ -144,6 +150,7 @@ impl Mark {
                 *time = shift(*time);
                 *tid = renumber(*tid);
             }
+            Self::Resident { time, .. } => *time = shift(*time),
             Self::Instance(Instance { during, tid, .. }) | Self::Poll { during, tid, .. } => {
                 *during = shift(during.start)..shift(during.end);
                 *tid = renumber(*tid);

@@ -19,6 +19,7 @@ use crate::cli::ui::summary::estimated_waits;
 use crate::cli::ui::{Console, stdout, warnings};
 use crate::format::file::{Destination, Earlier};
 use crate::format::html;
+use crate::profile::SeriesId;
 use crate::{Error, ErrorKind, Profile, Result};
 
 /// Every error exits with 2, so that a script can take 1 to mean a regression.
@@ -54,7 +55,7 @@ fn diff(args: &DiffArgs, console: Console) -> Result<ExitCode> {
     let sides = [&profiles[..first_new], &profiles[first_new..]];
     refuse_repeated_runs(sides[0], &labels)?;
     refuse_repeated_runs(sides[1], &labels[first_new..])?;
-    let comparison = compare(sides, args.basis())?;
+    let comparison = compare(sides, args.basis(&profiles[0]))?;
     if args.fail_above.is_some() || args.fail_total_above.is_some() {
         for (profile, label) in profiles.iter().zip(&labels) {
             check_count_is_known(profile, label)?;
@@ -122,8 +123,11 @@ fn write_all(
 fn load(path: &Path, mut filter: Filters, args: &DiffArgs, console: Console) -> Result<Profile> {
     let mut whole = inputs::open_during(path, &mut filter.time)?;
     args.show.apply(&mut whole, &path.display().to_string())?;
-    whole.others.clear();
-    let profile = filter.apply(&whole, console)?;
+    // What lives at the end of a stretch follows from other series.
+    if !whole.meta.is_level() {
+        whole.others.clear();
+    }
+    let profile = filter.apply(&whole, console)?.alone(SeriesId::SHOWN);
     let summary = profile.summary();
     for warning in warnings::of_stored(&profile, &summary) {
         console.warn(format_args!("{}: {warning}", path.display()));
@@ -135,7 +139,7 @@ fn load(path: &Path, mut filter: Filters, args: &DiffArgs, console: Console) -> 
         let why = if filter.keep_all_samples() { "it has no samples" } else { "the filter leaves no samples" };
         return Err(Error::new(ErrorKind::InvalidData, format!("cannot compare {}: {why}", path.display())));
     }
-    if args.no_inline { profile.without_inlined_frames() } else { Ok(profile.into_owned()) }
+    if args.no_inline { profile.without_inlined_frames() } else { Ok(profile) }
 }
 
 fn check_comparable(profiles: &[Profile], labels: &[String], console: Console) -> Result<()> {

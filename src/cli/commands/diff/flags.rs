@@ -140,8 +140,9 @@ impl DiffArgs {
         [before, after]
     }
 
-    pub(super) fn basis(&self) -> Basis {
-        if self.absolute { Basis::Weight } else { Basis::Share }
+    /// A leak may have the same share of a heap that has doubled.
+    pub(super) fn basis(&self, profile: &crate::Profile) -> Basis {
+        if self.absolute || profile.meta.is_level() { Basis::Weight } else { Basis::Share }
     }
 
     pub(super) fn style(&self) -> Style {

@@ -39,6 +39,7 @@ impl CountUnit {
         let (name, weight) = match profile.unit() {
             Unit::Nanoseconds if after >= LEAST_NANOSECONDS_FOR_MILLISECONDS => ("ms", 1e6),
             Unit::Nanoseconds => ("µs", 1e3),
+            Unit::Bytes => ("kB", 1e3),
             Unit::Events => (event_name(profile), 1.0),
             Unit::Samples => ("samples", 1.0),
         };

@@ -5,6 +5,7 @@ use crate::analysis::diff::{Basis, Change, Comparison, Row};
 use crate::analysis::folded_counts;
 use crate::base::text::{count, counted, printable};
 use crate::cli::ui::shorten::shorten;
+use crate::cli::ui::summary::whole_weight;
 use crate::cli::ui::table::{Table, amount};
 use crate::{Profile, Unit};
 
@@ -95,7 +96,8 @@ impl<'a> Report<'a> {
         let samples = counted(runs.iter().map(|run| run.sample_count() / runs.len() as u64).sum(), "sample");
         let mut size = match self.unit() {
             Unit::Nanoseconds => format!("{samples}, {}", amount(weight, Unit::Nanoseconds)),
-            Unit::Events => format!("{samples}, {}", counted(weight, "event")),
+            Unit::Bytes if runs[0].meta.is_level() => whole_weight(&runs[0], weight),
+            Unit::Bytes | Unit::Events => format!("{samples}, {}", whole_weight(&runs[0], weight)),
             Unit::Samples => match folded_counts::period(&runs[0]) {
                 Some(1) => samples,
                 Some(period) => format!("about {}, weighing {}", counted(weight / period, "sample"), count(weight)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::http::{self, Request};
+use super::http::{self, Request, Wanted};
 use crate::base::Time;
 
 /// How long a client may take to send its request, or go without taking any of the answer.
@@ -36,6 +36,8 @@ pub(super) struct Client {
     pub id: ClientId,
     stream: TcpStream,
     stage: Stage,
+    /// What it has asked for, once it waits.
+    pub wanted: Wanted,
     /// When it is given up on, unless it is the one that waits.
     deadline: Time,
     /// It may have left, or may only have said that it will send no more, as `nc` does.
@@ -45,7 +47,14 @@ pub(super) struct Client {
 impl Client {
     pub fn new(id: ClientId, stream: TcpStream, now: Time) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self { id, stream, stage: Stage::Asking(Vec::new()), deadline: now + TIMEOUT, has_hung_up: false })
+        Ok(Self {
+            id,
+            stream,
+            stage: Stage::Asking(Vec::new()),
+            wanted: Wanted::Events,
+            deadline: now + TIMEOUT,
+            has_hung_up: false,
+        })
     }
 
     /// What it waits for.
@@ -98,7 +107,10 @@ impl Client {
     pub fn advance(&mut self, events: PollFlags, rules: http::Rules, now: Time) -> Option<Duration> {
         if !events.is_empty() {
             match self.transfer(events, rules, now) {
-                Ok(Some(Request::Profile { seconds })) => return Some(Duration::from_secs(seconds)),
+                Ok(Some(Request::Profile { wanted, seconds })) => {
+                    self.wanted = wanted;
+                    return Some(Duration::from_secs(seconds));
+                }
                 Ok(Some(Request::Answer(answer))) => self.answer(answer, now),
                 Ok(None) => {}
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
@@ -156,7 +168,7 @@ mod tests {
 
     use super::*;
 
-    const RULES: http::Rules = http::Rules { max_seconds: 60, is_loopback: true };
+    const RULES: http::Rules = http::Rules { max_seconds: 60, is_loopback: true, has_heap: false };
 
     fn connect() -> (Client, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

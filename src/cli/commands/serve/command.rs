@@ -72,12 +72,16 @@ pub(crate) fn run(args: ServeArgs, console: Console) -> Result<ExitCode> {
     if let Some(warning) = exposure(address) {
         console.warn(warning);
     }
+    let has_heap = builder.options.heap;
     let mut recording = Recording::start(&args.sampling, builder, console, |_| {})?;
     // Nothing else tells which port was picked, so then this is printed even with --quiet.
     let announcer = Console { quiet: console.quiet && args.listen.port() != 0, ..console };
     announcer.say(format_args!("serving http://{address}{}", http::PROFILE_PATH));
+    if has_heap {
+        announcer.say(format_args!("serving http://{address}{}", http::HEAP_PATH));
+    }
 
-    let rules = http::Rules { max_seconds: args.max_seconds, is_loopback: is_loopback(address) };
+    let rules = http::Rules { max_seconds: args.max_seconds, is_loopback: is_loopback(address), has_heap };
     let served = serve(listener, &mut recording, rules, console);
     recording.end();
     console.warn_of_each(recording.new_warnings());

@@ -2,17 +2,26 @@
 
 use std::net::IpAddr;
 
+use crate::format::pprof::heap::Emphasis;
+
 /// The longest head. A scraper's has a few hundred bytes, or a few thousand with a token.
 pub(super) const MAX_HEAD: usize = 16 * 1024;
 const MAX_HEADERS: usize = 100;
 const DEFAULT_SECONDS: u64 = 30;
 pub(super) const PROFILE_PATH: &str = "/debug/pprof/profile";
+pub(super) const HEAP_PATH: &str = "/debug/pprof/heap";
+const ALLOCS_PATH: &str = "/debug/pprof/allocs";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Wanted {
+    Events,
+    Heap(Emphasis),
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Request {
-    Profile {
-        seconds: u64,
-    },
+    /// Of the seconds to come. With none, it is the heap since sampling began.
+    Profile { wanted: Wanted, seconds: u64 },
     /// Anything else, whose answer is known at once.
     Answer(Vec<u8>),
 }
@@ -23,6 +32,7 @@ pub(super) struct Rules {
     pub max_seconds: u64,
     /// The server is meant for this machine alone.
     pub is_loopback: bool,
+    pub has_heap: bool,
 }
 
 /// A web page can reach loopback by having its own name lead there, and the browser then sends that name.
@@ -41,16 +51,18 @@ fn is_foreign_host(header: &httparse::Header<'_>) -> bool {
 }
 
 /// What a client wants, or `None` until its head is complete.
-pub(super) fn read(head: &[u8], Rules { max_seconds, is_loopback }: Rules) -> Option<Request> {
+pub(super) fn read(head: &[u8], rules: Rules) -> Option<Request> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let answer = match request.parse(head) {
-        Ok(httparse::Status::Complete(_)) if is_loopback && request.headers.iter().any(is_foreign_host) => refusal(
-            "403 Forbidden",
-            "the Host header names another machine; ask for localhost or 127.0.0.1, or have the proxy send that",
-        ),
+        Ok(httparse::Status::Complete(_)) if rules.is_loopback && request.headers.iter().any(is_foreign_host) => {
+            refusal(
+                "403 Forbidden",
+                "the Host header names another machine; ask for localhost or 127.0.0.1, or have the proxy send that",
+            )
+        }
         Ok(httparse::Status::Complete(_)) if request.method == Some("GET") => {
-            return Some(route(request.path.unwrap_or_default(), max_seconds));
+            return Some(route(request.path.unwrap_or_default(), rules));
         }
         Ok(httparse::Status::Complete(_)) => {
             let body: &[u8] = if request.method == Some("HEAD") { b"" } else { b"only GET is served\n" };
@@ -66,13 +78,19 @@ pub(super) fn read(head: &[u8], Rules { max_seconds, is_loopback }: Rules) -> Op
     Some(Request::Answer(answer))
 }
 
-fn route(target: &str, max_seconds: u64) -> Request {
+fn route(target: &str, rules @ Rules { max_seconds, has_heap, .. }: Rules) -> Request {
     let target = without_origin(target);
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     match path {
-        PROFILE_PATH => profile_request(query, max_seconds),
-        "/" | "/debug/pprof" | "/debug/pprof/" => Request::Answer(front_page(max_seconds)),
-        _ => Request::Answer(refusal("404 Not Found", &format!("Unknown profile; nperf serves only {PROFILE_PATH}"))),
+        PROFILE_PATH => profile_request(Wanted::Events, query, max_seconds),
+        HEAP_PATH if has_heap => profile_request(Wanted::Heap(Emphasis::Live), query, max_seconds),
+        ALLOCS_PATH if has_heap => profile_request(Wanted::Heap(Emphasis::Allocated), query, max_seconds),
+        "/" | "/debug/pprof" | "/debug/pprof/" => Request::Answer(front_page(rules)),
+        _ => {
+            let why =
+                format!("Unknown profile; nperf serves {PROFILE_PATH}, and with --heap {HEAP_PATH} and {ALLOCS_PATH}");
+            Request::Answer(refusal("404 Not Found", &why))
+        }
     }
 }
 
@@ -85,12 +103,13 @@ fn without_origin(target: &str) -> &str {
     }
 }
 
-fn profile_request(query: &str, max_seconds: u64) -> Request {
+fn profile_request(wanted: Wanted, query: &str, max_seconds: u64) -> Request {
     let Some(given) = query.split('&').find_map(|pair| pair.strip_prefix("seconds=")) else {
-        return Request::Profile { seconds: DEFAULT_SECONDS.min(max_seconds) };
+        let seconds = if wanted == Wanted::Events { DEFAULT_SECONDS.min(max_seconds) } else { 0 };
+        return Request::Profile { wanted, seconds };
     };
     match given.parse() {
-        Ok(seconds) if (1..=max_seconds).contains(&seconds) => Request::Profile { seconds },
+        Ok(seconds) if (1..=max_seconds).contains(&seconds) => Request::Profile { wanted, seconds },
         _ => {
             let why = format!("seconds must be a whole number from 1 to {max_seconds}; --max-seconds sets the limit");
             Request::Answer(refusal("400 Bad Request", &why))
@@ -98,12 +117,18 @@ fn profile_request(query: &str, max_seconds: u64) -> Request {
     }
 }
 
-fn front_page(max_seconds: u64) -> Vec<u8> {
+fn front_page(Rules { max_seconds, has_heap, .. }: Rules) -> Vec<u8> {
     let default = DEFAULT_SECONDS.min(max_seconds);
-    let page = format!(
+    let mut page = format!(
         "<!doctype html>\n<title>nperf</title>\n<p><a href=\"{PROFILE_PATH}\">{PROFILE_PATH}</a>?seconds=N: \
          a pprof profile of the next N seconds ({default} by default, {max_seconds} at most).</p>\n"
     );
+    if has_heap {
+        page += &format!(
+            "<p><a href=\"{HEAP_PATH}\">{HEAP_PATH}</a>: what lives on the heap, and all that has been allocated; \
+             with ?seconds=N, how those change.</p>\n"
+        );
+    }
     response("200 OK", "Content-Type: text/html; charset=utf-8\r\n", page.as_bytes())
 }
 
@@ -136,7 +161,7 @@ fn response(status: &str, headers: &str, body: &[u8]) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    const RULES: Rules = Rules { max_seconds: 60, is_loopback: true };
+    const RULES: Rules = Rules { max_seconds: 60, is_loopback: true, has_heap: false };
 
     fn get(target: &str) -> Option<Request> {
         read(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes(), RULES)
@@ -152,9 +177,15 @@ mod tests {
         for (query, seconds) in
             [("", 30), ("?seconds=1", 1), ("?debug=0&seconds=60&seconds=2", 60), ("?xseconds=2", 30)]
         {
-            assert_eq!(get(&format!("{PROFILE_PATH}{query}")), Some(Request::Profile { seconds }));
+            assert_eq!(
+                get(&format!("{PROFILE_PATH}{query}")),
+                Some(Request::Profile { wanted: Wanted::Events, seconds })
+            );
         }
-        assert_eq!(get("http://localhost:1/debug/pprof/profile"), Some(Request::Profile { seconds: 30 }));
+        assert_eq!(
+            get("http://localhost:1/debug/pprof/profile"),
+            Some(Request::Profile { wanted: Wanted::Events, seconds: 30 })
+        );
         for bad in ["", "0", "-1", "61", "1.5", "NaN", "99999999999999999999999"] {
             assert_eq!(status(get(&format!("{PROFILE_PATH}?seconds={bad}"))), "400", "{bad}");
         }
@@ -192,7 +223,7 @@ mod tests {
                 let at = dice.usize(..head.len());
                 head[at] = dice.u8(..);
             }
-            assert!(!matches!(read(&head, RULES), Some(Request::Profile { seconds: 0 | 61.. })));
+            assert!(!matches!(read(&head, RULES), Some(Request::Profile { seconds: 0 | 61.., .. })));
         }
     }
 }

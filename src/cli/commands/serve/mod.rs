@@ -2,6 +2,7 @@
 
 mod client;
 mod command;
+mod cuts;
 mod http;
 mod server;
 

@@ -5,19 +5,19 @@
 
 use std::io;
 use std::net::TcpListener;
-use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nperf_sampler::{procfs, sys};
 use rustix::event::{PollFd, PollFlags};
 
 use super::client::{Client, ClientId};
+use super::cuts::{HeapSoFar, pprof};
 use super::http;
-use crate::base::Time;
+use crate::Result;
+use crate::base::{Time, Timer, lock};
 use crate::cli::recording::{Recording, Worker};
-use crate::cli::ui::{Console, summary, warnings};
-use crate::profiler::Link;
-use crate::{Format, Result};
+use crate::cli::ui::Console;
 
 const MAX_CONNECTIONS: usize = 256;
 /// How many connections there are for each that may wait for a profile.
@@ -29,6 +29,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 /// Only a few connections are taken at a time, so that each is heard before a flood of others can push it out.
 const MOST_ACCEPTS_A_TURN: usize = 16;
+/// How often the heap's totals are brought up to date. The shortest history is twice as long.
+const HEAP_INTERVAL: Duration = Duration::from_secs(8);
 
 /// A profile that was cut for a client.
 struct Cut {
@@ -44,7 +46,10 @@ pub(super) struct Server {
     clients: Vec<Client>,
     max_clients: usize,
     last_id: u64,
-    cutter: Worker<Cut>,
+    /// It gives nothing when it has only brought `heap` up to date.
+    cutter: Worker<Option<Cut>>,
+    heap: Arc<Mutex<HeapSoFar>>,
+    heap_timer: Timer,
     rules: http::Rules,
     console: Console,
 }
@@ -59,6 +64,8 @@ impl Server {
             max_clients: max_clients(),
             last_id: 0,
             cutter,
+            heap: Arc::new(Mutex::new(HeapSoFar::new())),
+            heap_timer: Timer::starting_at(sys::now()),
             rules,
             console,
         })
@@ -80,7 +87,9 @@ impl Server {
     /// Sleeps until there is something to do, for a second at most, and does it.
     pub fn turn(&mut self, recording: &Recording) -> Result<()> {
         let now = sys::now();
-        self.cut_next(now);
+        if recording.link.shared.start().is_some() {
+            self.cut_next(now);
+        }
         let mut watched: Vec<_> = self.clients.iter().map(Client::poll_fd).collect();
         if now >= self.accept_from
             && let Some(listener) = &self.listener
@@ -166,18 +175,30 @@ impl Server {
     }
 
     fn cut_next(&mut self, now: Time) {
-        let waiting = self.clients.iter().filter_map(|client| Some((client.id, client.awaited()?.clone())));
-        if let Some((id, times)) = waiting.min_by_key(|(_, times)| times.end)
+        if self.cutter.is_busy() {
+            return;
+        }
+        let heap = self.heap.clone();
+        let console = self.console;
+        if self.rules.has_heap && self.heap_timer.is_due(HEAP_INTERVAL, now) {
+            return self.cutter.begin(move |link| {
+                if let Err(error) = lock(&heap).catch_up(link) {
+                    console.error(error);
+                }
+                None
+            });
+        }
+        let waiting = self.clients.iter().filter_map(|client| Some((client, client.awaited()?.clone())));
+        if let Some((&Client { id, wanted, .. }, times)) = waiting.min_by_key(|(_, times)| times.end)
             && (times.end <= now || self.listener.is_none())
-            && !self.cutter.is_busy()
         {
-            let console = self.console;
-            self.cutter.begin(move |link| Cut { client: id, pprof: pprof(link, times, console) });
+            let cut = move |link: &_| Cut { client: id, pprof: pprof(link, wanted, times, &mut lock(&heap), console) };
+            self.cutter.begin(move |link| Some(cut(link)));
         }
     }
 
     fn deliver(&mut self, now: Time) -> Result<()> {
-        if let Some(cut) = self.cutter.take()?
+        if let Some(cut) = self.cutter.take()?.flatten()
             && let Some(client) = self.clients.iter_mut().find(|client| client.id == cut.client && !client.is_closed())
         {
             let answer = match cut.pprof {
@@ -200,16 +221,4 @@ fn max_clients() -> usize {
         Ok(()) => MAX_CONNECTIONS,
         Err(limit) => (limit.saturating_sub(open) as usize / 2).max(CONNECTIONS_A_PROFILE),
     }
-}
-
-fn pprof(link: &Link, times: Range<Time>, console: Console) -> Result<Vec<u8>> {
-    let profile = link.snapshot()?.between(times)?;
-    let summary = profile.summary();
-    warnings::warn_of_loss(&profile, &summary, console);
-    if console.verbose > 0 {
-        console.detail(format_args!("served {}", summary::overview(&profile, &summary, None).trim_end()));
-    }
-    let mut bytes = Vec::new();
-    profile.write(Format::Pprof, &mut bytes)?;
-    Ok(bytes)
 }

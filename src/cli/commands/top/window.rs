@@ -9,7 +9,7 @@ use crate::analysis::ranking::function_weights;
 use crate::analysis::threads::{CurrentThread, SplitWeight, current_threads};
 use crate::base::text::{count, counted, percent};
 use crate::base::{Tid, nanoseconds};
-use crate::cli::ui::summary::{estimated_waits, whole_stacks};
+use crate::cli::ui::summary::{estimated_waits, whole_stacks, whole_weight};
 use crate::profile::{SeriesId, State, Tally, Trace, Unit};
 
 /// With more series than this, as from a glob of tracepoints, those that have no samples are skipped.
@@ -91,7 +91,7 @@ impl Window {
     }
 
     fn is_worth_a_look(&self, series: SeriesId) -> bool {
-        self.all.others.len() < FEW_SERIES || !self.all.totals_of(series).is_empty()
+        self.all.series_ids().len() <= FEW_SERIES || !self.all.totals_of(series).is_empty()
     }
 
     /// The series after this one or before it, going round. It is `None` if there is no other that is worth a look.
@@ -141,11 +141,11 @@ impl Window {
         let amount = if self.is_timed() {
             format!("{:.0}% CPU", self.usage(summary.on_cpu_ns))
         } else if self.has_several_series() {
-            counted(summary.weight, "event")
+            whole_weight(&self.profile, summary.weight)
         } else {
             format!("{} {}", count(summary.weight), meta.event)
         };
-        let samples = counted(summary.samples, "sample");
+        let samples = counted(summary.samples, if meta.is_level() { "stack" } else { "sample" });
         let lost = count(self.profile.lost_samples());
         let mut text = format!("last {:.1} s", meta.duration.as_secs_f64());
         if self.has_several_series() {

@@ -1,0 +1,15 @@
+//! What runs inside an allocator: picks blocks, copies their stacks to a [`Channel`], and notes when they are freed.
+//!
+//! Both `Heap` and the preloaded library are built on this, so it uses only `core` and the C library. It takes no lock,
+//! allocates nothing and cannot panic, so a signal or a `fork` may come at any point.
+
+mod blocks;
+pub mod capture;
+pub mod channel;
+mod countdown;
+mod events;
+mod os;
+
+pub use countdown::Countdown;
+pub use events::{CHANNEL, allocated, freeing, moving};
+pub use os::{attach_to_launcher, greet};
