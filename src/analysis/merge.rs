@@ -24,6 +24,7 @@ impl Profile {
     /// Each part comes with what messages call it. Times are aligned by the wall clock, and what several parts hold
     /// counts once.
     pub(crate) fn merge(mut parts: Vec<(String, Profile)>) -> Result<Profile> {
+        show_one_event(&mut parts);
         refuse_mixed_units(&parts)?;
         if parts.iter().all(|(_, part)| part.others.is_empty()) {
             return Self::merge_series(parts);
@@ -81,6 +82,19 @@ impl Profile {
             earlier_marks.retain(may_come_again);
         }
         Ok(builder.finish())
+    }
+}
+
+/// A part that has no samples of its first event shows another, as an agent's file of an idle minute may.
+fn show_one_event(parts: &mut [(String, Profile)]) {
+    let series_of = |part: &Profile, event: &str| part.series_ids().find(|&id| part.event_of(id) == event);
+    let mut shown: Vec<_> = parts.iter().map(|(_, part)| (part.unit() != Unit::Nanoseconds, part.event())).collect();
+    shown.sort_unstable();
+    shown.dedup();
+    let all_have = |event: &&str| parts.iter().all(|(_, part)| series_of(part, event).is_some());
+    let Some(event) = shown.into_iter().map(|(_, event)| event).find(all_have).map(String::from) else { return };
+    for (_, part) in parts {
+        part.show(series_of(part, &event).unwrap_or_default());
     }
 }
 

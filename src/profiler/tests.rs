@@ -127,3 +127,27 @@ fn tables_start_afresh_and_the_history_has_no_seam() {
     drop(wake);
     sleeper.join().unwrap();
 }
+
+#[test]
+#[cfg(feature = "preload")]
+fn live_blocks_keep_their_stacks_and_are_still_freed_after_the_tables_have_started_afresh() {
+    let script = "my $kept = 'k' x $ARGV[0]; my $brief = 'b' x $ARGV[0]; <STDIN>; undef $brief; <STDIN>";
+    let mut perl = Command::new("perl");
+    perl.args(["-e", script, "20000000"]).stdin(std::process::Stdio::piped());
+    let builder = with_quick_turnover(Profiler::builder().heap(true).history(Duration::from_millis(500)));
+    let (profiler, mut child) = builder.spawn(perl).unwrap();
+    let megabytes = || {
+        std::thread::sleep(Duration::from_secs(3));
+        let live = profiler.snapshot().unwrap().each_series().last().unwrap();
+        let is_named = |stack: &crate::Stack<'_>| stack.frames().any(|frame| frame.function() == "perl_run");
+        live.stacks().filter(is_named).map(|stack| stack.weight()).sum::<u64>() / 10_000_000 * 10
+    };
+    let before = megabytes();
+    std::io::Write::write_all(child.stdin.as_mut().unwrap(), b"\n").unwrap();
+    let after = megabytes();
+    let tables = profiler.link().unwrap().snapshot().unwrap().raw.current.clone();
+    let [bytes, _] = tables.ledgers().unwrap();
+    assert!(!tables.totals_of(bytes.carried).is_empty(), "the tables never started afresh");
+    assert_eq!([before, after], [40, 20]);
+    child.wait().unwrap();
+}

@@ -42,7 +42,7 @@ fn each_file_opens_alone_and_together_they_have_each_moment_once() {
     }
     let opened: Vec<_> = files(&lab).iter().map(|name| Profile::open(lab.path("dir").join(name)).unwrap()).collect();
     for [one, next] in opened.array_windows() {
-        assert_eq!(one.started_at().map(|start| start + one.duration()), next.started_at());
+        assert_eq!(one.started_at().map(|start| start + one.duration().unwrap()), next.started_at());
     }
     let whole = stacks(&lab, "-i dir");
     assert_eq!(whole.weight(), parts.iter().map(Folded::weight).sum::<u64>());

@@ -11,6 +11,7 @@ mod faults;
 mod files;
 mod go;
 mod harness;
+mod heap;
 mod index;
 mod jit;
 mod launching;

@@ -164,3 +164,25 @@ fn go_tool_pprof_scrapes_the_true_shares() {
     let refused = lab.run(&format!("{scrape} http://{address}/debug/pprof/profile?seconds=999"));
     assert!(refused.err.contains("1 to 120"), "{refused:?}");
 }
+
+#[test]
+#[ignore = "needs pprof"]
+fn the_heap_is_served_as_go_does_with_all_that_was_allocated_since_the_start() {
+    let lab = Lab::new();
+    lab.build("allocations.c", "");
+    let (_server, address) = serve(&lab, "--heap --max-seconds 1 -- ./allocations leak 900");
+    let megabytes = |flags: &str, path: &str, function: &str| -> f64 {
+        let mut pprof = lab.command(&format!("pprof -top -unit=B {flags} http://{address}/debug/pprof/{path}"));
+        let top = Running::start(pprof.env("PPROF_TMPDIR", lab.path(""))).finish().succeeded().out;
+        let row = top.lines().find(|row| row.ends_with(function));
+        row.map_or(0.0, |row| row.split_whitespace().next().unwrap().trim_end_matches('B').parse().unwrap()) / 1e6
+    };
+    // The history is 16 s long.
+    sleep_ms(20_000);
+    let kept = megabytes("", "heap", "remember");
+    assert!((1500.0..3000.0).contains(&kept), "{kept}");
+    assert!(megabytes("", "allocs", "remember") >= kept);
+    assert!(megabytes("-sample_index=alloc_space", "heap", "decode") >= 3.0 * kept - 30.0);
+    assert_near(megabytes("", "heap?seconds=1", "remember"), 80.0, 30.0);
+    assert!(!answer(ask_for_profile(&address, 1)).contains("inuse_space"));
+}

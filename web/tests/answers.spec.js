@@ -213,3 +213,22 @@ test("names and source lines keep their room in a narrow window", async ({ page 
     expect(await page.locator("html").evaluate((root) => root.scrollWidth)).toBe(width);
   }
 });
+
+test("the live heap is plotted beside the resident size, and a range shows what lived at its end", async ({ page }) => {
+  await open(page, "leak.data");
+  await expect(page.locator("#heap .label")).toHaveText(/live heap17.0 MB\s+resident24.0 MB/);
+  await page.locator("#series").selectOption({ label: "live-bytes" });
+  await expect(page.locator("#shown")).toHaveText("17.0 MB live at the end");
+  await expect(row(page, "remember")).toContainText("10.0 MB");
+
+  const { x, y, width } = await page.locator("#heap-lane").boundingBox();
+  await page.mouse.move(x + 0.3 * width, y + 10);
+  await page.mouse.down();
+  await page.mouse.move(x + 0.45 * width, y + 10);
+  await page.mouse.up();
+  await expect(page.locator("#tooltip")).toContainText("live 17.0 MBresident 19.0 MB");
+  await expect(page.locator("#shown")).toHaveText("17.0 MB live at 4.5 s");
+  await expect(row(page, "decode")).toContainText("5.0 MB");
+  await page.locator("#series").selectOption({ index: 1 });
+  await expect(page.locator("#shown")).toHaveText("12.0 MB from 3.0 s to 4.5 s");
+});

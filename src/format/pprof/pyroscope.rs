@@ -16,7 +16,8 @@ use crate::base::nanoseconds;
 use crate::profile::tables::{Tables, TraceId};
 use crate::profile::{Profile, TRUNCATED, Trace};
 
-/// The kind of Go's heap profiles.
+/// The kinds of Go's profiles.
+const CPU: &str = "process_cpu";
 const MEMORY: &str = "memory";
 const MOST_SAMPLES: usize = 16_000;
 /// Of a deeper stack the server would keep the outer frames, and so blame the wrong function.
@@ -49,7 +50,7 @@ pub(crate) fn parts(profile: &Profile) -> Vec<Part> {
         column.name = column.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         let kind = match column.name.as_str() {
             "samples" if !counts_cpu_samples => continue,
-            "samples" | "cpu" => "process_cpu",
+            "samples" | "cpu" => CPU,
             "alloc_objects" | "alloc_space" | "inuse_objects" | "inuse_space" => MEMORY,
             other => other,
         };
@@ -65,7 +66,8 @@ fn parts_of_kind(profile: &Profile, kind: &str, columns: &[Column]) -> Vec<Part>
     let mut samples: Vec<(TraceId, Vec<i64>)> = Vec::new();
     let values = columns::values(profile, columns);
     for (trace, values) in profile.tables.traces.ids().map(|trace| (trace, &values[trace])) {
-        if values.iter().any(|&(_, value)| value > 0) {
+        let belongs = kind != CPU || profile.tables.traces[trace].state.is_on_cpu();
+        if belongs && values.iter().any(|&(_, value)| value > 0) {
             samples.push((trace, columns::row(values, columns.len())));
         }
     }

@@ -4,6 +4,7 @@ mod files;
 #[cfg(feature = "firefox")]
 mod firefox;
 mod folded;
+mod heap;
 mod made_up;
 mod marks;
 mod merge;
