@@ -1,4 +1,4 @@
-"""Starts Foundry's anvil on loopback, and sends it reads, calls and transfers for eight seconds, or as many as given."""
+"""Starts Foundry's anvil on loopback, and sends it reads, calls and transfers for 8 seconds, or as many as given."""
 
 import http.client
 import json

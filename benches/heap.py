@@ -1,4 +1,4 @@
-"""Measures `nperf record --heap` beside heaptrack and jemalloc's profiler: python3 benches/heap.py NPERF [time] [memory]
+"""Measures `--heap` beside heaptrack and jemalloc's profiler: python3 benches/heap.py NPERF [time] [memory]
 
 `time` needs heaptrack on PATH, and a libjemalloc.so.2 that was built with profiling, as Debian's is.
 Nothing else should be running.

@@ -79,15 +79,38 @@ fn reallocated(block: *mut u8, size: usize, reallocate: impl FnOnce() -> *mut u8
     })
 }
 
+/// This and `free` are most of all calls, so for a block that is not sampled each only checks and jumps.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc(size: usize) -> *mut u8 {
-    let Some(next) = MALLOC.get() else { return null_mut() };
+    let function = match MALLOC.known() {
+        Some(next) if countdown().passes(size as u64) => next,
+        _ => rare_malloc,
+    };
     // SAFETY: here and below, the caller's arguments go on unchanged to the function that it meant them for.
+    unsafe { function(size) }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn rare_malloc(size: usize) -> *mut u8 {
+    let Some(next) = MALLOC.get() else { return null_mut() };
+    // SAFETY: see `malloc`.
     hooks::allocated(countdown(), unsafe { next(size) }, size)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: *mut u8) {
+    match FREE.known() {
+        // SAFETY: see `malloc`.
+        Some(next) if !hooks::may_be_sampled(block as usize) => unsafe { next(block) },
+        // SAFETY: as above.
+        _ => unsafe { rare_free(block) },
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn rare_free(block: *mut u8) {
     hooks::freeing(block);
     if let Some(next) = FREE.get() {
         // SAFETY: see `malloc`.

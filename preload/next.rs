@@ -27,29 +27,32 @@ impl<Function: Copy> Next<Function> {
         Self { name, address: AtomicPtr::new(null_mut()), kind: PhantomData }
     }
 
+    /// Gives `None` until it has been looked up.
+    #[inline(always)]
+    pub fn known(&self) -> Option<Function> {
+        let address = self.address.load(Ordering::Relaxed);
+        // SAFETY: this is the address of the function that has this name, and so this type.
+        (!address.is_null()).then(|| unsafe { transmute_copy(&address) })
+    }
+
     /// Before glibc 2.34, looking a name up calls `calloc`, and does without if that fails. That call gets `None`.
     #[inline(always)]
     pub fn get(&self) -> Option<Function> {
-        let mut address = self.address.load(Ordering::Relaxed);
-        if address.is_null() {
-            address = look_up(self.name, &self.address);
-        }
-        // SAFETY: this is the address of the function that has this name, and so this type.
-        (!address.is_null()).then(|| unsafe { transmute_copy(&address) })
+        self.known().or_else(|| {
+            look_up(self.name, &self.address);
+            self.known()
+        })
     }
 }
 
 #[cold]
 #[inline(never)]
-fn look_up(name: &CStr, address: &AtomicPtr<c_void>) -> *mut c_void {
-    if is_looking_up().replace(true) {
-        return null_mut();
+fn look_up(name: &CStr, address: &AtomicPtr<c_void>) {
+    if !is_looking_up().replace(true) {
+        // SAFETY: the name is a string.
+        address.store(unsafe { dlsym(RTLD_NEXT, name.as_ptr()) }, Ordering::Relaxed);
+        is_looking_up().set(false);
     }
-    // SAFETY: the name is a string.
-    let found = unsafe { dlsym(RTLD_NEXT, name.as_ptr()) };
-    address.store(found, Ordering::Relaxed);
-    is_looking_up().set(false);
-    found
 }
 
 /// Makes a block with the `malloc` that the program calls, which may be one of its own, and frees it.

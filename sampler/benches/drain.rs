@@ -30,6 +30,7 @@ fn measure(task: Task) -> f64 {
         user_chains: false,
         layout: None,
         is_guest: false,
+        is_left_on: false,
     };
     let sampler = Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });
     let mut sampler = sampler.expect("this user may sample");

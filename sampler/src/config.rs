@@ -54,6 +54,8 @@ pub struct Config {
     pub layout: Option<EventLayout>,
     /// The process is a host's, so its limit on descriptors is raised only if no layout fits within it.
     pub is_guest: bool,
+    /// It samples for days, so fewer wakes are worth larger rings.
+    pub is_left_on: bool,
 }
 
 /// Whether to report context switches, and how many of them to sample with a stack if the kernel may be sampled.

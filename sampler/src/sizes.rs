@@ -26,6 +26,8 @@ const COPY_RATE: usize = 240_000_000;
 const SMALLEST_RING: usize = 16 * KIB;
 const LARGEST_RING: usize = 32 * MIB;
 const ALL_RINGS: usize = 512 * MIB;
+/// What the rings may take just to wake the drain less often.
+const ALL_RINGS_LEFT_ON: usize = 64 * MIB;
 /// However many threads there are, each gets this much if it may be locked.
 const USUAL_LEAST_THREAD_RING: usize = 128 * KIB;
 /// The rings of threads may take this much together, even on few CPUs.
@@ -61,6 +63,7 @@ pub(crate) struct Sizes {
     asked_stack_bytes: Option<usize>,
     asked_ring_bytes: Option<usize>,
     has_switches: bool,
+    is_left_on: bool,
     cpus: usize,
 }
 
@@ -77,6 +80,7 @@ impl Sizes {
             asked_stack_bytes: config.stack_bytes,
             asked_ring_bytes: config.ring_bytes,
             has_switches,
+            is_left_on: config.is_left_on,
             cpus,
         }
     }
@@ -87,7 +91,10 @@ impl Sizes {
 
     /// Each wake finds cold caches, so a ring holds 50 ms of samples, or 100 ms where that takes little memory.
     pub fn wanted_cpu_ring(self) -> usize {
-        let floor = if self.has_switches { 4 * MIB } else { MIB };
+        let mut floor = if self.has_switches { 4 * MIB } else { MIB };
+        if self.is_left_on && lockable_bytes(self.cpus) == usize::MAX {
+            floor = (ALL_RINGS_LEFT_ON / self.cpus.next_power_of_two()).clamp(floor, 8 * MIB);
+        }
         let size = self.bytes_in(50).max(self.bytes_in(100).clamp(floor, 8 * MIB));
         let ceiling = (ALL_RINGS / self.cpus.next_power_of_two()).clamp(512 * KIB, LARGEST_RING);
         self.asked_ring_bytes.unwrap_or(size.next_power_of_two().min(ceiling)).next_power_of_two().max(smallest_ring())

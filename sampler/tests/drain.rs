@@ -60,6 +60,7 @@ fn with_sampler(test: impl FnOnce(&mut Sampler)) {
             user_chains: false,
             layout: None,
             is_guest: false,
+            is_left_on: false,
         };
         let mut sampler =
             Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads }).unwrap();

@@ -52,6 +52,7 @@ fn with_recording(samples: usize, replay: impl FnOnce(Task, &[Batch])) {
             user_chains: false,
             layout: None,
             is_guest: false,
+            is_left_on: false,
         };
         let mut sampler =
             Sampler::open(&config, &Scope::Tasks { processes: vec![], children: false, threads: vec![task] });

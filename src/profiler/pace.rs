@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nperf_sampler::Pace;
 
+use super::options::Options;
 use crate::account::PROBE_AFTER;
 use crate::base::{Time, nanoseconds};
 use crate::pipeline::Pipeline;
@@ -18,6 +19,8 @@ const HEAP_TICK: Duration = Duration::from_millis(50);
 const HURRIED_HEAP_TICK: Duration = Duration::from_millis(5);
 /// Up to this rate, samples are so few that a tick would cost more than they do. A ring that is half full wakes the drain.
 const LOW_FREQUENCY: u64 = 250;
+/// An agent at such a rate wakes only as often as it writes, since each wake finds cold caches.
+const LEFT_ON_TICK: Duration = Duration::from_millis(400);
 /// While a target writes no record at all, only the drain wakes, to look. A burst that fills half a ring wakes it sooner.
 const DORMANT: Pace = Pace { poll: Duration::from_secs(1), tick: Duration::from_secs(5) };
 const DORMANT_AFTER: Duration = Duration::from_secs(2);
@@ -48,9 +51,13 @@ pub(super) struct Pacer {
 
 impl Pacer {
     /// `frequency` is the number of samples a second on a busy CPU.
-    pub fn new(frequency: u64, attaches_threads: bool, start: Time) -> Self {
+    pub fn new(frequency: u64, options: &Options, attaches_threads: bool, start: Time) -> Self {
         let eager_poll = Duration::from_secs_f64(0.5 / frequency.max(1) as f64).clamp(SHORTEST_POLL, PROMPT_POLL);
-        let busy_tick = if frequency <= LOW_FREQUENCY { IDLE_TICK } else { BUSY_TICK };
+        let busy_tick = match frequency {
+            ..=LOW_FREQUENCY if options.is_one_of_many => LEFT_ON_TICK,
+            ..=LOW_FREQUENCY => IDLE_TICK,
+            _ => BUSY_TICK,
+        };
         Self { eager_poll, busy_tick, start, last_busy: start, samples_seen: 0, last_record: start, attaches_threads }
     }
 

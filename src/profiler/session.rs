@@ -149,7 +149,7 @@ impl Session {
         let session = Self {
             repeats: plan.sampler.may_repeat().then(Repeats::default),
             follower: Follower::default(),
-            pacer: Pacer::new(plan.sampler.granted().main.expected_frequency(), attaches_threads, start),
+            pacer: Pacer::new(plan.sampler.granted().main.expected_frequency(), &plan.options, attaches_threads, start),
             watch: Watch::new(start),
             children: Children::new(&plan.targets.children_left_out),
             scope_clock: ScopeClock::start(&plan.targets, &plan.sampler, staleness),

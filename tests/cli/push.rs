@@ -138,3 +138,29 @@ fn a_secret_on_the_command_line_is_refused_and_a_command_inherits_none() {
     let outcome = Running::start(command.env("NPERF_PUSH_CREDENTIALS", "hunter2")).finish().succeeded();
     assert!(outcome.out.contains("PATH=") && !outcome.out.contains("hunter2"), "{}", outcome.out);
 }
+
+#[test]
+#[ignore = "needs openssl and python3"]
+fn https_takes_only_a_server_that_it_can_check() {
+    let lab = Lab::new();
+    lab.build("shares.c", "");
+    for name in ["server", "other"] {
+        lab.out(&format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+        ));
+    }
+    let mut server = lab.start(&format!("python3 '{}'", crate::harness::fixture("tls_receiver.py").display()));
+    let url = format!("https://127.0.0.1:{}", server.read_line());
+    let push = |trusted: &str| {
+        let mut agent = lab.command(&format!("nperf agent --dir dir --every 500ms --push {url} -- ./shares 1500"));
+        Running::start(agent.env("SSL_CERT_FILE", trusted).env_remove("SSL_CERT_DIR")).finish().succeeded().err
+    };
+    let said = push("other.pem");
+    assert!(said.contains("certificate"), "{said}");
+    let said = push("server.pem");
+    assert!(!said.contains("certificate"), "{said}");
+    server.signal(libc::SIGTERM);
+    let lengths = server.finish().out;
+    assert!(lengths.lines().filter(|length| length.parse::<usize>().unwrap() > 200).count() >= 6, "{lengths}");
+}

@@ -70,7 +70,7 @@ export class HeapChart {
 
     const canvas = document.createElement("canvas");
     const pen = freshCanvas(canvas, width, CHART_HEIGHT);
-    pen.fillStyle = palette.get("running");
+    pen.fillStyle = palette.get("heap");
     for (let x = 0; x < width; x++) pen.fillRect(x, CHART_HEIGHT - heightOf(live[x]), 1, heightOf(live[x]));
     pen.strokeStyle = palette.get("accent");
     pen.lineWidth = 1.5;

@@ -127,15 +127,12 @@ impl Bound {
         }
     }
 
-    /// As the end of a range, a bare time of day goes on from a start that has a date.
+    /// As the end of a range, a bare time of day has the date and the zone of the start.
     fn following(self, start: Option<Self>) -> Self {
         match (start, self) {
-            (
-                Some(Self::Clock { date: Some(date), time: start, offset }),
-                Self::Clock { date: None, time, offset: None },
-            ) => {
-                let date = if time > start { date } else { date.saturating_add(1.day()) };
-                Self::Clock { date: Some(date), time, offset }
+            (Some(Self::Clock { date, time: start, offset }), Self::Clock { date: None, time, offset: None }) => {
+                let date = date.map(|date| if time > start { date } else { date.saturating_add(1.day()) });
+                Self::Clock { date, time, offset }
             }
             _ => self,
         }
@@ -205,10 +202,9 @@ fn single(text: &str) -> Option<TimeRange> {
         Bound::Clock { date: Some(day), time, offset } if !text.contains(':') => {
             Some(Bound::Clock { date: Some(day.tomorrow().ok()?), time, offset })
         }
-        Bound::Clock { date, time, offset } => {
+        Bound::Clock { time, .. } => {
             let length = if time.second() == 0 && time.subsec_nanosecond() == 0 { 1.minute() } else { 1.second() };
-            let end =
-                Bound::Clock { date: None, time: time.wrapping_add(length), offset: offset.filter(|_| date.is_none()) };
+            let end = Bound::Clock { date: None, time: time.wrapping_add(length), offset: None };
             Some(end.following(Some(from)))
         }
         Bound::Instant(_) | Bound::SinceStart(_) => return None,
@@ -343,6 +339,7 @@ mod tests {
             ("23:50..00:10", "07T21:50", "07T22:10"),
             ("08:55..09:05", "08T06:55", "08T07:05"),
             ("09:30..09:35", "07T07:30", "07T07:35"),
+            ("03:10Z..03:15", "08T03:10", "08T03:15"),
             ("03:12", "08T01:12", "08T01:13"),
             ("2025-06-03", "02T22:00", "03T22:00"),
             ("2025-06-03 23:59Z", "03T23:59", "04T00:00"),

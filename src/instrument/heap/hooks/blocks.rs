@@ -75,7 +75,7 @@ fn change_count(address: usize, by: i8) {
 
 /// False for all but a few of the blocks that are not sampled.
 #[inline(always)]
-pub(super) fn may_have(address: usize) -> bool {
+pub fn may_be_sampled(address: usize) -> bool {
     count_of(address).load(Ordering::Relaxed) != 0
 }
 
@@ -115,10 +115,10 @@ mod tests {
     #[test]
     fn threads_get_back_each_stamp_once_from_a_table_that_has_grown() {
         let work = |thread: usize| {
-            let addresses = || (1..50_000).map(move |index| thread << 40 | index * 48);
+            let addresses = || (1..50_000).map(move |index| (thread << 40) + index * 48);
             assert!(addresses().all(|address| insert(address, Stamp(!address as u64))));
             for address in addresses() {
-                assert!(may_have(address) && remove(address + 8).is_none());
+                assert!(may_be_sampled(address) && remove(address + 8).is_none());
                 assert!(remove(address) == Some(Stamp(!address as u64)) && remove(address).is_none());
             }
         };

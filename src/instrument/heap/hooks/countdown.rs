@@ -28,7 +28,7 @@ impl Countdown {
 
     /// Counts a block, unless the countdown ends within it.
     #[inline(always)]
-    pub(super) fn passes(&self, size: u64) -> bool {
+    pub fn passes(&self, size: u64) -> bool {
         let left = self.left.get();
         if size >= left {
             return false;

@@ -28,7 +28,7 @@ pub fn allocated(countdown: &Countdown, block: *mut u8, size: usize) -> *mut u8 
 /// Call this before the block is freed, since its address may be given out again at once.
 #[inline(always)]
 pub fn freeing(block: *mut u8) {
-    if blocks::may_have(block as usize) {
+    if blocks::may_be_sampled(block as usize) {
         note_if_sampled(block as usize);
     }
 }
@@ -36,7 +36,7 @@ pub fn freeing(block: *mut u8) {
 /// Counts `block` as freed, unless `reallocate` says with its second result that it has been left as it was.
 #[inline(always)]
 pub fn moving(block: *mut u8, reallocate: impl FnOnce() -> (*mut u8, bool)) -> *mut u8 {
-    let stamp = if blocks::may_have(block as usize) { blocks::remove(block as usize) } else { None };
+    let stamp = if blocks::may_be_sampled(block as usize) { blocks::remove(block as usize) } else { None };
     let (moved, has_failed) = reallocate();
     if let Some(stamp) = stamp
         && !(has_failed && blocks::insert(block as usize, stamp))

@@ -10,6 +10,8 @@ mod countdown;
 mod events;
 mod os;
 
+#[allow(unused_imports, reason = "only the preloaded library needs it")]
+pub use blocks::may_be_sampled;
 pub use countdown::Countdown;
 pub use events::{CHANNEL, allocated, freeing, moving};
 pub use os::{attach_to_launcher, greet};
