@@ -18,7 +18,9 @@ pub use error::{Error, ErrorKind, Result};
 pub(crate) use glob::Glob;
 pub(crate) use heap_obstacle::HeapObstacle;
 pub(crate) use nearest::nearest_names;
-pub(crate) use notice::{Notice, UnnamedCode, lost_heap_cure, no_such_threads};
+#[cfg(feature = "html")]
+pub(crate) use notice::lost_heap_cure;
+pub(crate) use notice::{Notice, UnnamedCode, no_such_threads};
 pub(crate) use nperf_sampler::{KernelAddress, Pid, ProcessAddress, Task, Tid, Time, nanoseconds};
 pub(crate) use nperf_symbolize::{ElfAddress, FileOffset};
 pub(crate) use runtime::Runtime;

@@ -29,9 +29,11 @@ pub(crate) use copy::{Copier, FrameChoice};
 pub(crate) use cut::Cut;
 pub use data::Profile;
 pub(crate) use gap::Gap;
-pub(crate) use heap::{
-    ALLOC_BYTES, ALLOC_COUNT, HEAP_SERIES, LIVE_BYTES, Ledger, heap_measures, is_heap_series, is_hidden_series,
-};
+#[cfg(any(feature = "html", feature = "pprof"))]
+pub(crate) use heap::ALLOC_COUNT;
+#[cfg(feature = "cli")]
+pub(crate) use heap::HEAP_SERIES;
+pub(crate) use heap::{ALLOC_BYTES, LIVE_BYTES, Ledger, heap_measures, is_heap_series, is_hidden_series};
 pub(crate) use kinds::{BORROWED, NO_STACK, STATES, TRUNCATED, UNCERTAIN};
 pub use kinds::{State, Unit};
 pub(crate) use meta::Meta;
