@@ -12,7 +12,7 @@ mod thread;
 
 use core::ffi::c_int;
 use core::ptr::{self, null_mut};
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use hooks::channel::Greeter;
 use next::Next;
@@ -31,6 +31,8 @@ static MEMALIGN: Next<unsafe extern "C" fn(usize, usize) -> *mut u8> = Next::new
 static VALLOC: Next<unsafe extern "C" fn(usize) -> *mut u8> = Next::new(c"valloc");
 static PVALLOC: Next<unsafe extern "C" fn(usize) -> *mut u8> = Next::new(c"pvalloc");
 
+static HAS_LOADED: AtomicBool = AtomicBool::new(false);
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
@@ -44,14 +46,37 @@ extern "C" fn on_load() {
     POSIX_MEMALIGN.get();
     ALIGNED_ALLOC.get();
     MEMALIGN.get();
-    if let Some(channel) = hooks::attach_to_launcher() {
+    attach();
+    HAS_LOADED.store(true, Ordering::Relaxed);
+    if let Some(channel) = hooks::channel() {
         countdown().pause();
         next::allocate_as_the_program();
         let is_in_use = countdown().left() != u64::MAX;
-        hooks::CHANNEL.store(ptr::from_ref(channel).cast_mut(), Ordering::Release);
         hooks::greet(channel, if is_in_use { Greeter::Preload } else { Greeter::BypassedPreload });
         countdown().expire();
     }
+}
+
+/// The constructors of other libraries run before this one's, so their allocations try this too. It fails until the C
+/// library has its environment.
+#[cold]
+#[inline(never)]
+fn attach() {
+    if hooks::channel().is_none()
+        && !HAS_LOADED.load(Ordering::Relaxed)
+        && let Some(channel) = hooks::attach_to_launcher()
+    {
+        hooks::CHANNEL.store(ptr::from_ref(channel).cast_mut(), Ordering::Release);
+    }
+}
+
+#[inline(always)]
+fn counted(block: *mut u8, size: usize) -> *mut u8 {
+    if countdown().passes(size as u64) {
+        return block;
+    }
+    attach();
+    hooks::allocated(countdown(), block, size)
 }
 
 /// Lets a `Heap` find out whether its blocks are sampled here already.
@@ -65,7 +90,7 @@ extern "C" fn nperf_heap_countdown() -> u64 {
 fn counted_once(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     let before = countdown().left();
     let block = allocate();
-    if countdown().left() == before { hooks::allocated(countdown(), block, size) } else { block }
+    if countdown().left() == before { counted(block, size) } else { block }
 }
 
 #[inline(always)]
@@ -95,7 +120,7 @@ unsafe extern "C" fn malloc(size: usize) -> *mut u8 {
 unsafe extern "C" fn rare_malloc(size: usize) -> *mut u8 {
     let Some(next) = MALLOC.get() else { return null_mut() };
     // SAFETY: see `malloc`.
-    hooks::allocated(countdown(), unsafe { next(size) }, size)
+    counted(unsafe { next(size) }, size)
 }
 
 #[unsafe(no_mangle)]

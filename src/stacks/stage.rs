@@ -106,6 +106,8 @@ pub(crate) struct Stacks {
     unwinding: Unwinding,
     machine: Machine,
     walkers: Walkers,
+    /// For the samples of allocations. Their hooks keep no frame pointers, so this always uses the tables.
+    heap_walkers: Walkers,
     stitcher: Stitcher,
     judge: Judge,
     goroutines: Goroutines,
@@ -127,6 +129,7 @@ impl Stacks {
         Self {
             unwinding,
             walkers: Walkers::new(unwinding.method, unwinding.workers),
+            heap_walkers: Walkers::new(Method::Auto, 1),
             stitcher: Stitcher::default(),
             judge: Judge::default(),
             goroutines: Goroutines::default(),
@@ -251,9 +254,9 @@ impl Stacks {
         let code = CodeAt { code: &process.code, task, time, memory: &*self.machine.memory };
         self.frames.clear();
         let mut copy = StackCopy::new(registers.sp(), sample.stack);
-        let cut = match self.walkers.walker().walk(&code, &registers, &mut copy, &mut self.frames) {
+        let cut = match self.heap_walkers.walker().walk(&code, &registers, &mut copy, &mut self.frames) {
             End::OutOfStack(_) => Some(Cut::HeapCopyTooShort),
-            end => cut_of(&end, self.unwinding.method, &self.frames, &mut process.code),
+            end => cut_of(&end, Method::Auto, &self.frames, &mut process.code),
         };
         Stack::new(self.intern_frames(task.tid, &mut process.code, time, builder), cut)
     }

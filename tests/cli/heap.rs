@@ -78,6 +78,16 @@ fn it_survives_fork_exec_dlopen_signals_fibers_and_the_end_of_a_thread() {
 }
 
 #[test]
+fn a_librarys_constructor_is_sampled_whatever_the_method_of_unwinding() {
+    let lab = Lab::new();
+    lab.build("allocations.c", "-shared -fPIC -DEARLY -o libearly.so");
+    lab.build("allocations.c", "-Wl,--no-as-needed ./libearly.so");
+    let [_, live] = record(&lab, "--heap --call-graph fp -- ./allocations leak 1");
+    assert_near(live.under(&["before_main"]).weight() as f64 / 1e6, 20.0, 1.0);
+    assert_near(megabytes(&live.under(&["main"]), "remember"), 10.0, 1.0);
+}
+
+#[test]
 fn new_is_sampled_and_still_throws() {
     let lab = Lab::new();
     lab.build("containers.cpp", "");

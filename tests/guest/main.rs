@@ -37,6 +37,7 @@ const CHECKS: &[Check] = checks![
     stacks::kernel_frames_sit_on_user_frames,
     stacks::waits_have_their_stacks,
     stacks::waits_are_followed_to_their_wakers,
+    stacks::allocations_have_their_stacks,
     accounts::random_workloads_balance,
     accounts::a_spawner_is_sampled_or_the_cause_is_named,
     machine::all_cpus_show_kernel_threads_and_no_idle_time,

@@ -85,6 +85,8 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         cc="{architecture}-linux-gnu-gcc -O2 -g -pthread -fomit-frame-pointer {compiler_flags}"
         $cc "$TESTS/guest/fixtures/shares.c" -o bin/shares
         $cc "$TESTS/fixtures/lives.c" -o bin/lives
+        $cc "$TESTS/fixtures/allocations.c" -o bin/allocations
+        $cc "$TESTS/fixtures/allocations.c" -o liballocations.so -shared -fPIC
         $cc "$TESTS/fixtures/handoffs.c" -o bin/handoffs
         $cc "$TESTS/guest/fixtures/crowd.c" -o bin/crowd
         $cc "$TESTS/guest/fixtures/filters.c" -o bin/filters
@@ -94,7 +96,7 @@ fn pack_files(machine: &Machine, kernel: &Path, folder: &Path) {
         export GOARCH={go_architecture} CGO_ENABLED=1 CC={architecture}-linux-gnu-gcc
         go build -o bin/colours -ldflags=-w "$TESTS/fixtures/colours.go"
         go build -o bin/garbage '-ldflags=-s -w' "$TESTS/fixtures/garbage.go"
-        for library in libc.so.6 libm.so.6 libgcc_s.so.1; do cp "$($cc -print-file-name=$library)" lib; done
+        for library in libc.so.6 libdl.so.2 libm.so.6 libgcc_s.so.1; do cp "$($cc -print-file-name=$library)" lib; done
         cp "$($cc -print-file-name=$(basename {loader}))" {loader}
         cp "$NPERF" bin/nperf
         cp "$KERNEL/bin/busybox" bin && ln -s busybox bin/sh

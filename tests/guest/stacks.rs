@@ -105,3 +105,13 @@ pub fn waits_are_followed_to_their_wakers(guest: &mut Guest) {
         assert!(waits.under(&["[waiting for helper]"]).percent_of(&waits) > 50.0, "{}", heaviest(&waits));
     }
 }
+
+pub fn allocations_have_their_stacks(guest: &mut Guest) {
+    let (live, outcome) =
+        guest.record("cp /liballocations.so .; RECORD --heap --show live-bytes -- /bin/allocations lives");
+    for function in ["in_parent", "after_exec", "in_handler", "at_thread_exit", "in_library", "under_large_frame"] {
+        let weight = live.whole().under(&[function]).weight();
+        assert!(weight.abs_diff(20_000_000) < 1_000_000, "{function}: {}{}", heaviest(&live), outcome.err);
+    }
+    assert_eq!(live.under(&["before_exec"]).weight(), 0);
+}

@@ -99,9 +99,13 @@ impl Programs {
     pub fn judge(&mut self, pid: Pid, launch: Option<&HeapReader>, builder: &mut ProfileBuilder) {
         let Some(program) = self.by_pid.remove(&pid) else { return };
         let Some(launch) = launch else { return report(program.name, program.obstacle, builder) };
-        let (greeter, Some(path)) = (launch.greeter_of(pid, program.began), program.path) else {
+        let greeter = launch.greeter_of(pid, program.began);
+        let Some(path) = program.path else {
             // The kernel ends the events of such a program before it maps it.
-            return report(program.name, HeapObstacle::Privileged, builder);
+            if greeter.is_none() {
+                report(program.name, HeapObstacle::Privileged, builder);
+            }
+            return;
         };
         let otherwise = match greeter {
             Some(Greeter::Heap) => return,

@@ -35,7 +35,7 @@ pub(super) fn channel() -> io::Result<Option<(RawFd, &'static Channel)>> {
     {
         return Ok(Some((file.as_raw_fd(), channel)));
     }
-    if !CHANNEL.load(Ordering::Acquire).is_null() {
+    if hooks::channel().is_some() {
         return Ok(None);
     }
     let file = create_memory::<Channel>(c"nperf-heap")?;
@@ -63,7 +63,7 @@ pub(in crate::instrument) fn offer() -> io::Result<Option<RawFd>> {
     if !is_global() {
         return Ok(None);
     }
-    if CHANNEL.load(Ordering::Acquire).is_null()
+    if hooks::channel().is_none()
         && !is_seen_by_preload()
         && let Some(channel) = hooks::attach_to_launcher()
     {

@@ -40,6 +40,7 @@ impl Countdown {
     /// The next block looks for a profiler.
     #[allow(dead_code, reason = "only the preloaded library needs it")]
     pub fn expire(&self) {
+        self.interval.set(0);
         self.left.set(0);
     }
 

@@ -14,7 +14,7 @@ const UNKNOWN_STACK_BYTES: usize = 64 << 10;
 /// Null, or a mapping that is never removed.
 pub static CHANNEL: AtomicPtr<Channel> = AtomicPtr::new(ptr::null_mut());
 
-fn channel() -> Option<&'static Channel> {
+pub fn channel() -> Option<&'static Channel> {
     // SAFETY: see above.
     unsafe { CHANNEL.load(Ordering::Acquire).as_ref() }
 }

@@ -13,5 +13,5 @@ mod os;
 #[allow(unused_imports, reason = "only the preloaded library needs it")]
 pub use blocks::may_be_sampled;
 pub use countdown::Countdown;
-pub use events::{CHANNEL, allocated, freeing, moving};
+pub use events::{CHANNEL, allocated, channel, freeing, moving};
 pub use os::{attach_to_launcher, greet};
