@@ -68,18 +68,34 @@ const BIG_CHECKS: &[Check] = checks![
     big::a_process_in_a_cgroup_takes_a_few_for_each_cpu,
 ];
 
-/// Booting is slow, so one guest serves all the checks.
-fn run_checks(mut guest: Guest, checks: &[Check]) {
-    let wanted = std::env::var("NPERF_CHECK").unwrap_or_default();
-    let checks: Vec<&Check> = checks.iter().filter(|(name, _)| name.contains(&wanted)).collect();
-    assert!(!checks.is_empty(), "no check has `{wanted}` in its name");
-    let mut failed = Vec::new();
-    for &(name, check) in checks {
+fn passes(guest: &mut Guest, check: fn(&mut Guest)) -> bool {
+    let run = || {
         guest.out(
             "cd /proc/sys/kernel; echo 2 >perf_event_paranoid; echo 0 >yama/ptrace_scope; echo 0 >kptr_restrict;
             echo 1 >/sys/devices/system/cpu/cpu1/online",
         );
-        if catch_unwind(AssertUnwindSafe(|| check(&mut guest))).is_ok() {
+        check(guest);
+    };
+    catch_unwind(AssertUnwindSafe(run)).is_ok()
+}
+
+/// Booting is slow, so one guest serves all the checks. A check that its machine has stopped under has no verdict, and
+/// gets one more machine. One that fails or hangs on a live machine does not.
+fn run_checks(boot: impl Fn() -> Guest, checks: &[Check]) {
+    let wanted = std::env::var("NPERF_CHECK").unwrap_or_default();
+    let checks: Vec<&Check> = checks.iter().filter(|(name, _)| name.contains(&wanted)).collect();
+    assert!(!checks.is_empty(), "no check has `{wanted}` in its name");
+    let mut guest = boot();
+    let mut failed = Vec::new();
+    for &(name, check) in checks {
+        let mut has_passed = passes(&mut guest, check);
+        if guest.has_stopped {
+            println!("{name}: booting another machine");
+            guest = boot();
+            has_passed = passes(&mut guest, check);
+            assert!(!guest.has_stopped, "{name} has stopped two machines");
+        }
+        if has_passed {
             println!("{name}: ok");
         } else {
             println!("{name}: FAILED");
@@ -92,27 +108,33 @@ fn run_checks(mut guest: Guest, checks: &[Check]) {
 #[test]
 #[ignore = "needs QEMU and a kernel"]
 fn works_on_linux_5_10_for_x86_64() {
-    run_checks(Guest::boot(X86_64, "5.10"), CHECKS);
+    run_checks(|| Guest::boot(X86_64, "5.10"), CHECKS);
 }
 
 #[test]
 #[ignore = "needs QEMU and a kernel"]
 fn works_on_linux_6_1_for_x86_64() {
-    run_checks(Guest::boot(X86_64, "6.1"), &[CHECKS, BPF_CHECKS].concat());
+    run_checks(|| Guest::boot(X86_64, "6.1"), &[CHECKS, BPF_CHECKS].concat());
 }
 
 #[test]
 #[ignore = "needs QEMU and a kernel"]
 fn works_on_linux_6_1_for_arm64_with_pointer_authentication() {
-    let mut guest = Guest::boot(AARCH64, "6.1");
-    guest.out("grep -w paca /proc/cpuinfo");
-    run_checks(guest, CHECKS);
+    let boot = || {
+        let mut guest = Guest::boot(AARCH64, "6.1");
+        guest.out("grep -w paca /proc/cpuinfo");
+        guest
+    };
+    run_checks(boot, CHECKS);
 }
 
 #[test]
 #[ignore = "needs QEMU and a kernel"]
 fn works_on_linux_6_1_with_64_cpus() {
-    let mut guest = Guest::boot(BIG_X86_64, "6.1");
-    big::start_crowd(&mut guest);
-    run_checks(guest, BIG_CHECKS);
+    let boot = || {
+        let mut guest = Guest::boot(BIG_X86_64, "6.1");
+        big::start_crowd(&mut guest);
+        guest
+    };
+    run_checks(boot, BIG_CHECKS);
 }

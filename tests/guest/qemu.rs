@@ -4,10 +4,14 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use crate::folded::Folded;
 
 /// How long a guest may live, in seconds, so that a hang fails the test.
 const LIFETIME: &str = "900";
+/// The guest itself reports a line that hangs, sooner than this. So after this long it is the machine that has stopped.
+const LONGEST_SILENCE: Timespec = Timespec { tv_sec: 200, tv_nsec: 0 };
 
 pub struct Machine {
     architecture: &'static str,
@@ -71,6 +75,7 @@ impl Outcome {
 pub struct Guest {
     qemu: Child,
     console: BufReader<ChildStdout>,
+    pub has_stopped: bool,
 }
 
 fn path_in(variable: &str) -> PathBuf {
@@ -125,7 +130,7 @@ impl Guest {
             &format!("console={} loglevel=1 panic=-1 cryptomgr.notests {}", machine.console, machine.kernel_flags),
         ]);
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut guest = Self { console: BufReader::new(qemu.stdout.take().unwrap()), qemu };
+        let mut guest = Self { console: BufReader::new(qemu.stdout.take().unwrap()), qemu, has_stopped: false };
         // A kernel that fails to boot says why here.
         loop {
             let line = guest.read_line();
@@ -139,6 +144,11 @@ impl Guest {
     }
 
     fn read_line(&mut self) -> String {
+        if self.console.buffer().is_empty() {
+            let mut console = [PollFd::new(self.console.get_ref(), PollFlags::IN)];
+            self.has_stopped = poll(&mut console, Some(&LONGEST_SILENCE)) == Ok(0);
+            assert!(!self.has_stopped, "the emulated machine has stopped");
+        }
         let mut line = Vec::new();
         assert!(self.console.read_until(b'\n', &mut line).unwrap() > 0, "the guest has crashed, or hung and was ended");
         String::from_utf8_lossy(&line).into_owned()
