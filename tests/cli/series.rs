@@ -42,8 +42,11 @@ fn each_event_has_its_own_rate_and_unit_for_each_user_and_layout() {
 #[test]
 fn an_event_that_keeps_up_a_frequency_shares_its_rings_with_one_of_a_fixed_period() {
     let lab = faults(Lab::new());
-    lab.record("-e minor-faults/period=10/ -e page-faults/freq=500/ -e task-clock ./faults");
+    lab.record("-e page-faults/period=10/ -e minor-faults/freq=500/ -e task-clock ./faults");
     assert_has_faults_and_time(&lab, "-i out.data", 1.0);
+    // While the kernel searches for the period, the ones that it reports are off. perf's sums were from 3,595 to 5,028.
+    let at_frequency = shown(&lab, "-i out.data --show minor-faults").whole().under(&["main", "first_touch"]);
+    assert!((0.5 * FAULTS..1.2 * FAULTS).contains(&(at_frequency.weight() as f64)), "{at_frequency:?}");
     assert_near(lab.summary("out.data")["samples"].as_f64().unwrap(), FAULTS / 10.0, 30.0);
 }
 
