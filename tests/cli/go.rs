@@ -67,8 +67,9 @@ fn c_that_takes_the_frame_pointer_gets_its_own_goroutine_or_none() {
         ("newcomers", 16, BRIEF, 0.0),
         ("newcomers", 4, LONG / 10, 0.0),
     ] {
-        // Where callers can be learned, the learning is to be a small part of the run.
-        let seconds = if least_right > 0.0 { 14 } else { 4 };
+        // Where callers can be learned, the learning is to be a small part of the run. It mostly takes under a second,
+        // but a read must fit inside a call, so on a busy host it can take several.
+        let seconds = if least_right > 0.0 { 24 } else { 4 };
         let command = format!("./colours {scene} {goroutines} {rounds} {seconds}");
         assert_callers(&lab.record(&command), IN_C, least_right, &command);
         let summary = lab.summary("out.data");
