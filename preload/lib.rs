@@ -50,8 +50,9 @@ extern "C" fn on_load() {
     HAS_LOADED.store(true, Ordering::Relaxed);
     if let Some(channel) = hooks::channel() {
         countdown().pause();
+        let before = countdown().state();
         next::allocate_as_the_program();
-        let is_in_use = countdown().left() != u64::MAX;
+        let is_in_use = countdown().state() != before;
         hooks::greet(channel, if is_in_use { Greeter::Preload } else { Greeter::BypassedPreload });
         countdown().expire();
     }
@@ -82,15 +83,15 @@ fn counted(block: *mut u8, size: usize) -> *mut u8 {
 /// Lets a `Heap` find out whether its blocks are sampled here already.
 #[unsafe(no_mangle)]
 extern "C" fn nperf_heap_countdown() -> u64 {
-    countdown().left()
+    countdown().state()
 }
 
 /// Counts the block that `allocate` gives, unless that has got it from another function here, which has counted it.
 #[inline(always)]
 fn counted_once(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let before = countdown().left();
+    let before = countdown().state();
     let block = allocate();
-    if countdown().left() == before { counted(block, size) } else { block }
+    if countdown().state() == before { counted(block, size) } else { block }
 }
 
 #[inline(always)]

@@ -159,7 +159,8 @@ impl Cut {
             Self::HeapCopyTooShort => {
                 let interval = vocabulary.setting(Setting::HeapInterval);
                 format!(
-                    "it copies up to 512 KiB, less when samples come fast (raise {interval}), and none if a sandbox forbids `process_vm_readv`"
+                    "it copies up to 512 KiB, less when samples come fast (raise {interval}), \
+                     and none if a sandbox forbids `process_vm_readv`"
                 )
             }
             Self::GoroutineUnknown => {

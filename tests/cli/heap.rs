@@ -34,10 +34,10 @@ fn blocks_of_every_size_are_weighed_without_bias() {
     assert!(lab.summary("out.data")["event"].as_str().unwrap().starts_with("task-clock"));
 }
 
-fn assert_relatives_are_counted_once(lab: &Lab, more: &[&str]) {
-    let [allocated, live] = record(lab, "--heap -- ./allocations relatives");
+fn assert_relatives_are_counted_once(lab: &Lab, interval: &str) {
+    let [allocated, live] = record(lab, &format!("--heap={interval} -- ./allocations relatives"));
     let usual = ["malloc", "calloc", "realloc", "posix_memalign", "aligned_alloc", "memalign", "failing"];
-    for relative in usual.iter().chain(more) {
+    for relative in usual.iter().chain(&["reallocarray", "valloc", "pvalloc"]) {
         let megabytes = |stacks: &Folded| stacks.under(&[&format!("by_{relative}")]).weight() as f64 / 1e6;
         assert!((megabytes(&allocated) - 40.0).abs() < 2.0, "{relative}: {allocated:?}");
         assert!((megabytes(&live) - 20.0).abs() < 2.0, "{relative}: {live:?}");
@@ -48,7 +48,9 @@ fn assert_relatives_are_counted_once(lab: &Lab, more: &[&str]) {
 fn each_relative_of_malloc_is_counted_once_and_fails_as_it_did() {
     let lab = Lab::new();
     lab.build("allocations.c", "");
-    assert_relatives_are_counted_once(&lab, &["reallocarray", "valloc", "pvalloc"]);
+    for interval in ["512K", "1"] {
+        assert_relatives_are_counted_once(&lab, interval);
+    }
 }
 
 #[test]

@@ -80,7 +80,8 @@ pub(crate) struct SamplingArgs {
     #[arg(long, help_heading = "Sampling")]
     wakers: bool,
     /// Also sample allocations, once in this many bytes on average [default: 512K]
-    #[arg(long, value_name = "BYTES", num_args = 0..=1, require_equals = true, value_parser = values::bytes, help_heading = "Sampling")]
+    #[arg(long, value_name = "BYTES", value_parser = values::bytes, help_heading = "Sampling")]
+    #[arg(num_args = 0..=1, require_equals = true)]
     heap: Option<Option<u64>>,
     /// Also store command lines and the titles that processes give themselves; they can hold secrets
     #[arg(long, help_heading = "Sampling")]

@@ -80,18 +80,15 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
     }
 }
 
-/// Whether a call of the global allocator changes what `left` gives.
-pub(super) fn allocating_moves(left: impl Fn() -> u64) -> bool {
-    // A countdown that ends may begin again at the same value, but not twice in a row.
-    [1, 2].into_iter().any(|size| {
-        let before = left();
-        drop(black_box(Vec::<u8>::with_capacity(size)));
-        left() != before
-    })
+/// Whether a call of the global allocator changes the `state` of some countdown.
+pub(super) fn allocating_moves(state: impl Fn() -> u64) -> bool {
+    let before = state();
+    drop(black_box(Vec::<u8>::with_capacity(1)));
+    state() != before
 }
 
 pub(super) fn is_global() -> bool {
-    allocating_moves(|| COUNTDOWN.with(Countdown::left))
+    allocating_moves(|| COUNTDOWN.with(Countdown::state))
 }
 
 /// The calling thread's blocks are never sampled. The reader of the samples would otherwise make work for itself.

@@ -76,7 +76,7 @@ pub(in crate::instrument) fn offer() -> io::Result<Option<RawFd>> {
 /// Whether the inner allocator calls a `malloc` that is sampled already.
 fn is_seen_by_preload() -> bool {
     // SAFETY: the name is that of the preloaded library's function of this type. Any other process gives null.
-    let left: Option<extern "C" fn() -> u64> =
+    let state: Option<extern "C" fn() -> u64> =
         unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"nperf_heap_countdown".as_ptr())) };
-    left.is_some_and(|left| allocating_moves(|| left()))
+    state.is_some_and(|state| allocating_moves(|| state()))
 }

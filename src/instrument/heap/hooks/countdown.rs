@@ -20,10 +20,10 @@ impl Countdown {
         Self { left: Cell::new(0), interval: Cell::new(0), dice: Cell::new(0) }
     }
 
-    /// It changes with each allocation that is counted.
+    /// A number that changes with each allocation that is counted, even if the countdown begins again where it was.
     #[inline(always)]
-    pub fn left(&self) -> u64 {
-        self.left.get()
+    pub fn state(&self) -> u64 {
+        self.left.get() ^ self.dice.get()
     }
 
     /// Counts a block, unless the countdown ends within it.
