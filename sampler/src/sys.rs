@@ -27,7 +27,9 @@ fn length_of(time: Timespec) -> Duration {
 /// The present moment on the clock of the records.
 #[inline]
 pub fn now() -> Time {
-    let reading = nanoseconds(length_of(clock_gettime(ClockId::Monotonic)));
+    // A span reads this twice, and going through a `Duration` would add checks to each.
+    let Timespec { tv_sec, tv_nsec } = clock_gettime(ClockId::Monotonic);
+    let reading = (tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(tv_nsec as u64);
     Time::from_nanos(reading.wrapping_sub(CLOCK_OFFSET.load(Ordering::Relaxed)))
 }
 

@@ -69,7 +69,7 @@ pub(super) fn is_watched() -> bool {
 
 #[inline]
 pub(super) fn report(name: &str, instance: Ended, stretches: &[Stretch]) {
-    if nanoseconds(instance.end.since(instance.start)) >= LOWEST_LIMIT.load(Ordering::Relaxed) {
+    if instance.end.as_nanos().saturating_sub(instance.start.as_nanos()) >= LOWEST_LIMIT.load(Ordering::Relaxed) {
         report_to_watchers(name, instance, stretches);
     }
 }

@@ -140,6 +140,8 @@ fn a_program_that_is_out_of_reach_is_named_with_the_cause_and_the_cure() {
         assert!(said.contains(cause) && said.contains(cure), "{said}");
         assert!(lab.run("nperf report -i out.data --show live-bytes").err.contains(cause));
     }
+    // It knows the signs of allocators and the names of Go's, and has none of them.
+    record(&lab, "--heap -- ./nperf --version");
     let running = lab.start("./allocations leak 600").with_threads(1);
     let refused = lab.run(&format!("nperf record --heap -o out.data -p {}", running.pid()));
     assert!(refused.code == Some(1) && refused.err.contains("launch it under nperf"), "{refused:?}");

@@ -15,7 +15,7 @@ const SIGNS: [(&str, HeapObstacle); 4] = [
     (" :>collamej<", HeapObstacle::OwnAllocator(Some("jemalloc"))),
     (" :gninraw :collamim", HeapObstacle::OwnAllocator(Some("mimalloc"))),
     ("cc.collamct/", HeapObstacle::OwnAllocator(Some("tcmalloc"))),
-    ("cgcollam.emitnur", HeapObstacle::Go),
+    (":fnidliub oG ", HeapObstacle::Go),
 ];
 const LONGEST_SIGN: usize = 32;
 const PIECE_BYTES: u64 = 1 << 20;
