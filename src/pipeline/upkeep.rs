@@ -47,6 +47,8 @@ impl Pipeline {
             self.stacks.locations().namer.send();
         }
         if self.clock.settling.is_due(SETTLING_INTERVAL, now) {
+            // CPU time without a sample is known only a reading later, so the newest sums stay to make room for it.
+            self.release_waits(now, now - SETTLING_INTERVAL);
             self.settle(now);
         }
         self.look_for_unseen_exits(now);
@@ -99,12 +101,17 @@ impl Pipeline {
         Ok(probe)
     }
 
-    fn settle(&mut self, now: Time) {
+    /// Logs the waits that have ended, but for the sums of brief ones that began after `until`.
+    fn release_waits(&mut self, now: Time, until: Time) {
         if let Some(waits) = &mut self.waits {
             let task_of = |tid| self.tasks.thread(tid).map(|thread| Task { pid: thread.pid, tid });
-            waits.release(now, |tid| task_of(tid).map_or(Duration::ZERO, |task| self.cpu_time.books.logged(task)));
+            let cpu_time = |tid| task_of(tid).map_or(Duration::ZERO, |task| self.cpu_time.books.logged(task));
+            waits.release(now, until, cpu_time);
         }
         self.log_ended_waits();
+    }
+
+    fn settle(&mut self, now: Time) {
         for process in self.tasks.processes_mut() {
             if process.code.jit.is_due_for_renaming(now) {
                 process.code.jit.rename(process.pid, self.stacks.locations(), &mut self.builder);
@@ -211,6 +218,7 @@ impl Pipeline {
         if let Some(waits) = &mut self.waits {
             waits.split_for_new_tables(now);
         }
+        self.release_waits(now, Time::MAX);
         self.settle(now);
         self.flush();
         self.journal.release(Time::MAX, &mut self.stacks, &mut self.builder);

@@ -310,13 +310,14 @@ impl Waits {
         }
     }
 
-    /// Logs the waits that have ended. `cpu_time` gives what the kernel has counted for a thread.
-    pub fn release(&mut self, now: Time, cpu_time: impl Fn(Tid) -> Duration) {
-        for tid in self.unlogged.drain() {
-            if let Some(thread) = self.threads.get_mut(&tid) {
-                thread.waits.release(now, cpu_time(tid), &mut self.ended);
-            }
-        }
+    /// Logs the waits that have ended, but for the sums that began after `until`. `cpu_time` gives what the kernel has
+    /// counted for a thread.
+    pub fn release(&mut self, now: Time, until: Time, cpu_time: impl Fn(Tid) -> Duration) {
+        self.unlogged.retain(|&tid| {
+            let Some(Thread { waits, .. }) = self.threads.get_mut(&tid) else { return false };
+            waits.release(now, until, cpu_time(tid), &mut self.ended);
+            !waits.sums.is_empty()
+        });
     }
 
     /// Logs all that is left of a thread, whose last wait ends at `time`, and forgets it.
@@ -324,7 +325,7 @@ impl Waits {
         if let Some(Thread { mut waits, .. }) = self.threads.remove(&tid) {
             self.changed.push(tid);
             waits.end_wait(time, &mut self.ended);
-            waits.release(time, cpu_time, &mut self.ended);
+            waits.release(time, Time::MAX, cpu_time, &mut self.ended);
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) struct Sums {
     pub is_off: bool,
     /// They all lie within [`WINDOW`] of the start of the first.
     window: Vec<Draft>,
-    /// Those of earlier windows. They are held until the thread's CPU time is known; see [`Sums::release`].
+    /// Those of earlier windows. They are held until the thread's CPU time is known; see [`Sums::shorten`].
     sums: Vec<Draft>,
 }
 
@@ -41,7 +41,7 @@ impl Sums {
         }
     }
 
-    fn close_window(&mut self, out: &mut VecDeque<Draft>) {
+    pub fn close_window(&mut self, out: &mut VecDeque<Draft>) {
         if self.window.len() <= FEW_WAITS {
             return out.extend(self.window.drain(..));
         }
@@ -63,24 +63,27 @@ impl Sums {
         }
     }
 
-    /// Logs everything, with the sums shortened by up to `excess`. Returns by how much they were.
+    /// Shortens the sums by up to `excess`, and returns by how much.
     ///
     /// The switch records enclose the switch itself, some microseconds that the kernel also counts as CPU time. With
     /// this many switches that adds up, and the thread would seem to have more time than there is.
-    pub fn release(&mut self, excess: Duration, out: &mut VecDeque<Draft>) -> Duration {
-        self.close_window(out);
+    pub fn shorten(&mut self, excess: Duration) -> Duration {
         let summed: u64 = self.sums.iter().map(|sum| sum.weight).sum();
         let excess = nanoseconds(excess).min(summed);
         let mut shortened = 0;
-        for mut sum in self.sums.drain(..) {
+        for sum in &mut self.sums {
             let share = (u128::from(sum.weight) * u128::from(excess) / u128::from(summed.max(1))) as u64;
             sum.weight -= share;
             shortened += share;
-            if sum.weight > 0 {
-                out.push_back(sum);
-            }
         }
+        self.sums.retain(|sum| sum.weight > 0);
         Duration::from_nanos(shortened)
+    }
+
+    /// Logs the sums that began before `until`.
+    pub fn release(&mut self, until: Time, out: &mut VecDeque<Draft>) {
+        let count = self.sums.partition_point(|sum| sum.time < until);
+        out.extend(self.sums.drain(..count));
     }
 
     pub fn is_empty(&self) -> bool {

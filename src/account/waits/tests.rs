@@ -147,3 +147,11 @@ fn a_hundred_thousand_switches_take_an_entry_for_each_millisecond() {
 fn time_that_the_kernel_counts_as_cpu_time_is_taken_out_of_the_sums() {
     assert_eq!(total(&retire(storm(), 1_000_000, Duration::from_millis(500))), Duration::from_millis(500));
 }
+
+#[test]
+fn cpu_time_that_is_learned_only_at_the_end_still_finds_sums_to_shorten() {
+    let mut waits = storm();
+    waits.release(at(1_000_000), at(750_000), |_| Duration::from_millis(400));
+    assert_eq!(waits.held().count(), 250);
+    assert_eq!(total(&retire(waits, 1_000_000, Duration::from_millis(500))), Duration::from_millis(500));
+}

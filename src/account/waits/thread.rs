@@ -191,10 +191,13 @@ impl ThreadWaits {
         })
     }
 
-    /// Logs its ended waits. `cpu_time` is what the kernel has counted for it, if that is known.
-    pub fn release(&mut self, now: Time, cpu_time: Duration, out: &mut VecDeque<Draft>) {
+    /// Logs its ended waits, but for the sums that began after `until`. `cpu_time` is what the kernel has counted for
+    /// it, as far as that is known.
+    pub fn release(&mut self, now: Time, until: Time, cpu_time: Duration, out: &mut VecDeque<Draft>) {
         let open = self.open_wait().map_or(Duration::ZERO, |wait| now.since(wait.since));
         let claimed = cpu_time.max(self.sampled) + self.waited + open;
-        self.waited -= self.sums.release(claimed.saturating_sub(now.since(self.born)), out);
+        self.sums.close_window(out);
+        self.waited -= self.sums.shorten(claimed.saturating_sub(now.since(self.born)));
+        self.sums.release(until, out);
     }
 }
