@@ -27,8 +27,9 @@ fn each_threads_time_adds_up_to_the_wall_clock_under_the_stack_that_waited() {
         lab.build("waits.c", "");
         let stacks = record_waits(&lab, "waits", 2.0);
         let [mixed, brief, parked] = ["mixed", "brief", "parked"].map(|name| of_thread(&stacks, name));
+        let length = lab.recorded_seconds(2.0);
         for thread in [&mixed, &brief, &parked] {
-            assert_near(thread.seconds(), 2.0, 0.1);
+            assert_near(thread.seconds(), length, 0.1);
         }
         let unhindered = mixed.only(|frames| frames.last().unwrap() != "[preempted]");
         assert_near(unhindered.share(&["mixed", "compute"]), 25.0, 6.0);
@@ -68,7 +69,7 @@ fn a_thread_that_shares_its_cpu_is_preempted_for_the_rest_of_the_time() {
         let stacks = lab.record(&format!("--off-cpu -d 1.5 -p {}", target.pid()));
         let truth = 100.0 - 100.0 * (cpu_seconds() - before) / start.elapsed().as_secs_f64();
         assert!(truth > 45.0);
-        assert_near(stacks.seconds(), 1.5, 0.075);
+        assert_near(stacks.seconds(), lab.recorded_seconds(1.5), 0.075);
         assert_near(stacks.share(&["main", "round_trip", "[preempted]"]), truth, 12.0);
     }
 }
@@ -78,11 +79,12 @@ fn a_storm_of_switches_is_sampled_at_a_bounded_rate_with_true_totals() {
     for lab in USERS.iter().map(|make| make()) {
         lab.build("ping_pong.c", "");
         let stacks = record_waits(&lab, "ping_pong", 1.0);
+        let length = lab.recorded_seconds(1.0);
         for name in ["ping", "pong"] {
-            assert_near(of_thread(&stacks, name).seconds(), 1.0, 0.05);
+            assert_near(of_thread(&stacks, name).seconds(), length, 0.05);
         }
-        let entries = lab.out("nperf script -i out.data").matches("\n\n").count();
-        assert!((1000..8000).contains(&entries), "{entries}");
+        let entries_a_second = lab.out("nperf script -i out.data").matches("\n\n").count() as f64 / length;
+        assert!((1000.0..8000.0).contains(&entries_a_second), "{entries_a_second}");
     }
 }
 

@@ -16,7 +16,7 @@ fn record(lab: &Lab, flags: &str) {
 fn assert_explained(lab: &Lab, joint: &str, least: f64) {
     record(lab, "--wakers -d 4");
     let path = Folded::parse(&lab.out("nperf why -i out.data --thread asker --slowest 1 -o - --format folded"));
-    assert_near(path.seconds(), 4.0, 0.2);
+    assert_near(path.seconds(), lab.recorded_seconds(4.0), 0.2);
     for way in WAYS {
         let waits = path.under(&[&format!("by_{way}")]);
         let explained = waits.under(&[&format!("for_{way}")]).percent_of(&waits);

@@ -201,4 +201,14 @@ impl Lab {
     pub fn summary(&self, name: &str) -> serde_json::Value {
         serde_json::from_str(&self.out(&format!("nperf report --summary -i {name}"))).unwrap()
     }
+
+    /// The length of `out.data`, which `-d` asked to be that many seconds. nperf first ends the work that it has in
+    /// hand, and a debug build on a crowded machine takes its time.
+    #[track_caller]
+    pub fn recorded_seconds(&self, asked: f64) -> f64 {
+        const LONGEST_OVERRUN: f64 = 1.0;
+        let seconds = self.summary("out.data")["duration_ns"].as_f64().unwrap() / 1e9;
+        assert!((asked..asked + LONGEST_OVERRUN).contains(&seconds), "{seconds} s for -d {asked}");
+        seconds
+    }
 }
