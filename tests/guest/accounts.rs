@@ -9,9 +9,13 @@ use crate::qemu::Guest;
 fn books(guest: &mut Guest, user: &str, scene: &str) -> Books {
     const RUNS: usize = 4;
     const LONGEST_PAUSE_MS: f64 = 20.0;
+    // While a wake from one CPU waits for the other's turn, the scheduler's clock and the events' charge different
+    // threads. So on such a machine the kernel's figures are the truth only for work on one CPU.
+    let pinned = if guest.cpus_take_turns { "taskset 1" } else { "" };
+    let line = format!("rm -f out.*; {pinned} {user} nperf record -q -F 199 -o out.data lives {scene}");
     let mut run = 1;
     loop {
-        let printed = guest.out(&format!("rm -f out.*; {user} nperf record -q -F 199 -o out.data lives {scene}"));
+        let printed = guest.out(&line);
         let summary = serde_json::from_str(&guest.out("nperf report -i out.data --summary")).unwrap();
         let books = Books::new(&printed, summary);
         if run == RUNS || books.unsampled("timer_late") + books.unsampled("lost") <= LONGEST_PAUSE_MS {

@@ -20,6 +20,8 @@ pub struct Machine {
     qemu_flags: &'static str,
     console: &'static str,
     cpus: u32,
+    /// One host thread runs them all, so an interrupt can wait for milliseconds until its CPU has its turn.
+    cpus_take_turns: bool,
     kernel_flags: &'static str,
 }
 
@@ -30,6 +32,7 @@ pub const X86_64: Machine = Machine {
     qemu_flags: "-accel tcg -vga none",
     console: "ttyS0",
     cpus: 2,
+    cpus_take_turns: false,
     kernel_flags: "",
 };
 
@@ -39,6 +42,7 @@ pub const X86_64: Machine = Machine {
 /// stalled for most of a minute.
 pub const BIG_X86_64: Machine = Machine {
     cpus: 64,
+    cpus_take_turns: true,
     qemu_flags: "-accel tcg,thread=single -vga none",
     kernel_flags: "isolcpus=62,63 nohz_full=62,63",
     ..X86_64
@@ -53,6 +57,7 @@ pub const AARCH64: Machine = Machine {
     qemu_flags: "-accel tcg -machine virt -cpu max,pauth-impdef=on,sve=off -icount shift=2,sleep=off",
     console: "ttyAMA0",
     cpus: 2,
+    cpus_take_turns: true,
     kernel_flags: "",
 };
 
@@ -76,6 +81,7 @@ pub struct Guest {
     qemu: Child,
     console: BufReader<ChildStdout>,
     pub has_stopped: bool,
+    pub cpus_take_turns: bool,
 }
 
 fn path_in(variable: &str) -> PathBuf {
@@ -130,7 +136,8 @@ impl Guest {
             &format!("console={} loglevel=1 panic=-1 cryptomgr.notests {}", machine.console, machine.kernel_flags),
         ]);
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut guest = Self { console: BufReader::new(qemu.stdout.take().unwrap()), qemu, has_stopped: false };
+        let console = BufReader::new(qemu.stdout.take().unwrap());
+        let mut guest = Self { console, qemu, has_stopped: false, cpus_take_turns: machine.cpus_take_turns };
         // A kernel that fails to boot says why here.
         loop {
             let line = guest.read_line();
