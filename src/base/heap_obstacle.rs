@@ -2,7 +2,7 @@
 
 const USE_HEAP: &str = "make `nperf::Heap` its global allocator, and call `nperf::expose()`";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum HeapObstacle {
     // A launched program.
     Static,

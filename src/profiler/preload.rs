@@ -3,6 +3,7 @@
 //! The file stays, since the command's descendants may start programs after the profiler has gone.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::BuildHasher;
 use std::io::{self, Write};
@@ -22,7 +23,6 @@ const LIBRARY: Option<&[u8]> = Some(include_bytes!(concat!(env!("OUT_DIR"), "/li
 #[cfg(not(feature = "preload"))]
 const LIBRARY: Option<&[u8]> = None;
 
-const VARIABLE: &str = "LD_PRELOAD";
 /// A descendant that has become another user reads the file too.
 const READABLE_BY_ALL: u32 = 0o755;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
@@ -39,14 +39,21 @@ pub(super) fn add_to(command: &mut Command) -> Result<()> {
             .with_cure("set TMPDIR to a folder of your own, on a file system that lets programs run")
     })?;
 
-    let mut list = path.into_os_string();
-    let of_command = command.get_envs().find(|&(name, _)| name == VARIABLE).map(|(_, value)| value.map(Into::into));
-    if let Some(others) = of_command.unwrap_or_else(|| env::var_os(VARIABLE)) {
+    put_first(command, "LD_PRELOAD", path.into());
+    // AddressSanitizer would refuse to start behind another library, though this one passes every call on to it.
+    put_first(command, "ASAN_OPTIONS", "verify_asan_link_order=0".into());
+    Ok(())
+}
+
+/// For a variable that is a list with colons.
+fn put_first(command: &mut Command, variable: &str, item: OsString) {
+    let mut list = item;
+    let of_command = command.get_envs().find(|&(name, _)| name == variable).map(|(_, value)| value.map(Into::into));
+    if let Some(others) = of_command.unwrap_or_else(|| env::var_os(variable)) {
         list.push(":");
         list.push(others);
     }
-    command.env(VARIABLE, list);
-    Ok(())
+    command.env(variable, list);
 }
 
 fn cache_folder() -> Option<PathBuf> {

@@ -130,11 +130,14 @@ fn a_program_that_is_out_of_reach_is_named_with_the_cause_and_the_cure() {
     lab.build("shares.c", "-static -o fixed");
     lab.build("own_malloc.c", "-fno-builtin");
     lab.build("own_malloc.c", "-fno-builtin -DSIGN -o signed");
+    lab.build("shares.c", "-shared -fPIC -Dmain=unused -o libmimalloc.so");
+    lab.write("twice", "./allocations none; sleep 0.3; LD_PRELOAD=$LD_PRELOAD:./libmimalloc.so ./allocations none");
     for (command, cause, cure) in [
         ("./fixed 10", "allocations of fixed: it is linked statically", "link it dynamically"),
         ("env -i ./allocations none", "without nperf's environment", "LD_PRELOAD"),
         ("./own_malloc", "own_malloc has a `malloc` built in", "system's allocator"),
         ("sh -c './signed; true'", "signed has jemalloc built in", "nperf::Heap"),
+        ("sh twice", "allocations loads mimalloc", "without that library"),
     ] {
         let said = lab.run(&format!("nperf record --heap -o out.data -- {command}")).succeeded().err;
         assert!(said.contains(cause) && said.contains(cure), "{said}");
@@ -207,4 +210,13 @@ fn a_killed_history_still_has_what_was_allocated_before_it() {
     wait_until("nperf is gone", || std::fs::read_link(format!("/proc/{}/exe", recorder.pid())).is_err());
     let allocated = megabytes(&series(&lab, "alloc-bytes", "-i out.data"), "remember");
     assert_at_least(megabytes(&series(&lab, "live-bytes", "-i out.data"), "remember"), allocated + 100.0);
+}
+
+#[test]
+fn a_program_with_address_sanitizer_runs_and_is_sampled() {
+    let lab = Lab::new();
+    lab.build("allocations.c", "-fsanitize=address -no-pie");
+    // Without the user's own option, its leak would make the program fail.
+    lab.out("env ASAN_OPTIONS=detect_leaks=0 ./nperf record --heap -o out.data -- ./allocations leak 2");
+    assert_near(megabytes(&series(&lab, "live-bytes", "-i out.data"), "remember"), 20.0, 0.1);
 }

@@ -47,7 +47,8 @@ pub(super) struct Programs {
     /// When each is due, and when it began.
     queue: VecDeque<(Time, Pid, Time)>,
     search: Option<AllocatorSearch>,
-    searched: FxHashSet<PathBuf>,
+    /// One file can run with different libraries, and so have different obstacles.
+    searched: FxHashSet<(PathBuf, Option<HeapObstacle>)>,
 }
 
 impl Programs {
@@ -118,7 +119,7 @@ impl Programs {
             self.search = AllocatorSearch::start().ok();
         }
         match (&self.search, otherwise) {
-            (Some(search), otherwise) if self.searched.insert(path.clone()) => {
+            (Some(search), otherwise) if self.searched.insert((path.clone(), otherwise.clone())) => {
                 search.ask(Question { program: program.name, path, otherwise });
             }
             (None, Some(obstacle)) => report(program.name, obstacle, builder),
