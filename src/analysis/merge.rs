@@ -1,5 +1,6 @@
 //! Joins profiles into one, as from several hosts or runs.
 
+use std::cmp::Ordering;
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
@@ -60,7 +61,7 @@ impl Profile {
         for (_, part) in &mut parts {
             ids.set_apart(part);
         }
-        parts.sort_by(|(_, a), (_, b)| (&a.meta.host, a.meta.started_at).cmp(&(&b.meta.host, b.meta.started_at)));
+        parts.sort_by(|(_, a), (_, b)| by_host_and_start(a, b));
         let mut parts = parts.into_iter().peekable();
         let mut earlier: Vec<Coverage> = Vec::new();
         let mut earlier_marks = FxHashSet::default();
@@ -100,13 +101,17 @@ fn show_one_event(parts: &mut [(String, Profile)]) {
 
 fn hand_heaps_on(parts: &mut [(String, Profile)]) -> io::Result<()> {
     let mut in_order: Vec<_> = parts.iter_mut().map(|(_, part)| part).collect();
-    in_order.sort_by(|a, b| (&a.meta.host, a.meta.started_at).cmp(&(&b.meta.host, b.meta.started_at)));
+    in_order.sort_by(|a, b| by_host_and_start(a, b));
     let mut rest = &mut in_order[..];
     while let Some((part, later)) = rest.split_first_mut() {
         part.hand_heap_on(later.iter().map(|later| &**later))?;
         rest = later;
     }
     Ok(())
+}
+
+fn by_host_and_start(a: &Profile, b: &Profile) -> Ordering {
+    (&a.meta.host, a.meta.started_at).cmp(&(&b.meta.host, b.meta.started_at))
 }
 
 /// Adds what `part` has and the `earlier` parts lack.

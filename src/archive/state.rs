@@ -1,7 +1,6 @@
 //! The one file in which an agent keeps what outlasts it. Its lock keeps a second agent out of the folder.
 
 use std::fs::{File, TryLockError};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
@@ -60,7 +59,7 @@ impl State {
                 Ok(Self { file, folder_id: folder_id as u32, clock_at_boot, pushed: PushCursor { serial, part } })
             }
             Some([]) => {
-                let folder_id = RandomState::new().hash_one(()) as u32;
+                let folder_id = fastrand::u32(..);
                 let state = Self { file, folder_id, clock_at_boot: 0, pushed: PushCursor::default() };
                 state.save().and_then(|()| state.file.sync_data()).map_err(failed)?;
                 Ok(state)

@@ -9,4 +9,4 @@ mod perf_data;
 #[cfg(test)]
 pub(crate) use open::read_bytes;
 #[cfg(feature = "cli")]
-pub(crate) use {open::read_file, origin::Origin};
+pub(crate) use {open::is_perf_folder, open::read_file, origin::Origin};

@@ -18,6 +18,9 @@ use crate::format::text_input::TextInput;
 use crate::format::{folded, native};
 use crate::profile::Profile;
 
+/// The file that has the records, where perf has made a folder.
+const IN_PERF_FOLDER: &str = "data";
+
 const NATIVE: &[u8] = native::MAGIC;
 const BIG_ENDIAN_PERF_DATA: &[u8] = b"2ELIFREP";
 const OLD_PERF_DATA: &[u8] = b"PERFFILE";
@@ -44,9 +47,8 @@ impl Profile {
     /// `search` is where to look for the binaries and debug files of a `perf.data`.
     pub(crate) fn open_with(path: &Path, search: &Search) -> Result<Self> {
         let name = &path.display().to_string();
-        // `perf record --kcore` and `--threads` make a folder.
-        let inner = path.join("data");
-        let is_perf_folder = File::open(&inner).is_ok_and(|file| is_perf_data(&file));
+        let inner = path.join(IN_PERF_FOLDER);
+        let is_perf_folder = is_perf_folder(path);
         if is_perf_folder && path.join("data.0").exists() {
             let message = format!("cannot read {name}: `perf record --threads` has split it over several files");
             return Err(Error::new(ErrorKind::Unsupported, message).with_cure(PRINT_IT));
@@ -55,6 +57,13 @@ impl Profile {
         let file = File::open(path).map_err(|cause| Error::io(format_args!("open {name}"), &cause))?;
         read_file(&file, Origin { name, written: SystemTime::now(), search })
     }
+}
+
+/// `perf record --kcore` and `--threads` make a folder that is one profile.
+pub(crate) fn is_perf_folder(path: &Path) -> bool {
+    let inner = path.join(IN_PERF_FOLDER);
+    // Opening a pipe would block.
+    inner.is_file() && File::open(inner).is_ok_and(|file| is_perf_data(&file))
 }
 
 fn is_perf_data(file: &File) -> bool {

@@ -19,7 +19,9 @@ impl Pipeline {
                 continue;
             };
             match self.trace_of_allocation(task, sample.time, &heap) {
-                Some(trace) => heap.enter(&sample, task.pid, trace, self.clock.end, &mut self.builder),
+                Some(trace) => {
+                    heap.enter(&sample, task.pid, trace, self.clock.end, &*self.tasks.machine.proc, &mut self.builder)
+                }
                 None => heap.pass_over(&sample),
             }
         }

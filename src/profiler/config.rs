@@ -63,7 +63,7 @@ pub(super) fn config_with(options: &Options, Events { main, further, .. }: Event
         wakes: options.wakers,
         layout: options.layout.forced(),
         is_guest: !options.owns_process,
-        is_left_on: options.is_one_of_many,
+        is_left_on: options.is_for_an_agent,
     })
 }
 

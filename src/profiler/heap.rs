@@ -47,7 +47,7 @@ pub(super) fn settings(options: &Options, targets: &Resolved, launch: Option<Hea
 pub(super) fn check(heap: &Heap, options: &Options) -> Result<Option<Notice>> {
     match heap.first_obstacle() {
         _ if heap.is_active() => Ok(None),
-        Some(_) if options.is_one_of_many => Ok(None),
+        Some(_) if options.is_for_an_agent => Ok(None),
         Some((program, obstacle)) => Err(error(&program, &obstacle)),
         None => {
             Ok(Some(Notice::HeapOutOfReach { program: "any target yet".into(), obstacle: HeapObstacle::NotExposed }))

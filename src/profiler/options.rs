@@ -46,8 +46,8 @@ pub(crate) struct Options {
     pub own_cpus: Option<Vec<u32>>,
     /// The whole process is the profiler's: its affinity is the user's wish, and all its threads are placed.
     pub owns_process: bool,
-    /// The process goes on after this recording, although it is the profiler's.
-    pub is_one_of_many: bool,
+    /// It is one of an agent's recordings, which follow each other for days and whose targets come and go.
+    pub is_for_an_agent: bool,
     pub search: Search,
     /// What errors and warnings call these settings.
     pub vocabulary: Vocabulary,
@@ -85,7 +85,7 @@ impl Default for Options {
             turnover: Turnover::default(),
             own_cpus: None,
             owns_process: false,
-            is_one_of_many: false,
+            is_for_an_agent: false,
             search: Search::default(),
             vocabulary: Vocabulary::default(),
         }

@@ -54,7 +54,7 @@ impl Pacer {
     pub fn new(frequency: u64, options: &Options, attaches_threads: bool, start: Time) -> Self {
         let eager_poll = Duration::from_secs_f64(0.5 / frequency.max(1) as f64).clamp(SHORTEST_POLL, PROMPT_POLL);
         let busy_tick = match frequency {
-            ..=LOW_FREQUENCY if options.is_one_of_many => LEFT_ON_TICK,
+            ..=LOW_FREQUENCY if options.is_for_an_agent => LEFT_ON_TICK,
             ..=LOW_FREQUENCY => IDLE_TICK,
             _ => BUSY_TICK,
         };

@@ -121,7 +121,7 @@ impl Rotation {
     pub fn prepare(options: &mut Options, every: Duration) {
         options.history = Some(every + SPARE_HISTORY);
         options.turnover = Turnover { rows: MOST_ROWS, ..Turnover::default() };
-        options.is_one_of_many = true;
+        options.is_for_an_agent = true;
     }
 
     pub fn new(

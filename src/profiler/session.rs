@@ -76,7 +76,7 @@ pub(super) fn run(options: Options, gate: Option<Gate>, Ties { inbox, report, sh
     if let Some(on_end) = on_end {
         on_end();
     }
-    if session.plan.options.owns_process && !session.plan.options.is_one_of_many {
+    if session.plan.options.owns_process && !session.plan.options.is_for_an_agent {
         // The process is about to exit, which frees all that was parsed at no cost.
         std::mem::forget(session.pipeline);
     }

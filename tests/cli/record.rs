@@ -1,5 +1,7 @@
 //! `nperf record`: the right threads in the right proportions, stopping, and refusals.
 
+use std::time::{Duration, SystemTime};
+
 use nperf_sampler::{Pid, procfs, sys};
 
 use crate::harness::{EACH_USER, Folded, Lab, assert_near, is_root, sleep_ms, wait_until};
@@ -146,16 +148,22 @@ fn a_history_keeps_the_last_stretch_and_is_written_on_sigusr1() {
     let target = lab.start("./shares 60000").with_threads(1);
     let recorder = lab.start(&format!("nperf record --history 0.5s -o last.data -p {}", target.pid())).until_sampling();
     sleep_ms(1200);
+    let signalled = SystemTime::now();
     recorder.signal(libc::SIGUSR1);
     let is_dump = |name: &String| name.starts_with("last") && name.ends_with(".data") && name != "last.data";
     let dump = || lab.file_names().into_iter().find(is_dump);
     wait_until("the dump is written", || dump().is_some());
+    let written = SystemTime::now();
     recorder.interrupt().succeeded();
     for name in [dump().unwrap(), "last.data".into()] {
         let summary = lab.summary(&name);
         assert_near(summary["duration_ns"].as_f64().unwrap(), 5e8, 1e6);
         assert!((150..=505).contains(&summary["samples"].as_u64().unwrap()), "{summary}");
     }
+    // The name has the moment of the signal, in whole seconds.
+    let named = jiff::civil::DateTime::strptime("last-%Y%m%dT%H%M%SZ.data", dump().unwrap()).unwrap();
+    let named = SystemTime::from(jiff::tz::Offset::UTC.to_timestamp(named).unwrap());
+    assert!(signalled - Duration::from_secs(1) < named && named <= written, "{named:?} for {signalled:?}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::read::{numbered_entries, read_small};
 use crate::ids::{Pid, Task, Tid};
+use crate::sys;
 
 /// Every process.
 pub fn processes() -> Vec<Pid> {
@@ -48,7 +49,7 @@ pub fn resident_bytes(pid: Pid) -> Option<u64> {
     let mut buffer = [0; 160];
     let text = read_small(format!("/proc/{pid}/statm"), &mut buffer).ok()?;
     let pages: u64 = str::from_utf8(text).ok()?.split(' ').nth(1)?.parse().ok()?;
-    pages.checked_mul(rustix::param::page_size() as u64)
+    pages.checked_mul(sys::page_size() as u64)
 }
 
 /// A thread's CPU time to the nanosecond, if the kernel keeps scheduler statistics.

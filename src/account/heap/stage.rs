@@ -246,7 +246,15 @@ impl Heap {
     }
 
     /// Enters a sample of that process. Frees after `end` are no part of the recording.
-    pub fn enter(&mut self, sample: &HeapSample, pid: Pid, trace: TraceId, end: Time, builder: &mut ProfileBuilder) {
+    pub fn enter(
+        &mut self,
+        sample: &HeapSample,
+        pid: Pid,
+        trace: TraceId,
+        end: Time,
+        proc: &dyn Proc,
+        builder: &mut ProfileBuilder,
+    ) {
         let Some(source) = self.sources.get_mut(&sample.origin) else { return };
         let Allocation { ticket, size, interval, .. } = sample.allocation;
         let block = self.books.weigh(trace, sample.time, size, interval);
@@ -255,7 +263,7 @@ impl Heap {
         // The news of this free may have come, and been passed over, while the sample waited.
         if let Some(time) = source.reader.freed_at(ticket).filter(|&time| time <= end) {
             source.take(ticket);
-            self.books.free(block, time.min(nperf_sampler::sys::now()), builder);
+            self.books.free(block, time.min(proc.now()), builder);
         }
     }
 

@@ -3,7 +3,6 @@
 //! The server cannot tell a repeat, so a request counts as sent from just before its last byte leaves, unless the
 //! answer says that it was not stored.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
@@ -182,7 +181,7 @@ impl Sender {
     /// Each pause is longer than the last, and partly left to chance so that a fleet does not come back all at once.
     fn pause(&mut self, asked: Option<Duration>) -> Result<(), Ending> {
         let Some(outage) = &mut self.outage else { return Ok(()) };
-        let chance = f64::from(RandomState::new().hash_one(()) as u8) / f64::from(u8::MAX);
+        let chance = fastrand::f64();
         let length = outage.pause.mul_f64(0.5 + chance / 2.0).max(asked.unwrap_or_default().min(LONGEST_ASKED_PAUSE));
         outage.pause = LONGEST_PAUSE.min(2 * outage.pause);
         let end = Instant::now() + length;

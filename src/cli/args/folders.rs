@@ -10,6 +10,7 @@ use jiff::tz::TimeZone;
 use super::time_range::TimeRange;
 use crate::archive::Listing;
 use crate::cli::ui::dates;
+use crate::import::is_perf_folder;
 use crate::{Error, ErrorKind, Profile, Result};
 
 pub(crate) struct Folders {
@@ -21,8 +22,7 @@ pub(crate) struct Folders {
 impl Folders {
     /// Keeps the files within `margin` of `time`, and changes that to the instants that it means in these folders.
     pub fn among(inputs: &[PathBuf], time: &mut Option<TimeRange>, margin: Duration) -> Result<Self> {
-        // `perf record --kcore` makes a folder that is one profile.
-        let folders = inputs.iter().filter(|path| *path != "-" && path.is_dir() && !path.join("data").is_file());
+        let folders = inputs.iter().filter(|path| *path != "-" && path.is_dir() && !is_perf_folder(path));
         let mut listings: Vec<_> = folders.map(|path| Ok((path.clone(), Listing::of(path)?))).collect::<Result<_>>()?;
         let spans = listings.iter().filter_map(|(_, listing)| listing.span());
         let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));

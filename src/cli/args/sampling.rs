@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use clap::Args;
@@ -11,7 +12,7 @@ use super::debug_search::debug_search;
 use super::sampling_values::{CallGraph, call_graph, clock, cpu_list, frequency, ring_size};
 use super::values::{self, Ids, all_ids};
 use crate::base::{Pid, Tid};
-use crate::cli::os::called_as_perf;
+use crate::cli::os::{called_as_perf, inherited};
 use crate::cli::ui::{Console, FLAGS};
 use crate::profiler::config;
 use crate::profiler::options::Side;
@@ -119,6 +120,14 @@ pub(crate) struct SamplingArgs {
 }
 
 impl SamplingArgs {
+    /// The command to launch, if there is one.
+    pub fn command_to_launch(&self) -> Option<Command> {
+        let (program, arguments) = self.command.split_first()?;
+        let mut command = Command::new(program);
+        inherited::pass_on(command.args(arguments));
+        Some(command)
+    }
+
     /// Checks the flags.
     pub fn builder(&self, console: Console) -> Result<Builder> {
         let mut builder = Profiler::builder();

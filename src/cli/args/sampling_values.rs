@@ -2,7 +2,7 @@
 
 use nperf_sampler::{procfs, sys};
 
-use super::values::{Ids, split_off_unit};
+use super::values::{self, Ids, split_off_unit};
 
 /// The kernel's own default, for when its limit cannot be read.
 const USUAL_MAX_FREQUENCY: u64 = 100_000;
@@ -56,22 +56,15 @@ pub(super) fn call_graph(text: &str) -> Result<CallGraph, String> {
 }
 
 pub(super) fn ring_size(text: &str) -> Result<usize, String> {
-    let malformed = || "give pages, or a size up to 1G, as in 512 or 8M".to_owned();
     // What follows a comma is for perf's AUX area, which nperf has no use for.
     let size = text.split(',').next().unwrap_or_default();
-    let (number, unit) = split_off_unit(size);
-    let bytes_a_unit = match unit.to_ascii_uppercase().as_str() {
-        "" => sys::page_size(),
-        "B" => 1,
-        "K" => 1 << 10,
-        "M" => 1 << 20,
-        "G" => 1 << 30,
-        _ => return Err(malformed()),
+    let bytes = match split_off_unit(size) {
+        (pages, "") => pages.parse().ok().and_then(|pages: usize| pages.checked_mul(sys::page_size())),
+        _ => values::bytes(size).ok().and_then(|bytes| bytes.try_into().ok()),
     };
-    let number: usize = number.parse().map_err(|_| malformed())?;
-    match number.checked_mul(bytes_a_unit) {
+    match bytes {
         Some(bytes @ 1..=MOST_RING_BYTES) => Ok(bytes),
-        _ => Err(malformed()),
+        _ => Err("give pages, or a size up to 1G, as in 512 or 8M".into()),
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::child::{exit_like, has_exited, terminate, wait_for_exit};
 use crate::base::{Pid, lock};
 use crate::cli::args::sampling::SamplingArgs;
-use crate::cli::os::{Signals, inherited};
+use crate::cli::os::Signals;
 use crate::cli::ui::Console;
 use crate::profiler::{Link, Snapshot};
 use crate::{Builder, Profiler, Result};
@@ -55,10 +55,8 @@ impl Recording {
         let signals = Signals::install()?;
         let wakeup = signals.wakeup();
         builder.hooks.on_end = Some(Box::new(move || wakeup.wake()));
-        let (profiler, child) = match args.command.split_first() {
-            Some((program, arguments)) => {
-                let mut command = Command::new(program);
-                inherited::pass_on(command.args(arguments));
+        let (profiler, child) = match args.command_to_launch() {
+            Some(mut command) => {
                 prepare(&mut command);
                 let (profiler, child) = builder.spawn(command)?;
                 (profiler, Some(child))

@@ -14,7 +14,7 @@ use super::shift::{Orders, Shift};
 use crate::archive::Folder;
 use crate::archive::push::{CREDENTIALS_VARIABLE, Pusher};
 use crate::base::Time;
-use crate::cli::os::{Signals, inherited};
+use crate::cli::os::Signals;
 use crate::cli::recording::child::{exit_like, has_exited, terminate, wait_for_exit};
 use crate::cli::ui::Console;
 use crate::profiler::options::Options;
@@ -148,9 +148,7 @@ impl Agent<'_> {
     }
 
     fn command(&self) -> Option<Command> {
-        let (program, arguments) = self.args.sampling.command.split_first()?;
-        let mut command = Command::new(program);
-        inherited::pass_on(command.args(arguments));
+        let mut command = self.args.sampling.command_to_launch()?;
         command.env_remove(CREDENTIALS_VARIABLE);
         Some(command)
     }

@@ -77,14 +77,19 @@ impl Shift {
         self.link.shared.layout.get().map_or("", String::as_str)
     }
 
+    fn pass_on_warnings(&self, messages: &mut Messages) {
+        let warnings = lock(&self.link.shared.warnings).clone();
+        for warning in warnings {
+            messages.warn(warning);
+        }
+    }
+
     /// Finishes the files of the stretches that are over. Returns whether there were any.
     pub fn tend(&mut self, messages: &mut Messages) -> Result<bool> {
         if let Some(failure) = self.sink.take_failure() {
             messages.warn(failure);
         }
-        for warning in lock(&self.link.shared.warnings).clone() {
-            messages.warn(warning);
-        }
+        self.pass_on_warnings(messages);
         let closed: Vec<_> = self.closed.try_iter().collect();
         if closed.is_empty() {
             return Ok(false);
@@ -102,9 +107,7 @@ impl Shift {
     /// Stops, and finishes its files. The samples from `end` on are another shift's. Returns whether all were written.
     pub fn end(self, end: Time, messages: &mut Messages) -> Result<bool> {
         let last = self.link.stop()?;
-        for warning in lock(&self.link.shared.warnings).clone() {
-            messages.warn(warning);
-        }
+        self.pass_on_warnings(messages);
         self.sink.begin_to_finish(&last);
         self.sink.wait()?;
         Ok(finish_all(self.closed.try_iter().collect(), &last, end.min(last.end), &self.folder, messages))
