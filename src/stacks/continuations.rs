@@ -64,9 +64,19 @@ struct Continuation {
     checked: u64,
     /// On the live stack, perhaps as leftovers. That speaks against other continuations, but not for this one.
     glimpsed: u64,
-    /// The call through a pointer that those glimpses rest on, if any. Once that call has been observed, wherever it
-    /// led, only checked sightings tell whether it also leads here.
+    /// The call through a pointer that those glimpses rest on, if any.
     pointer_call: Option<StackId>,
+}
+
+impl Continuation {
+    /// How many of its glimpses to believe. Under a pointer call that leads elsewhere, they are leftovers. So they count
+    /// as far as that call has been observed to lead here, and in full while it has never been observed.
+    fn believed_glimpses(&self, calls: &ObservedCalls) -> u64 {
+        match self.pointer_call.map_or(0, |call| calls.count(call)) {
+            0 => self.glimpsed,
+            observed => self.glimpsed.saturating_mul(self.checked.min(observed)) / observed,
+        }
+    }
 }
 
 /// What has been seen beyond one place.
@@ -105,10 +115,8 @@ impl Sightings {
         for continuation in &self.continuations {
             if interner.have_same_functions(continuation.callers, usual.callers, tables) {
                 agreeing += continuation.checked;
-            } else if continuation.pointer_call.is_some_and(|call| calls.contains(call)) {
-                against += continuation.checked;
             } else {
-                against += continuation.checked + continuation.glimpsed;
+                against += continuation.checked + continuation.believed_glimpses(calls);
             }
         }
         if against * SIGHTINGS_PER_ODD_READ > agreeing {
@@ -121,20 +129,20 @@ impl Sightings {
     }
 }
 
-/// For each stack, whether it has been observed as the callers of any frame.
+/// For each stack, how often it has been observed as the callers of any frame.
 #[derive(Default)]
-struct ObservedCalls(Vec<bool>);
+struct ObservedCalls(Vec<u64>);
 
 impl ObservedCalls {
-    fn insert(&mut self, callers: StackId) {
+    fn add(&mut self, callers: StackId) {
         if self.0.len() <= callers.index() {
-            self.0.resize(callers.index() + 1, false);
+            self.0.resize(callers.index() + 1, 0);
         }
-        self.0[callers.index()] = true;
+        self.0[callers.index()] += 1;
     }
 
-    fn contains(&self, callers: StackId) -> bool {
-        self.0.get(callers.index()) == Some(&true)
+    fn count(&self, callers: StackId) -> u64 {
+        self.0.get(callers.index()).copied().unwrap_or(0)
     }
 }
 
@@ -165,7 +173,7 @@ pub(super) struct Continuations {
 impl Continuations {
     /// `callers` were in the kernel's copy, or were read from the live stack and passed all checks.
     pub fn observe(&mut self, place: Place, callers: StackId) {
-        self.calls.insert(callers);
+        self.calls.add(callers);
         self.sightings(place).add(Continuation { callers, checked: 1, glimpsed: 0, pointer_call: None });
     }
 

@@ -57,10 +57,15 @@ struct ThreadEvidence {
     root: Option<Root>,
     /// What its latest sample showed, if that was joined. The next sample may yet refute it.
     joined: Vec<(Place, StackId)>,
+    /// That join rests on a read of the live stack that has been counted already.
+    is_repeat: bool,
     watch: Option<Watch>,
     watched_until: Time,
     /// The number of the batch in which its live stack was last looked at.
     looked_in: u64,
+    /// And of the last whose read has counted as a sighting. One read serves a whole batch, and to count it for each
+    /// sample that it joins would drown a brief caller, which only looks can find.
+    counted_in: u64,
 }
 
 #[derive(Default)]
@@ -82,7 +87,7 @@ impl Learner {
         for (place, callers) in thread.joined.drain(..) {
             if is_refuted {
                 self.continuations.note_refuted_join(place);
-            } else {
+            } else if !thread.is_repeat {
                 self.continuations.observe(place, callers);
             }
         }
@@ -98,6 +103,8 @@ impl Learner {
         }
         if copied < stack.frames.len() {
             thread.joined.extend(stack.places(root));
+            thread.is_repeat = thread.counted_in == self.batch;
+            thread.counted_in = self.batch;
             thread.looked_in = self.batch;
             return;
         }
@@ -129,6 +136,7 @@ impl Learner {
             for &(place, callers) in &found[..confirmed] {
                 self.continuations.observe(place, callers);
             }
+            self.threads.entry(stack.task.tid).or_default().counted_in = self.batch;
             return;
         }
 

@@ -47,10 +47,14 @@ impl Rig {
 
     /// Takes a sample a millisecond after the last. `later` are the records that follow it.
     fn sample(&mut self, functions: &[u64], copied_bytes: usize, later: &[Record<'_>]) -> Stack {
+        self.stacks.begin_batch();
+        self.sample_in_same_batch(functions, copied_bytes, later)
+    }
+
+    fn sample_in_same_batch(&mut self, functions: &[u64], copied_bytes: usize, later: &[Record<'_>]) -> Stack {
         self.time = self.time + Duration::from_millis(1);
         let image = ThreadImage::calling(functions);
         let at = SampleAt { task: TASK, time: self.time, sample: &image.sample(copied_bytes) };
-        self.stacks.begin_batch();
         self.stacks.walk([at].into_iter(), &self.tasks);
         let owner = self.tasks.thread_and_process(TASK).unwrap();
         self.stacks.user_stack(0, at, later.iter(), owner, &mut self.builder)
@@ -79,6 +83,12 @@ impl Rig {
         for _ in 0..samples {
             self.sample(functions, SHORT_COPY, &[]);
         }
+    }
+
+    /// The live stack shows function 40 as the caller at the place where the copies of [`DEEP`] end.
+    fn glimpse_second_caller(&mut self) {
+        self.set_live_stack(&[1, 2, 3, 40, 5, 60]);
+        self.sample(&[1, 2, 3, 70], WHOLE_STACK, &[]);
     }
 
     /// What a snapshot would show of a row.
@@ -188,9 +198,42 @@ fn a_second_caller_that_no_join_ever_catches_is_seen_on_the_live_stack() {
     rig.sample(&DEEP, WHOLE_STACK, &[]);
     let row = rig.log_brief_call(&DEEP);
     rig.sample_long_call(&DEEP, 50);
-    rig.set_live_stack(&[1, 2, 3, 40, 5, 60]);
-    rig.sample(&[1, 2, 3, 70], WHOLE_STACK, &[]);
+    rig.glimpse_second_caller();
     assert_eq!(rig.shown(row), cut_to_the_copy(Cut::AmbiguousCaller));
+}
+
+#[test]
+fn one_read_of_the_live_stack_is_one_sighting_however_many_samples_it_joins() {
+    let mut rig = Rig::new();
+    rig.sample(&DEEP, WHOLE_STACK, &[]);
+    let row = rig.log_brief_call(&DEEP);
+    for _ in 0..50 {
+        rig.sample_long_call(&DEEP, 1);
+        for _ in 0..10 {
+            rig.sample_in_same_batch(&DEEP, SHORT_COPY, &[]);
+        }
+    }
+    rig.glimpse_second_caller();
+    assert_eq!(rig.shown(row), cut_to_the_copy(Cut::AmbiguousCaller));
+}
+
+#[test]
+fn glimpses_under_a_pointer_call_count_unless_that_is_seen_to_lead_elsewhere() {
+    let second_caller = [1, 2, 3, 40, 5, 6, 7, 8, 9];
+    for (calls_elsewhere, expected) in [(0, cut_to_the_copy(Cut::AmbiguousCaller)), (100, (DEEP.into(), None))] {
+        let mut rig = Rig::new();
+        rig.sample(&DEEP, WHOLE_STACK, &[]);
+        let row = rig.log_brief_call(&DEEP);
+        rig.sample_long_call(&DEEP, 300);
+        rig.sample(&second_caller, WHOLE_STACK, &[]);
+        for _ in 0..calls_elsewhere {
+            rig.sample(&[1, 2, 3, 40, 80], WHOLE_STACK, &[]);
+        }
+        for _ in 0..10 {
+            rig.glimpse_second_caller();
+        }
+        assert_eq!(rig.shown(row), expected);
+    }
 }
 
 #[test]
