@@ -1,5 +1,7 @@
 //! No sample is lost or doubled: what has none is counted by cause, and each part of a profile has its own losses.
 
+use nperf_sampler::{Pid, Task, procfs, sys};
+
 use crate::harness::{Books, Cgroup, EACH_USER, Lab, assert_at_least, assert_near, is_root, sleep_ms};
 
 fn books(lab: &Lab, arguments: &str) -> Books {
@@ -134,10 +136,15 @@ fn a_filter_and_chosen_threads_show_their_denominator() {
     assert!(said.contains(&format!("the chosen threads had {share:.1}% of")), "{said}");
 
     let target = lab.start("./lives beside-exits");
+    let pid = Pid(target.pid());
+    let clocks = || [procfs::run_time(Task::main(pid)), sys::process_cpu_time(pid)].map(Option::unwrap);
+    let [thread_before, process_before] = clocks();
     let said = lab.run(&format!("nperf record -d 0.8 -o one.data -t {}", target.pid())).succeeded().err;
+    let [thread_after, process_after] = clocks();
+    let truth = (thread_after - thread_before).div_duration_f64(process_after - process_before);
     assert!(said.contains("the chosen threads had"), "{said}");
     let one = lab.summary("one.data");
-    assert_near(one["on_cpu_ns"].as_f64().unwrap() / one["process_cpu_ns"].as_f64().unwrap(), 0.5, 0.2);
+    assert_near(one["on_cpu_ns"].as_f64().unwrap() / one["process_cpu_ns"].as_f64().unwrap(), truth, 0.15);
 }
 
 #[test]

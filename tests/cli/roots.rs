@@ -36,7 +36,9 @@ fn a_fiber_of_boost_is_whole() {
 #[test]
 #[ignore = "needs luajit"]
 fn luajits_interpreter_is_walked_through() {
-    let stacks = Lab::new().record(&format!("luajit -joff '{}'", fixture("interpreted.lua").display()));
+    // LuaJIT's table is wrong in its prologues and helpers, where over 1% of this program's time is. It takes many
+    // samples to stay near that share.
+    let stacks = Lab::new().record(&format!("-F 4000 luajit -joff '{}'", fixture("interpreted.lua").display()));
     assert_at_least(stacks.share(&["lua_cpcall", "lua_pcall"]), 97.0);
 }
 
