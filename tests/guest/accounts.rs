@@ -9,9 +9,7 @@ use crate::qemu::Guest;
 fn books(guest: &mut Guest, user: &str, scene: &str) -> Books {
     const RUNS: usize = 4;
     const LONGEST_PAUSE_MS: f64 = 20.0;
-    // While a wake from one CPU waits for the other's turn, the scheduler's clock and the events' charge different
-    // threads. So on such a machine the kernel's figures are the truth only for work on one CPU.
-    let pinned = if guest.cpus_take_turns { "taskset 1" } else { "" };
+    let pinned = guest.with_true_times();
     let line = format!("rm -f out.*; {pinned} {user} nperf record -q -F 199 -o out.data lives {scene}");
     let mut run = 1;
     loop {

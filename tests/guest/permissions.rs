@@ -2,7 +2,7 @@
 
 use crate::qemu::Guest;
 use crate::shares::{assert_share, heaviest};
-use crate::stacks::blocked_stacks;
+use crate::stacks::record_naps;
 
 /// CAP_PERFMON, CAP_SYS_PTRACE, CAP_IPC_LOCK, CAP_SYSLOG and CAP_DAC_READ_SEARCH, which nperf tells users to grant.
 const CAPABILITIES: &str = "+38 +19 +14 +34 +2";
@@ -20,7 +20,7 @@ pub fn each_paranoid_level_gives_what_it_allows(guest: &mut Guest) {
         let (stacks, outcome) = guest.record("as-user RECORD scenes read_zeros 700");
         if level <= 1 {
             assert_share(&stacks, &["_start", "main", "read_zeros", "vfs_read"], 70.0);
-            let blocked = blocked_stacks(&guest.record("as-user RECORD --off-cpu scenes take_turns 1000"));
+            let (blocked, _) = record_naps(guest, "as-user RECORD --off-cpu scenes take_turns 1000");
             assert_share(&blocked, &["main", "take_turns", "nap", "do_nanosleep"], 15.0);
         } else {
             assert!(stacks.under(&["[kernel]"]).percent_of(&stacks) > 70.0, "{}{}", heaviest(&stacks), outcome.err);
@@ -66,17 +66,17 @@ pub fn a_plain_users_waits_have_their_stacks(guest: &mut Guest) {
     // Yama's first level still lets a process read its descendants.
     for scope in [0, 1] {
         guest.set("yama/ptrace_scope", scope);
-        let blocked = blocked_stacks(&guest.record("as-user RECORD --off-cpu scenes take_turns 2000"));
+        let (blocked, _) = record_naps(guest, "as-user RECORD --off-cpu scenes take_turns 2000");
         assert_share(&blocked, &["_start", "main", "take_turns", "nap"], 70.0);
     }
 }
 
 pub fn under_yama_waits_keep_their_length(guest: &mut Guest) {
     guest.set("yama/ptrace_scope", 2);
-    let recording = guest.record("as-user nperf record -F 199 -o out.folded --off-cpu scenes take_turns 2000");
-    let blocked = blocked_stacks(&recording);
+    let (blocked, outcome) =
+        record_naps(guest, "as-user nperf record -F 199 -o out.folded --off-cpu scenes take_turns 2000");
     assert_eq!(blocked, blocked.under(&["[truncated]", "[off-cpu]"]));
-    assert!(recording.1.err.contains("cap_sys_ptrace"), "{}", recording.1.err);
+    assert!(outcome.err.contains("cap_sys_ptrace"), "{}", outcome.err);
 }
 
 pub fn under_yama_deep_stacks_are_marked_as_cut(guest: &mut Guest) {

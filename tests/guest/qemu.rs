@@ -81,7 +81,7 @@ pub struct Guest {
     qemu: Child,
     console: BufReader<ChildStdout>,
     pub has_stopped: bool,
-    pub cpus_take_turns: bool,
+    cpus_take_turns: bool,
 }
 
 fn path_in(variable: &str) -> PathBuf {
@@ -199,6 +199,14 @@ impl Guest {
         let outcome = self.try_record(script);
         assert_eq!(outcome.code, 0, "{script}: {}", outcome.err);
         (Folded::parse(&self.out("cat out.folded")), outcome)
+    }
+
+    /// What to put before a command whose times, as it or the kernel measures them, are the truth of a check.
+    ///
+    /// Where CPUs take turns, the clock runs on while one waits for its turn. A nap then seems longer than its thread
+    /// was blocked, and the scheduler and the events charge a wake to different threads. One CPU has neither fault.
+    pub fn with_true_times(&self) -> &'static str {
+        if self.cpus_take_turns { "taskset 1" } else { "" }
     }
 
     /// Sets one of the guest's `kernel.*` sysctls.

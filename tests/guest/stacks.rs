@@ -13,14 +13,16 @@ pub fn assert_known_shares(stacks: &Folded) {
     assert_near(rounds.share(&["main", "round_trip", "minor_part"]), 30.0, 12.0);
 }
 
-/// Checks the time off the CPU against what `scenes take_turns` has measured itself, and returns the blocked stacks.
+/// Runs a command that records `scenes take_turns`, checks the time off the CPU against what the scene has measured
+/// itself, and returns the blocked stacks.
 #[track_caller]
-pub fn blocked_stacks((stacks, outcome): &(Folded, Outcome)) -> Folded {
+pub fn record_naps(guest: &mut Guest, command: &str) -> (Folded, Outcome) {
+    let (stacks, outcome) = guest.record(&format!("{} {command}", guest.with_true_times()));
     let napped = outcome.out.parse::<f64>().unwrap() / 1e6;
     assert!(napped > 0.0, "the scene took no nap");
     let blocked = stacks.under(&["take_turns", "[off-cpu]"]);
     assert_near(blocked.seconds(), napped, napped / 10.0);
-    blocked
+    (blocked, outcome)
 }
 
 pub fn a_launched_command_has_its_known_shares(guest: &mut Guest) {
@@ -88,7 +90,7 @@ pub fn kernel_frames_sit_on_user_frames(guest: &mut Guest) {
 }
 
 pub fn waits_have_their_stacks(guest: &mut Guest) {
-    let blocked = blocked_stacks(&guest.record("RECORD --off-cpu scenes take_turns 2000"));
+    let (blocked, _) = record_naps(guest, "RECORD --off-cpu scenes take_turns 2000");
     assert_share(&blocked, &["_start", "main", "take_turns", "nap"], 85.0);
     // The kernel samples only some switches, and the other waits have their stacks from /proc, without its frames.
     assert_share(&blocked, &["nap", "do_nanosleep"], 25.0);
