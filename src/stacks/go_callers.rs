@@ -144,7 +144,9 @@ impl CallersOfC {
         if !matches!(walker.resume(code, cursor, &mut call.over(live), &mut self.frames), End::Root) {
             return false;
         }
-        let Some(function) = function_called_from(&self.frames, call, live) else { return false };
+        let is_in_call =
+            |caller: &Frame, live: &LiveStack| call.is_under_way(caller, &mut |address| live.read_afresh(address));
+        let Some(function) = function_called_from(&self.frames, is_in_call, live) else { return false };
         self.calls.leads_to(code, function, entry.start.0)
             && self
                 .frames
@@ -156,15 +158,63 @@ impl CallersOfC {
 /// The C function that the goroutine is calling, if these are its frames during that call.
 ///
 /// A walk takes long enough for one call to end and the next to begin, and would then see what the last caller has left
-/// between them. So the frames are read once more, in a brief read between two looks at the goroutine.
-fn function_called_from(frames: &[Frame], call: &CallToC, live: &mut LiveStack) -> Option<u64> {
+/// between them. So the frames are read once more, in a brief read between two looks at the goroutine. Even that read
+/// can fall between two calls, where the next caller's frames stand above the last call's function. The function has
+/// then changed by the second look.
+fn function_called_from(
+    frames: &[Frame],
+    is_in_call: impl Fn(&Frame, &LiveStack) -> bool,
+    live: &mut LiveStack,
+) -> Option<u64> {
     let (caller, root) = (frames.first()?, frames.last()?);
-    let is_in_call = |live: &LiveStack| call.is_under_way(caller, &mut |address| live.read_afresh(address));
-    if !is_in_call(live) {
+    if !is_in_call(caller, live) {
         return None;
     }
     live.read_anew(caller.sp..root.slot.saturating_add(size_of::<u64>() as u64));
-    let are_in_place =
-        is_in_call(live) && frames[1..].iter().all(|frame| frame.slot == 0 || live.read(frame.slot) == Some(frame.raw));
-    are_in_place.then(|| CallToC::function(caller, live))?
+    if !is_in_call(caller, live) {
+        return None;
+    }
+    let function = CallToC::function(caller, &mut |address| live.read_afresh(address))?;
+    let are_in_place = frames[1..].iter().all(|frame| frame.slot == 0 || live.read(frame.slot) == Some(frame.raw));
+    (are_in_place && CallToC::function(caller, live) == Some(function)).then_some(function)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::io;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use super::*;
+    use crate::base::Tid;
+
+    /// A stack on which every word is the C function.
+    #[derive(Default)]
+    struct Calling(AtomicU64);
+
+    impl crate::machine::Memory for Calling {
+        fn read(&self, _: Tid, _: ProcessAddress, into: &mut [u8]) -> io::Result<usize> {
+            into.as_chunks_mut().0.fill(self.0.load(Ordering::Relaxed).to_ne_bytes());
+            Ok(into.len())
+        }
+    }
+
+    /// What is found if the goroutine is calling these functions at the two looks.
+    fn found_with(functions: [u64; 2]) -> Option<u64> {
+        let stack = Arc::new(Calling::default());
+        let functions = RefCell::new(functions.into_iter());
+        let is_in_call = |_: &Frame, _: &LiveStack| {
+            stack.0.store(functions.borrow_mut().next().unwrap(), Ordering::Relaxed);
+            true
+        };
+        let caller = Frame { address: 0x400, sp: 0x1000, slot: 0x1010, raw: 0x401 };
+        function_called_from(&[caller], is_in_call, &mut LiveStack::new(stack.clone()))
+    }
+
+    #[test]
+    fn a_read_counts_only_if_the_same_function_is_called_after_it() {
+        assert_eq!(found_with([0x700, 0x700]), Some(0x700));
+        assert_eq!(found_with([0x700, 0x800]), None);
+    }
 }
