@@ -129,6 +129,15 @@ fn the_dictionary_has_every_key_of_perfs_with_its_type() {
     }
 }
 
+/// The sum of the periods of the samples in whose stack perf finds the function.
+fn weight_by_perf(lab: &Lab, function: &str) -> u64 {
+    let text = shell(lab, "perf script -i perf.data -F period,ip,sym").succeeded().out;
+    // The frames of a stack follow their sample's line, each after a tab.
+    let text = text.replace("\n\t", " ");
+    let samples = text.lines().filter(|sample| sample.split_whitespace().any(|word| word == function));
+    samples.map(|sample| sample.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
 #[test]
 #[ignore = "needs perf"]
 fn perfs_text_has_the_weights_of_its_recording_whatever_the_fields() {
@@ -148,8 +157,10 @@ fn perfs_text_has_the_weights_of_its_recording_whatever_the_fields() {
             let stacks = Folded::parse(&outcome.out);
             [stacks.weight(), stacks.under(&["major_part"]).weight(), stacks.under(&["round_trip"]).weight()]
         };
-        let expected = weights("perf.data");
-        assert!(expected[1] > 0);
+        // perf can lose the callers of a sample in the vdso, so its text may have fewer than nperf finds in its data.
+        let in_data = weights("perf.data");
+        let expected = [in_data[0], weight_by_perf(&lab, "major_part"), weight_by_perf(&lab, "round_trip")];
+        assert!(expected[1] > 0 && expected[1] <= in_data[1] && expected[2] <= in_data[2], "{expected:?} {in_data:?}");
         for choice in choices {
             shell(&lab, &format!("perf script -i perf.data {choice} | gzip > out.perf.gz")).succeeded();
             assert_eq!(weights("out.perf.gz"), expected, "{flags} {choice}");
