@@ -182,34 +182,22 @@ fn function_called_from(
 #[cfg(test)]
 mod tests {
     use std::cell::RefCell;
-    use std::io;
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicU64, Ordering};
 
     use super::*;
     use crate::base::Tid;
-
-    /// A stack on which every word is the C function.
-    #[derive(Default)]
-    struct Calling(AtomicU64);
-
-    impl crate::machine::Memory for Calling {
-        fn read(&self, _: Tid, _: ProcessAddress, into: &mut [u8]) -> io::Result<usize> {
-            into.as_chunks_mut().0.fill(self.0.load(Ordering::Relaxed).to_ne_bytes());
-            Ok(into.len())
-        }
-    }
+    use crate::machine::Script;
 
     /// What is found if the goroutine is calling these functions at the two looks.
     fn found_with(functions: [u64; 2]) -> Option<u64> {
-        let stack = Arc::new(Calling::default());
+        let script = Script::default();
         let functions = RefCell::new(functions.into_iter());
-        let is_in_call = |_: &Frame, _: &LiveStack| {
-            stack.0.store(functions.borrow_mut().next().unwrap(), Ordering::Relaxed);
+        let is_in_call = |caller: &Frame, _: &LiveStack| {
+            let function = functions.borrow_mut().next().unwrap();
+            script.set_stack(Tid::NONE, ProcessAddress(caller.sp), &function.to_ne_bytes().repeat(3));
             true
         };
         let caller = Frame { address: 0x400, sp: 0x1000, slot: 0x1010, raw: 0x401 };
-        function_called_from(&[caller], is_in_call, &mut LiveStack::new(stack.clone()))
+        function_called_from(&[caller], is_in_call, &mut LiveStack::new(script.machine().memory))
     }
 
     #[test]
