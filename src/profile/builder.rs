@@ -35,6 +35,8 @@ pub(crate) struct ProfileBuilder {
     pub packing: Packing,
     /// Whether the log goes to a temporary file as it grows, on the calling thread.
     spills: bool,
+    /// How many more chunks may go there without compression.
+    loose_chunks_left: usize,
     /// For each series.
     unsealed: Vec<Vec<Entry>>,
     other_totals: FxHashMap<(SeriesId, TraceId), TotalId>,
@@ -72,6 +74,7 @@ impl ProfileBuilder {
             vocabulary: Vocabulary::default(),
             packing: Packing::AtOnce,
             spills: false,
+            loose_chunks_left: 0,
             unsealed: vec![Vec::new()],
             other_totals: FxHashMap::default(),
             modules: FxHashMap::default(),
@@ -88,7 +91,9 @@ impl ProfileBuilder {
 
     /// Keeps the log in a temporary file. With no room for one, the chunks stay in memory.
     pub fn spilling(self) -> Self {
-        Self { spills: true, ..self }
+        /// Compression takes half the time of a copy, so it is left out until the file has about 50 MB.
+        const LOOSE_CHUNKS: usize = 64;
+        Self { spills: true, loose_chunks_left: LOOSE_CHUNKS, ..self }
     }
 
     /// Adds a warning to the profile.
@@ -234,6 +239,10 @@ impl ProfileBuilder {
         }
         let is_large = unsealed.len() >= LARGE;
         let chunk = match (self.packing, is_large) {
+            _ if self.spills && self.loose_chunks_left > 0 && unsealed.len() == CHUNK_ENTRIES => {
+                self.loose_chunks_left -= 1;
+                Chunk::encode_loosely(unsealed)
+            }
             (Packing::AtOnce, _) | (Packing::LargeOnesElsewhere, false) => Chunk::encode(unsealed),
             (Packing::Elsewhere, _) | (Packing::LargeOnesElsewhere, true) => {
                 self.profile.log_of(series).needs_packing |= is_large;

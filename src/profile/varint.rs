@@ -13,11 +13,13 @@ pub(crate) fn put_step(out: &mut Vec<u8>, from: u64, to: u64) {
 }
 
 /// Takes one number off the front of `bytes`.
+#[inline]
 pub(crate) fn take(bytes: &mut &[u8]) -> io::Result<u64> {
     leb128::read::unsigned(bytes).map_err(|_| damaged("a number is cut short or too long"))
 }
 
 /// Undoes [`put_step`].
+#[inline]
 pub(crate) fn take_step(bytes: &mut &[u8], from: u64) -> io::Result<u64> {
     let zigzag = take(bytes)?;
     Ok(from.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()))
@@ -28,6 +30,7 @@ pub(crate) fn narrow(number: u64) -> io::Result<u32> {
     number.try_into().map_err(|_| damaged("a number is out of range"))
 }
 
+#[cold]
 pub(crate) fn damaged(what: &'static str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }

@@ -175,6 +175,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn put_samples(&mut self, series: SeriesId, bytes: &[u8]) -> io::Result<()> {
+        let bytes = &*Chunk::tightened(bytes)?;
         if series == SeriesId::SHOWN {
             return self.chunks.put(SAMPLES, bytes);
         }

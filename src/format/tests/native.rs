@@ -1,5 +1,7 @@
 //! The native format gives back what went in, and owns up to all damage.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use super::made_up::{
@@ -9,8 +11,7 @@ use crate::Filter;
 use crate::base::{ErrorKind, ModuleAddress, Pid, Tid, Time};
 use crate::format::native::{MAGIC, MAX_DEPTH, Writer};
 use crate::format::{FORMATS, Format, Style};
-use crate::profile::log::Entry;
-use crate::profile::log::deflate;
+use crate::profile::log::{CHUNK_ENTRIES, Entry, deflate};
 use crate::profile::marks::{Instance, Mark, Wakers};
 use crate::profile::tables::{Frame, Location, Module, ModuleKind, StackId, Thread};
 use crate::profile::{Meta, Profile, ProfileBuilder, Quality, State, Trace};
@@ -86,6 +87,23 @@ fn edit((kind, payload): &mut ([u8; 4], Vec<u8>), change: impl FnOnce(&mut Vec<u
     let mut plain = crate::profile::log::inflate(&packed, 1 << 20).unwrap();
     change(&mut plain);
     payload.extend(deflate(&plain));
+}
+
+#[test]
+fn a_log_that_was_spilled_without_compression_is_saved_with_it() {
+    let build = |mut builder: ProfileBuilder| {
+        let thread = builder.thread(Thread::new(Pid(1), Tid(1), "main".into(), "node".into()));
+        let trace = builder.trace(Trace::new(thread, StackId::EMPTY, State::Running));
+        for number in 0..3 * CHUNK_ENTRIES as u64 {
+            builder.push(Entry { time: meta().start + Duration::from_micros(number), trace, cpu: None, weight: 1000 });
+        }
+        builder.finish()
+    };
+    let new_builder = || ProfileBuilder::new(meta(), Quality::default());
+    let [spilled, plain] = [new_builder().spilling(), new_builder()].map(build);
+    assert_same(&spilled, &plain);
+    let [spilled, plain] = [spilled, plain].map(|profile| bytes(&profile, Format::Native, &Style::default()));
+    assert!(spilled == plain, "{} bytes, not {}", spilled.len(), plain.len());
 }
 
 #[test]

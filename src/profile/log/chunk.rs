@@ -1,5 +1,6 @@
 //! The log's entries, and the compressed chunks that hold them.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::io::{self, Read, Write};
 use std::ops::Range;
@@ -17,7 +18,7 @@ use crate::profile::varint::{self, damaged, narrow};
 /// The most entries in one chunk.
 pub(crate) const CHUNK_ENTRIES: usize = 65_536;
 /// An entry is four numbers of up to ten bytes.
-const LONGEST_ENTRY: usize = 40;
+const LONGEST_CHUNK: usize = 40 * CHUNK_ENTRIES;
 /// What a packed entry takes, from about 3 bytes for a steady thread's sample to 7 for a wait.
 const USUAL_ENTRY: usize = 5;
 
@@ -64,6 +65,23 @@ impl Chunk {
         Self::from_encoded(pack(entries), entries)
     }
 
+    /// Skips the compression. It is about twice the size, and much quicker to make and to read.
+    pub fn encode_loosely(entries: &[Entry]) -> Self {
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::none());
+        let stored = encoder.write_all(&columns_of(entries)).and_then(|()| encoder.finish());
+        Self::from_encoded(stored.expect("a vector takes every write").into(), entries)
+    }
+
+    /// A chunk's bytes, compressed if they are not yet.
+    pub fn tightened(bytes: &[u8]) -> io::Result<Cow<'_, [u8]>> {
+        /// The bits that give the type of deflate's first block. They are zero where it is stored as it is.
+        const BLOCK_TYPE: u8 = 0b110;
+        Ok(match bytes.first() {
+            Some(first) if first & BLOCK_TYPE == 0 => deflate(&inflate(bytes, LONGEST_CHUNK)?).into(),
+            _ => bytes.into(),
+        })
+    }
+
     /// `bytes` is the encoded form of `entries`.
     pub fn from_encoded(bytes: Arc<[u8]>, entries: &[Entry]) -> Self {
         Self::packed(bytes, end_of(entries))
@@ -92,7 +110,7 @@ impl Chunk {
 
     /// Replaces the contents of `entries`. It is for the caller to check that their traces exist.
     pub fn decode(bytes: &[u8], entries: &mut Vec<Entry>) -> io::Result<()> {
-        let plain = inflate(bytes, LONGEST_ENTRY * CHUNK_ENTRIES)?;
+        let plain = inflate(bytes, LONGEST_CHUNK)?;
         let plain = &mut &plain[..];
         let count = varint::take(plain)?;
         if count > CHUNK_ENTRIES as u64 {
@@ -127,6 +145,10 @@ fn end_of(entries: &[Entry]) -> Time {
 }
 
 fn pack(entries: &[Entry]) -> Arc<[u8]> {
+    deflate(&columns_of(entries)).into()
+}
+
+fn columns_of(entries: &[Entry]) -> Vec<u8> {
     let mut plain = Vec::with_capacity(8 * entries.len());
     varint::put(&mut plain, entries.len() as u64);
     // Samples come at a steady pace, so the change in the gap between them is small.
@@ -149,7 +171,7 @@ fn pack(entries: &[Entry]) -> Arc<[u8]> {
         varint::put_step(&mut plain, previous_weight, entry.weight);
         previous_weight = entry.weight;
     }
-    deflate(&plain).into()
+    plain
 }
 
 pub(crate) fn deflate(plain: &[u8]) -> Vec<u8> {
@@ -171,7 +193,8 @@ pub(crate) fn deflate(plain: &[u8]) -> Vec<u8> {
 
 /// Refuses to produce more than `limit` bytes.
 pub(crate) fn inflate(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
-    let mut plain = Vec::new();
+    // The decoder is quickest with room to spare, and numbers seldom shrink to less than a third.
+    let mut plain = Vec::with_capacity(limit.min(3 * packed.len()));
     DeflateDecoder::new(packed).take(limit as u64 + 1).read_to_end(&mut plain)?;
     if plain.len() > limit { Err(damaged("a chunk is too large")) } else { Ok(plain) }
 }

@@ -39,17 +39,16 @@ pub(super) fn encode(marks: &[Mark]) -> Vec<u8> {
     deflate(&writer.out)
 }
 
-pub(super) fn decode(bytes: &[u8]) -> io::Result<Vec<Mark>> {
+pub(super) fn decode(bytes: &[u8], mut visit: impl FnMut(Mark)) -> io::Result<()> {
     let plain = inflate(bytes, CHUNK_MARKS * LONGEST_MARK)?;
     let mut reader = Reader { bytes: &plain, last: Last::default(), names: Vec::new() };
-    let mut marks = Vec::new();
-    while !reader.bytes.is_empty() {
-        if marks.len() == CHUNK_MARKS {
-            return Err(damaged("a chunk holds too many marks"));
+    for _ in 0..CHUNK_MARKS {
+        if reader.bytes.is_empty() {
+            break;
         }
-        marks.push(reader.mark()?);
+        visit(reader.mark()?);
     }
-    Ok(marks)
+    if reader.bytes.is_empty() { Ok(()) } else { Err(damaged("a chunk holds too many marks")) }
 }
 
 /// These are stored as steps from the one before.
@@ -247,14 +246,16 @@ mod tests {
     fn marks_come_back_unchanged_and_damage_is_an_error() {
         let mut dice = fastrand::Rng::with_seed(3);
         let marks: Vec<_> = (0..CHUNK_MARKS).map(|_| random_mark(&mut dice)).collect();
-        assert_eq!(decode(&encode(&marks)).unwrap(), marks);
+        let mut decoded = Vec::new();
+        decode(&encode(&marks), |mark| decoded.push(mark)).unwrap();
+        assert_eq!(decoded, marks);
 
         let plain = inflate(&encode(&marks[..20]), 1 << 20).unwrap();
         let mut refused = 0;
         for _ in 0..300 {
             let mut damaged = plain.clone();
             damaged[dice.usize(..plain.len())] = dice.u8(..);
-            refused += usize::from(decode(&deflate(&damaged)).is_err());
+            refused += usize::from(decode(&deflate(&damaged), drop).is_err());
         }
         assert!(refused > 30, "only {refused} were refused");
     }

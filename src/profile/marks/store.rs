@@ -33,7 +33,9 @@ impl Marks {
 
     /// Adds a chunk from a file, unless it is damaged.
     pub fn push_chunk(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.log.push(Chunk::packed(bytes.into(), end_of(&decode(bytes)?)));
+        let mut end = Time::ZERO;
+        decode(bytes, |mark| end = end.max(mark.during().end))?;
+        self.log.push(Chunk::packed(bytes.into(), end));
         self.spill();
         Ok(())
     }
@@ -47,12 +49,14 @@ impl Marks {
 
     /// Visits the marks that touch `window`.
     pub fn replay(&self, window: &Range<Time>, mut visit: impl FnMut(Mark)) -> io::Result<()> {
-        let touches = |mark: &Mark| mark.during().start < window.end && mark.during().end >= window.start;
-        self.log.each_chunk(Position::START, window.start, |bytes| {
-            decode(bytes)?.into_iter().filter(touches).for_each(&mut visit);
-            Ok(())
-        })?;
-        self.unsealed.iter().filter(|mark| touches(mark)).cloned().for_each(visit);
+        let mut visit_if_touching = |mark: Mark| {
+            let during = mark.during();
+            if during.start < window.end && during.end >= window.start {
+                visit(mark);
+            }
+        };
+        self.log.each_chunk(Position::START, window.start, |bytes| decode(bytes, &mut visit_if_touching))?;
+        self.unsealed.iter().cloned().for_each(visit_if_touching);
         Ok(())
     }
 
