@@ -4,7 +4,7 @@
 //!
 //! `pipeline`, `high-rate` and `steps` need ripgrep built with debug info as `rg` on PATH. `pipeline` also needs
 //! perf, inferno and gimli's `addr2line` there, and takes in samply if that is there and starts.
-//! `slowdown` and `stalls` need perf, `wakers` perf and root, and `debug-info` gcc and 1 GB of disk.
+//! `slowdown` and `stalls` need perf, `wakers` perf and root, `why` root, and `debug-info` gcc and 1 GB of disk.
 
 mod beside_perf;
 mod on_target;
@@ -12,7 +12,7 @@ mod run;
 mod scaling;
 mod workloads;
 
-const SECTIONS: [(&str, fn()); 11] = [
+const SECTIONS: [(&str, fn()); 12] = [
     ("pipeline", beside_perf::pipeline),
     ("high-rate", beside_perf::high_rate),
     ("steps", beside_perf::steps),
@@ -23,6 +23,7 @@ const SECTIONS: [(&str, fn()); 11] = [
     ("left-on", scaling::left_on),
     ("threads", scaling::threads),
     ("length", scaling::length),
+    ("why", scaling::why),
     ("debug-info", scaling::debug_info),
 ];
 

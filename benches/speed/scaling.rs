@@ -1,11 +1,11 @@
-//! How nperf's own cost grows with threads, time and debug info, and what it is when left on.
+//! How nperf's own cost grows with threads, time, waits and debug info, and what it is when left on.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nperf_sampler::{Pid, sys};
 
-use crate::run::{Job, numbers, sleep, summary};
+use crate::run::{Job, median, numbers, sleep, summary};
 
 fn cpu_time(job: &Job) -> Duration {
     sys::process_cpu_time(Pid(job.pid() as u32)).expect("nperf is running")
@@ -49,6 +49,27 @@ pub fn threads() {
 pub fn length() {
     for seconds in [10, 100] {
         print_cost(&format!("{seconds} s"), "threads 1", seconds);
+    }
+}
+
+/// The worst case for a path: it passes through every wait of every thread.
+pub fn why() {
+    for (seconds, rounds_per_job) in [(60, 160_000), (15, 40_000), (60, 40_000)] {
+        let target = Job::start(&format!("exec $WORK jobs {rounds_per_job}"));
+        sleep(0.5);
+        numbers(&format!("$NPERF record --wakers -d {seconds} -o out.data -p {}", target.pid()));
+        let leader = target.pid();
+        drop(target);
+        let explain = |_| {
+            let began = Instant::now();
+            numbers(&format!("$NPERF why -i out.data --tid {leader}"));
+            began.elapsed().as_secs_f64()
+        };
+        let taken = median((0..5).map(explain));
+        let mut waits = 0;
+        let profile = nperf::Profile::open("out.data").expect("it was just recorded");
+        profile.for_each_sample(|sample| waits += u32::from(!sample.stack().state().is_on_cpu())).expect("it is whole");
+        println!("{seconds} s of 200 threads with {waits} waits: {taken:.2} s");
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ pub fn run(words: &[String]) {
         "fixed" => under(number(), &|| println!("{}", timed(|| compute(1_000_000_000)))),
         "stalls" => under(200, &stalls),
         "switches" => switches(),
+        "jobs" => jobs(number()),
         "threads" => threads(number()),
         _ => thread::sleep(Duration::from_secs(3600)),
     }
@@ -101,6 +103,27 @@ fn take_turns(mut from: PipeReader, mut to: PipeWriter) {
         compute(5000);
         to.write_all(&[0]).expect("the other thread still reads");
         from.read_exact(&mut [0]).expect("the other thread has written");
+    }
+}
+
+/// The main thread hands a job of that many rounds to each of 199 workers in turn, and waits for it.
+fn jobs(rounds: u32) {
+    let (report, done) = mpsc::channel();
+    let start_worker = |_| {
+        let (ask, asked) = mpsc::channel();
+        let report = report.clone();
+        thread::spawn(move || {
+            for rounds in asked {
+                compute(rounds);
+                report.send(()).expect("the main thread still listens");
+            }
+        });
+        ask
+    };
+    let workers: Vec<_> = (1..200).map(start_worker).collect();
+    for worker in workers.iter().cycle() {
+        worker.send(rounds.into()).expect("a worker never ends");
+        done.recv().expect("a worker never ends");
     }
 }
 

@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::pieces::{Doing, Doubt, Path, Piece, Waiter};
-use super::threads::{Threads, samples_in};
+use super::threads::Threads;
 use crate::analysis::pattern::Pattern;
 use crate::analysis::roles::{Role, Roles};
 use crate::base::Time;
@@ -23,6 +22,8 @@ const MOST_CALLERS: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Activity {
     Running,
+    /// It ran, and no sample says where.
+    Unsampled,
     Preempted,
     Waiting(Ending),
     Unknown(Doubt),
@@ -39,6 +40,7 @@ pub(crate) struct Cause {
     pub is_inferred: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct WeighedCause {
     pub cause: Cause,
     pub weight: u64,
@@ -62,6 +64,15 @@ struct Sum {
     rivals: BTreeMap<(ThreadId, Option<FunctionId>), u64>,
 }
 
+impl Sum {
+    fn add(&mut self, other: Self) {
+        self.weight += other.weight;
+        for (rival, samples) in other.rivals {
+            *self.rivals.entry(rival).or_default() += samples;
+        }
+    }
+}
+
 impl<'a> Causes<'a> {
     /// A function that one of `skipped` matches is never a cause.
     pub fn new(threads: &'a Threads<'a>, skipped: &[Pattern]) -> Self {
@@ -82,15 +93,20 @@ impl<'a> Causes<'a> {
 
     /// The heaviest first.
     pub fn of(&mut self, path: &Path) -> Vec<WeighedCause> {
-        let mut sums: BTreeMap<Cause, Sum> = BTreeMap::new();
+        // A long path has millions of pieces of few kinds, so each kind's cause is worked out once.
+        let mut kinds: FxHashMap<_, (Cause, Sum)> = FxHashMap::default();
         for piece in &path.pieces {
-            let cause = self.cause_of(piece);
-            let lacks_cpu = matches!(cause.activity, Activity::Preempted | Activity::Waiting(Ending::Runnable));
-            let sum = sums.entry(cause).or_default();
+            let thread = self.threads.row_at(piece.tid, piece.during.start);
+            let kind = (piece.doing, thread, piece.link.as_ref().map(Arc::as_ptr));
+            let (cause, sum) = kinds.entry(kind).or_insert_with(|| (self.cause_of(piece, thread), Sum::default()));
             sum.weight += piece.weight();
-            if lacks_cpu {
+            if matches!(cause.activity, Activity::Preempted | Activity::Waiting(Ending::Runnable)) {
                 self.count_rivals(piece, sum);
             }
+        }
+        let mut sums: BTreeMap<Cause, Sum> = BTreeMap::new();
+        for (cause, sum) in kinds.into_values() {
+            sums.entry(cause).or_default().add(sum);
         }
         let weigh = |(cause, sum): (Cause, Sum)| {
             let rival = sum.rivals.into_iter().max_by_key(|&(_, samples)| samples).map(|(rival, _)| rival);
@@ -122,9 +138,10 @@ impl<'a> Causes<'a> {
         self.all_own_functions(heaviest).find(|function| percent(under[function], whole) >= NEARLY_ALL_PERCENT)
     }
 
-    fn cause_of(&mut self, piece: &Piece) -> Cause {
+    fn cause_of(&mut self, piece: &Piece, thread: Option<ThreadId>) -> Cause {
         let activity = match piece.doing {
-            Doing::Running(_) => Activity::Running,
+            Doing::Running(Some(_)) => Activity::Running,
+            Doing::Running(None) => Activity::Unsampled,
             Doing::Preempted(_) => Activity::Preempted,
             Doing::Waiting(_, ending) => Activity::Waiting(ending),
             Doing::Pending => Activity::Waiting(Ending::Await),
@@ -144,13 +161,7 @@ impl<'a> Causes<'a> {
             }
             Waiter::Future { awaited_in, .. } => awaited_in.clone(),
         });
-        Cause {
-            activity,
-            functions,
-            thread: self.threads.row_at(piece.tid, piece.during.start),
-            awaited_in,
-            is_inferred: piece.links().any(|link| link.is_inferred),
-        }
+        Cause { activity, functions, thread, awaited_in, is_inferred: piece.links().any(|link| link.is_inferred) }
     }
 
     /// Innermost first.
@@ -185,8 +196,12 @@ impl<'a> Causes<'a> {
     /// Counts the samples on the CPU that the piece's thread was waiting for.
     fn count_rivals(&mut self, piece: &Piece, sum: &mut Sum) {
         let threads = self.threads;
+        let samples = threads.samples.during(&piece.during);
+        if samples.is_empty() {
+            return;
+        }
         let Some(cpu) = self.next_cpu(piece) else { return };
-        for sample in threads.samples_in(&piece.during).iter().filter(|sample| sample.cpu == Some(cpu)) {
+        for sample in samples.iter().filter(|sample| sample.cpu == Some(cpu)) {
             let thread = threads.profile.tables.traces[sample.trace].thread;
             let function = self.own_functions(sample.trace).first().copied();
             *sum.rivals.entry((thread, function)).or_default() += 1;
@@ -196,14 +211,13 @@ impl<'a> Causes<'a> {
     /// The CPU that it was preempted on, or else the first that it was seen on afterwards.
     fn next_cpu(&self, piece: &Piece) -> Option<u32> {
         let timeline = self.threads.timelines.get(&piece.tid)?;
-        let onwards: Range<Time> = piece.during.start..Time::MAX;
-        let mut waits = timeline.waits_in(&onwards).iter();
+        let mut waits = timeline.waits_in(&(piece.during.start..Time::MAX)).iter();
         let own = waits.next()?;
         if !own.is_blocked {
             return own.cpu;
         }
         let next = waits.next();
         let run = own.during.end..next.map_or(Time::MAX, |next| next.during.start);
-        samples_in(&timeline.samples, &run).first().and_then(|sample| sample.cpu).or(next.and_then(|next| next.cpu))
+        timeline.samples.during(&run).first().and_then(|sample| sample.cpu).or(next.and_then(|next| next.cpu))
     }
 }

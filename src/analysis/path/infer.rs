@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::sleeps::Call;
+use super::sorted::Sorted;
 use super::threads::{Threads, Timeline, Wait};
 use crate::base::{Tid, Time};
 
@@ -41,24 +42,24 @@ struct Candidate {
 pub(super) struct Inference<'a> {
     threads: &'a Threads<'a>,
     /// In the order of their starts.
-    finishes: Vec<Finish>,
+    finishes: Sorted<Finish>,
 }
 
 impl<'a> Inference<'a> {
     /// Where the kernel reports wakes, it misses only those by a thread that exits. `only_exits` is for that.
     pub fn new(threads: &'a Threads<'a>, only_exits: bool) -> Self {
-        let mut finishes = Vec::new();
+        let mut finishes = Sorted::default();
         for (&tid, timeline) in &threads.timelines {
-            let waits = &timeline.waits;
+            let waits = &timeline.waits.items;
             if let Some(exit) = timeline.exit {
-                finishes.extend(last_moments(waits, exit).map(|during| Finish { during, tid, is_exit: true }));
+                finishes.items.extend(last_moments(waits, exit).map(|during| Finish { during, tid, is_exit: true }));
             }
             for (at, wait) in waits.iter().enumerate().filter(|(_, wait)| wait.is_blocked && !only_exits) {
                 let moments = last_moments(&waits[..at], wait.during.start);
-                finishes.extend(moments.map(|during| Finish { during, tid, is_exit: false }));
+                finishes.items.extend(moments.map(|during| Finish { during, tid, is_exit: false }));
             }
         }
-        finishes.sort_unstable_by_key(|finish| (finish.during.start, finish.tid));
+        finishes.items.sort_unstable_by_key(|finish| (finish.during.start, finish.tid));
         Self { threads, finishes }
     }
 
@@ -96,7 +97,7 @@ impl<'a> Inference<'a> {
     fn finishes_before(&self, waiter: Tid, wait: &Wait, reach: Duration) -> impl Iterator<Item = &Finish> {
         let Range { start, end } = wait.during;
         let earliest = start.max(end - reach);
-        let before = &self.finishes[..self.finishes.partition_point(|finish| finish.during.start < end)];
+        let before = &self.finishes.items[..self.finishes.count(|finish| finish.during.start < end)];
         let near = before.iter().rev().take_while(move |finish| finish.during.start + LAST_MOMENTS >= earliest);
         near.filter(move |finish| finish.tid != waiter && finish.during.end > earliest)
     }
@@ -121,7 +122,7 @@ impl<'a> Inference<'a> {
         let time = wait.during.end;
         let reach = 2 * self.threads.period();
         let just_before = time - PROMPT..time;
-        for sample in self.threads.samples_in(&(time - reach..time + reach)) {
+        for sample in self.threads.samples.during(&(time - reach..time + reach)) {
             let tid = self.threads.tid_of(sample.trace);
             let is_away = |other: &Wait| other.during.start <= just_before.start && other.during.end >= time;
             if tid != waiter

@@ -6,7 +6,10 @@
 pub(crate) mod causes;
 mod infer;
 mod pieces;
+#[cfg(feature = "cli")]
+pub(crate) mod pools;
 mod sleeps;
+mod sorted;
 mod stacks;
 #[cfg(feature = "cli")]
 pub(crate) mod stays;

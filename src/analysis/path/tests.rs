@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::causes::{Activity, Causes};
+use super::pools::Pool;
 use super::{Shown, Threads, Walker};
 use crate::analysis::pattern::Pattern;
 use crate::base::{Tid, Time};
@@ -217,6 +218,70 @@ fn scattered_causes_have_the_function_that_nearly_all_are_under() {
 }
 
 #[test]
+fn a_pool_of_threads_in_one_function_is_one_cause_and_a_heavy_thread_stays_apart() {
+    let mut sketch = Sketch::with_wakers(Wakers::Seen);
+    // The last job takes 40 ms, and each of the others 1.
+    for (number, start) in (0..21).zip((0..).step_by(3)) {
+        let worker = ("worker", 100 + number);
+        let end = start + if number == 20 { 40 } else { 1 };
+        sketch = sketch.waits(MAIN, "ask;read;[off-cpu]", start..end).runs(worker, "verify", start..end);
+        sketch = sketch.wakes(worker, MAIN, end).runs(MAIN, "prepare", end..end + 2);
+    }
+    let profile = sketch.finish();
+    let threads = Threads::load(&profile, &[on_main(0..102)]).unwrap();
+    let causes = Causes::new(&threads, &[]).of(&Walker::new(&threads).path_of(&on_main(0..102)));
+    let outline = |pool: &Pool| {
+        (&*profile.tables.functions[pool.heaviest.cause.functions[0]], pool.members().count(), pool.weight() / MS)
+    };
+    let pools: Vec<_> = Pool::all_of(&causes, 102 * MS).iter().map(outline).collect();
+    assert_eq!(pools, [("prepare", 1, 42), ("verify", 1, 40), ("verify", 20, 20)]);
+}
+
+#[test]
+fn brief_runs_take_a_distant_sample_only_from_the_same_wait_and_only_for_a_while() {
+    // Every 50 ms the writer runs for 1, of which only the first has a sample. The third is for another wait.
+    let mut sketch = Sketch::with_wakers(Wakers::Seen).runs(WRITER, "append", 0..1);
+    for start in (0..=700).step_by(50) {
+        let place = if start == 100 { "close;sem_wait;[off-cpu]" } else { "flush;sem_wait;[off-cpu]" };
+        sketch = sketch.waits(MAIN, place, start..start + 1).wakes(WRITER, MAIN, start + 1);
+        sketch = sketch.runs(MAIN, "prepare", start + 1..start + 50).waits(WRITER, "[off-cpu]", start + 1..start + 50);
+    }
+    assert_eq!(
+        path(&sketch.finish(), on_main(0..750)),
+        [
+            "close;sem_wait;[waiting for writer];[unsampled] 1",
+            "flush;sem_wait;[waiting for writer];[unsampled] 3",
+            "flush;sem_wait;[waiting for writer];append 11",
+            "prepare 735"
+        ]
+    );
+}
+
+#[test]
+fn a_thread_has_the_name_of_the_time() {
+    let [early, late] = [("starting", MAIN.1), ("verifier", MAIN.1)];
+    let profile = Sketch::with_wakers(Wakers::Seen).runs(early, "set_up", 0..10).runs(late, "verify", 10..40).finish();
+    let threads = Threads::load(&profile, &[on_main(0..40)]).unwrap();
+    let causes = Causes::new(&threads, &[]).of(&Walker::new(&threads).path_of(&on_main(0..40)));
+    let names: Vec<_> = causes.iter().map(|one| &*profile.tables.threads[one.cause.thread.unwrap()].name).collect();
+    assert_eq!((names[0], names.contains(&"starting")), ("verifier", true));
+}
+
+#[test]
+fn a_wait_for_the_disk_or_the_network_is_not_blamed_on_the_kernel_thread_that_ends_it() {
+    let profile = Sketch::with_wakers(Wakers::Seen)
+        .waits(MAIN, "commit;fdatasync;[off-cpu]", 0..30)
+        .runs(OTHER, "end_request", 0..30)
+        .wakes(OTHER, MAIN, 30)
+        .runs(MAIN, "reply", 30..31)
+        .waits(MAIN, "fetch;recvfrom;[off-cpu]", 31..50)
+        .runs(MAIN, "reply", 50..51)
+        .finish();
+    let stacks = path(&profile, on_main(0..51));
+    assert_eq!(stacks, ["commit;fdatasync;[disk] 30", "fetch;recvfrom;[network] 19", "reply 2"]);
+}
+
+#[test]
 fn a_stay_ends_where_a_whole_stack_lacks_the_function() {
     let profile = Sketch::with_wakers(Wakers::Seen)
         .waits(MAIN, "main;commit;[off-cpu]", 0..10)
@@ -267,21 +332,5 @@ fn the_pieces_of_any_path_cover_its_time_exactly() {
                 .try_fold(subject.during.start, |end, piece| (piece.during.start == end).then_some(piece.during.end));
             assert_eq!(end, Some(subject.during.end));
         }
-    }
-}
-
-#[test]
-#[ignore = "a benchmark"]
-fn benchmark_paths_through_200_threads() {
-    for seconds in [15, 60, 240] {
-        let profile = random_recording(&mut fastrand::Rng::with_seed(1), 200, 1000 * seconds);
-        let waits: u64 =
-            profile.traces().filter(|(_, trace, _)| !trace.state.is_on_cpu()).map(|(.., total)| total.entries).sum();
-        let began = Instant::now();
-        let subjects = [on_main(0..1000 * seconds)];
-        let threads = Threads::load(&profile, &subjects).unwrap();
-        let causes = Causes::new(&threads, &[]).of(&Walker::new(&threads).path_of(&subjects[0]));
-        assert!(!causes.is_empty());
-        println!("{seconds} s with {waits} waits, {:?}: {:.0?}", profile.meta.wakers, began.elapsed());
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::sorted::Sorted;
 use crate::analysis::stretches::{ALWAYS, joined, overlapping};
 use crate::base::{Tid, Time};
 use crate::profile::marks::{FutureId, Instance, Mark, WakeSource};
@@ -40,8 +41,10 @@ pub(super) struct Sample {
 #[derive(Default)]
 pub(super) struct Timeline {
     /// They do not overlap.
-    pub waits: Vec<Wait>,
-    pub samples: Vec<Sample>,
+    pub waits: Sorted<Wait>,
+    pub samples: Sorted<Sample>,
+    /// From when on it had each of its names.
+    rows: Sorted<(Time, ThreadId)>,
     /// When it began and who started it, if that was during the recording.
     pub birth: Option<(Time, Tid)>,
     pub exit: Option<Time>,
@@ -64,7 +67,7 @@ pub(crate) struct Threads<'a> {
     pub(super) profile: &'a Profile,
     pub(super) timelines: FxHashMap<Tid, Timeline>,
     /// Those of all threads.
-    pub(super) samples: Vec<Sample>,
+    pub(super) samples: Sorted<Sample>,
     pub(super) futures: FxHashMap<FutureId, Future>,
     /// The threads that have polled a future.
     pub(super) executors: FxHashSet<Tid>,
@@ -79,7 +82,7 @@ impl<'a> Threads<'a> {
         let mut threads = Self {
             profile,
             timelines: FxHashMap::default(),
-            samples: Vec::new(),
+            samples: Sorted::default(),
             futures,
             executors: FxHashSet::default(),
         };
@@ -102,9 +105,9 @@ impl<'a> Threads<'a> {
             let timeline = self.timelines.entry(tables.threads[trace.thread].tid).or_default();
             match trace.state {
                 State::Running => {
-                    timeline.samples.push(Sample { time: entry.time, trace: entry.trace, cpu: entry.cpu })
+                    timeline.samples.items.push(Sample { time: entry.time, trace: entry.trace, cpu: entry.cpu })
                 }
-                State::Blocked | State::Preempted => timeline.waits.push(Wait {
+                State::Blocked | State::Preempted => timeline.waits.items.push(Wait {
                     during: entry.stretch(),
                     trace: entry.trace,
                     cpu: entry.cpu,
@@ -112,15 +115,16 @@ impl<'a> Threads<'a> {
                     wake: None,
                     timed_out: None,
                 }),
-                State::Kernel | State::Unsampled => {}
+                State::Kernel | State::Unsampled => return Ok(()),
             }
+            timeline.note_row(entry.time, trace.thread);
             Ok(())
         })?;
         for timeline in self.timelines.values_mut() {
             timeline.put_in_order(|trace| tables.traces[trace].wait.is_uncertain);
-            self.samples.extend(&timeline.samples);
+            self.samples.items.extend(&timeline.samples.items);
         }
-        self.samples.sort_by_key(|sample| sample.time);
+        self.samples.items.sort_by_key(|sample| sample.time);
         Ok(())
     }
 
@@ -142,7 +146,7 @@ impl<'a> Threads<'a> {
             Mark::Exit { time, tid } => {
                 // An id may be used again.
                 if let Some(timeline) = self.timelines.get_mut(&tid)
-                    && timeline.waits.last().is_none_or(|last| last.during.start <= time)
+                    && timeline.waits.items.last().is_none_or(|last| last.during.start <= time)
                 {
                     timeline.exit = Some(timeline.exit.map_or(time, |other| other.min(time)));
                 }
@@ -169,37 +173,37 @@ impl<'a> Threads<'a> {
 
     /// A thread's row, under the name that it had at that time.
     pub(super) fn row_at(&self, tid: Tid, time: Time) -> Option<ThreadId> {
-        let Timeline { waits, samples, .. } = self.timelines.get(&tid)?;
-        let waits = waits[..waits.partition_point(|wait| wait.during.start <= time)].last().or(waits.first());
-        let sample = samples[..samples.partition_point(|sample| sample.time <= time)].last();
-        let entries =
-            [waits.map(|wait| (wait.during.start, wait.trace)), sample.map(|sample| (sample.time, sample.trace))];
-        let latest = entries.into_iter().flatten().max().map(|(_, trace)| trace);
-        Some(self.profile.tables.traces[latest.or(samples.first().map(|first| first.trace))?].thread)
+        let rows = &self.timelines.get(&tid)?.rows;
+        let &(_, row) = rows.items.get(rows.count(|&(since, _)| since <= time).saturating_sub(1))?;
+        Some(row)
     }
 
     /// The time between two samples of a busy thread.
     pub(super) fn period(&self) -> Duration {
         self.profile.meta.usual_period().map_or(Duration::from_millis(1), Duration::from_nanos)
     }
+}
 
-    /// Of all threads.
-    pub(super) fn samples_in(&self, during: &Range<Time>) -> &[Sample] {
-        samples_in(&self.samples, during)
+impl Sorted<Sample> {
+    pub fn during(&self, stretch: &Range<Time>) -> &[Sample] {
+        self.between(|sample| sample.time < stretch.start, |sample| sample.time < stretch.end)
     }
 }
 
-pub(super) fn samples_in<'s>(sorted: &'s [Sample], during: &Range<Time>) -> &'s [Sample] {
-    let later = &sorted[sorted.partition_point(|sample| sample.time < during.start)..];
-    &later[..later.partition_point(|sample| sample.time < during.end)]
-}
-
 impl Timeline {
+    fn note_row(&mut self, time: Time, row: ThreadId) {
+        match self.rows.items.last_mut() {
+            Some((since, last)) if *last == row => *since = time.min(*since),
+            _ => self.rows.items.push((time, row)),
+        }
+    }
+
     /// Also joins the parts of a wait that the recorder has split.
     fn put_in_order(&mut self, is_uncertain: impl Fn(TraceId) -> bool) {
-        self.samples.sort_unstable_by_key(|sample| sample.time);
-        self.waits.sort_unstable_by_key(|wait| wait.during.start);
-        self.waits.dedup_by(|wait, before| {
+        self.rows.items.sort_unstable();
+        self.samples.items.sort_unstable_by_key(|sample| sample.time);
+        self.waits.items.sort_unstable_by_key(|wait| wait.during.start);
+        self.waits.items.dedup_by(|wait, before| {
             let is_alike =
                 wait.is_blocked == before.is_blocked && is_uncertain(wait.trace) == is_uncertain(before.trace);
             if wait.during.start == before.during.end && is_alike {
@@ -213,7 +217,7 @@ impl Timeline {
 
     fn add_wake(&mut self, time: Time, source: WakeSource) {
         if let WakeSource::Parent(parent) = source {
-            if self.waits.first().is_none_or(|first| time <= first.during.start) {
+            if self.waits.items.first().is_none_or(|first| time <= first.during.start) {
                 self.birth = Some((time, parent));
             }
             return;
@@ -228,14 +232,13 @@ impl Timeline {
 
     /// The first wait that ends at that time or later.
     fn first_to_end(&mut self, time: Time) -> Option<&mut Wait> {
-        let at = self.waits.partition_point(|wait| wait.during.end < time);
-        self.waits.get_mut(at)
+        let at = self.waits.count(|wait| wait.during.end < time);
+        self.waits.items.get_mut(at)
     }
 
     /// Those that overlap a stretch.
     pub fn waits_in(&self, during: &Range<Time>) -> &[Wait] {
-        let later = &self.waits[self.waits.partition_point(|wait| wait.during.end <= during.start)..];
-        &later[..later.partition_point(|wait| wait.during.start < during.end)]
+        self.waits.between(|wait| wait.during.end <= during.start, |wait| wait.during.start < during.end)
     }
 
     /// When it lived, as far as the recording says.

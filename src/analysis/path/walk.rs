@@ -4,21 +4,22 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::infer::Inference;
 use super::pieces::{Doing, Doubt, Link, Path, Piece, Waiter};
 use super::sleeps::{Call, Sleeps};
-use super::threads::{Future, Sample, Threads, Timeline, Wait, samples_in};
+use super::threads::{Future, Sample, Threads, Timeline, Wait};
 use crate::base::{Tid, Time};
 use crate::profile::Ending;
 use crate::profile::marks::{Instance, WakeSource, Wakers};
 use crate::profile::quality::overlap;
+use crate::profile::tables::TraceId;
 
 /// The most waits in one chain.
 const MAX_DEPTH: usize = 16;
 /// A sample stands for the running time within this many periods of it. For a run that is too brief to have one of its
-/// own, it may be this many away.
+/// own, it may be this many away: on the clock, or in the time that the thread has run for the same wait on this path.
 const SAMPLE_REACH: u32 = 2;
 const BRIEF_RUN_REACH: u32 = 10;
 /// An executor that was parked for less only looked for events.
@@ -36,6 +37,12 @@ enum End {
 
 type Chain = Option<Arc<Link>>;
 
+/// The latest sample in a thread's brief runs on the path, and how long those have lasted since.
+struct LastSample {
+    trace: TraceId,
+    run_since: Duration,
+}
+
 pub(crate) struct Walker<'a> {
     threads: &'a Threads<'a>,
     sleeps: Sleeps<'a>,
@@ -43,6 +50,8 @@ pub(crate) struct Walker<'a> {
     /// Equal links are shared.
     links: FxHashSet<Arc<Link>>,
     pieces: Vec<Piece>,
+    /// For each thread, and each chain that has led to it.
+    last_samples: FxHashMap<(Tid, Option<*const Link>), LastSample>,
 }
 
 impl<'a> Walker<'a> {
@@ -53,6 +62,7 @@ impl<'a> Walker<'a> {
             inference: Inference::new(threads, threads.profile.meta.wakers != Wakers::Inferred),
             links: FxHashSet::default(),
             pieces: Vec::new(),
+            last_samples: FxHashMap::default(),
         }
     }
 
@@ -60,6 +70,7 @@ impl<'a> Walker<'a> {
     pub fn path_of(&mut self, subject: &Instance) -> Path {
         let during = subject.during.clone();
         let mut tid = subject.tid;
+        self.last_samples.clear();
         match subject.future.and_then(|id| self.threads.futures.get(&id)) {
             Some(future) if !future.polls.is_empty() => {
                 tid = future.polls[0].1;
@@ -141,12 +152,15 @@ impl<'a> Walker<'a> {
         let period = self.threads.period();
         let reach = SAMPLE_REACH * period;
         let has_waits = self.threads.profile.meta.off_cpu;
-        let samples = samples_in(&timeline.samples, &during);
-        if samples.is_empty() && has_waits && during.end.since(during.start) <= reach {
-            let near = during.start - BRIEF_RUN_REACH * period..during.end + BRIEF_RUN_REACH * period;
-            let distance = |sample: &&Sample| sample.time.since(during.end).max(during.start.since(sample.time));
-            let nearest = samples_in(&timeline.samples, &near).iter().min_by_key(distance);
-            return self.add(during, chain, tid, Doing::Running(nearest.map(|sample| sample.trace)));
+        let samples = timeline.samples.during(&during);
+        let is_brief = has_waits && during.end.since(during.start) <= reach;
+        if is_brief && samples.is_empty() {
+            let trace = self.sample_for_brief_run(tid, timeline, &during, chain);
+            return self.add(during, chain, tid, Doing::Running(trace));
+        }
+        if is_brief && let Some(last) = samples.last() {
+            let last = LastSample { trace: last.trace, run_since: Duration::ZERO };
+            self.last_samples.insert((tid, chain.as_ref().map(Arc::as_ptr)), last);
         }
         let without_sample = if has_waits { Doing::Running(None) } else { Doing::Unknown(None, Doubt::NotRecorded) };
         for (at, sample) in samples.iter().enumerate() {
@@ -157,6 +171,24 @@ impl<'a> Walker<'a> {
             self.add(own, chain, tid, Doing::Running(Some(sample.trace)));
         }
         self.add(during, chain, tid, without_sample);
+    }
+
+    /// A pool's worker may run for microseconds and then sleep for long, so that few of its runs have a sample near.
+    fn sample_for_brief_run(
+        &mut self,
+        tid: Tid,
+        timeline: &Timeline,
+        during: &Range<Time>,
+        chain: &Chain,
+    ) -> Option<TraceId> {
+        let reach = BRIEF_RUN_REACH * self.threads.period();
+        let earlier_on_path = self.last_samples.get_mut(&(tid, chain.as_ref().map(Arc::as_ptr))).and_then(|last| {
+            last.run_since += during.end.since(during.start);
+            (last.run_since <= reach).then_some(last.trace)
+        });
+        let distance = |sample: &&Sample| sample.time.since(during.end).max(during.start.since(sample.time));
+        let nearest = timeline.samples.during(&(during.start - reach..during.end + reach)).iter().min_by_key(distance);
+        nearest.map(|sample| sample.trace).or(earlier_on_path)
     }
 
     /// Explains `during` by what ended `wait`.

@@ -39,7 +39,7 @@ fn thread_name(profile: &Profile, thread: Option<ThreadId>) -> Option<&str> {
 fn cause(profile: &Profile, WeighedCause { cause, weight, rival }: &WeighedCause) -> Value {
     let name = |function: &FunctionId| &*profile.tables.functions[*function];
     let (state, doubt) = match cause.activity {
-        Activity::Running => ("running", None),
+        Activity::Running | Activity::Unsampled => ("running", None),
         Activity::Preempted => ("preempted", None),
         Activity::Waiting(Ending::Runnable) => ("runnable", None),
         Activity::Waiting(Ending::Timer) => ("timer", None),

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use super::subjects::Subjects;
 use crate::Profile;
 use crate::analysis::path::causes::{Activity, Cause, Causes, WeighedCause};
+use crate::analysis::path::pools::Pool;
 use crate::analysis::path::{Doubt, Path};
 use crate::base::nanoseconds;
 use crate::base::text::{count, counted, duration, percent, printable, time_weight};
@@ -27,9 +28,10 @@ const LEAST_PERCENT_FOR_ADVICE: f64 = 5.0;
 pub(super) struct Verdict<'a> {
     pub path: &'a Path,
     pub causes: Vec<WeighedCause>,
-    /// How many of those get a line.
-    shown: usize,
-    /// The thread that ran for most of the others, and the function that they have in common there.
+    /// Those that get a line, and the others. The heaviest are first.
+    shown: Vec<Pool>,
+    light: Vec<Pool>,
+    /// The thread that ran for most of the light ones, and the function that they have in common there.
     rest: Option<(ThreadId, Option<FunctionId>)>,
 }
 
@@ -37,19 +39,20 @@ impl<'a> Verdict<'a> {
     pub fn new(path: &'a Path, finder: &mut Causes) -> Self {
         let causes = finder.of(path);
         let whole = nanoseconds(path.subject.duration());
-        let is_shown = |cause: &&WeighedCause| percent(cause.weight, whole) >= LEAST_PERCENT;
-        let shown = causes.iter().take(MOST_CAUSES).take_while(is_shown).count();
+        let mut shown = Pool::all_of(&causes, whole);
+        let is_shown = |pool: &&Pool| percent(pool.weight(), whole) >= LEAST_PERCENT;
+        let light = shown.split_off(shown.iter().take(MOST_CAUSES).take_while(is_shown).count());
 
         let mut ran: BTreeMap<ThreadId, u64> = BTreeMap::new();
-        for WeighedCause { cause, weight, .. } in &causes[shown..] {
-            if let (Activity::Running, Some(thread)) = (cause.activity, cause.thread) {
+        for WeighedCause { cause, weight, .. } in light.iter().flat_map(Pool::members) {
+            if let (Activity::Running | Activity::Unsampled, Some(thread)) = (cause.activity, cause.thread) {
                 *ran.entry(thread).or_default() += weight;
             }
         }
-        let rest_weight: u64 = causes[shown..].iter().map(|cause| cause.weight).sum();
+        let rest_weight: u64 = light.iter().map(Pool::weight).sum();
         let busiest = ran.into_iter().find(|&(_, weight)| weight > rest_weight / 2);
         let rest = busiest.map(|(thread, _)| (thread, finder.common_caller(path, thread)));
-        Self { path, causes, shown, rest }
+        Self { path, causes, shown, light, rest }
     }
 
     /// When its subject began, if the profile has a date.
@@ -96,22 +99,23 @@ fn heading(profile: &Profile, subjects: &Subjects, verdict: &Verdict) -> String 
 
 fn cause_lines(profile: &Profile, verdict: &Verdict, width: Option<usize>) -> Vec<String> {
     let whole = nanoseconds(verdict.path.subject.duration());
-    let (shown, rest) = verdict.causes.split_at(verdict.shown);
+    let Verdict { shown, light, .. } = verdict;
     let name_of = |cause: &Cause| {
         let names = cause.functions.iter().rev().map(|&function| &*profile.tables.functions[function]);
         let names: Vec<_> =
             names.map(|name| if width.is_some() { shorten(name, NAME_WIDTH) } else { printable(name) }).collect();
         if names.is_empty() { stand_in(cause).to_owned() } else { names.join(" > ") }
     };
-    let mut rows: Vec<_> = shown.iter().map(|one| (one.weight, name_of(&one.cause), describe(profile, one))).collect();
-    let rest_weight: u64 = rest.iter().map(|cause| cause.weight).sum();
+    let row = |pool: &Pool| (pool.weight(), name_of(&pool.heaviest.cause), describe(profile, pool));
+    let mut rows: Vec<_> = shown.iter().map(row).collect();
+    let rest_weight: u64 = light.iter().map(Pool::weight).sum();
     if percent(rest_weight, whole) >= LEAST_PERCENT {
         let mut description = String::new();
         if let Some((thread, caller)) = verdict.rest {
             description = format!("mostly running on {}", thread_name(profile, Some(thread)));
             description.extend(caller.map(|caller| format!(", under {}", profile.tables.functions[caller])));
         }
-        rows.push((rest_weight, format!("({})", counted(rest.len() as u64, "more cause")), description));
+        rows.push((rest_weight, format!("({})", counted(light.len() as u64, "more cause")), description));
     }
     let name_width = rows.iter().map(|(_, name, _)| name.chars().count()).max().unwrap_or(0).min(NAME_WIDTH);
     let line = |(weight, name, description): (u64, String, String)| {
@@ -129,6 +133,7 @@ pub(super) fn stand_in(cause: &Cause) -> &'static str {
         Activity::Waiting(Ending::Disk) => "(disk)",
         Activity::Waiting(Ending::Network) => "(network)",
         Activity::Running => "(outside own code)",
+        Activity::Unsampled => "(no sample)",
         Activity::Unknown(_) => "(not known)",
     }
 }
@@ -143,10 +148,14 @@ fn thread_name(profile: &Profile, thread: Option<ThreadId>) -> String {
     if is_shared { format!("{name} ({tid})") } else { name.to_string() }
 }
 
-fn describe(profile: &Profile, WeighedCause { cause, rival, .. }: &WeighedCause) -> String {
-    let thread = thread_name(profile, cause.thread);
+fn describe(profile: &Profile, pool: &Pool) -> String {
+    let WeighedCause { cause, rival, .. } = &pool.heaviest;
+    let mut thread = thread_name(profile, cause.thread);
+    if !pool.others.is_empty() {
+        thread += &format!(" and {}", counted(pool.others.len() as u64, "other thread"));
+    }
     let mut text = match cause.activity {
-        Activity::Running => format!("running on {thread}"),
+        Activity::Running | Activity::Unsampled => format!("running on {thread}"),
         Activity::Preempted => format!("{thread} preempted"),
         Activity::Waiting(Ending::Runnable) => format!("{thread} woken"),
         Activity::Waiting(Ending::Timer) => format!("{thread} waiting for a timer"),
@@ -155,7 +164,7 @@ fn describe(profile: &Profile, WeighedCause { cause, rival, .. }: &WeighedCause)
         Activity::Waiting(Ending::Await) => "the future's waker is not known".into(),
         Activity::Unknown(doubt) => format!("on {thread}, {}", words_for(doubt).0),
     };
-    if let Some((rival, function)) = *rival {
+    if let Some((rival, function)) = rival.filter(|_| pool.others.is_empty()) {
         text += &format!(", while {} ran", thread_name(profile, Some(rival)));
         text.extend(function.map(|function| format!(" {}", profile.tables.functions[function])));
     }
