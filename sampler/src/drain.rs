@@ -69,7 +69,8 @@ struct Shared {
     poll: AtomicU64,
     tick: AtomicU64,
     stop: AtomicBool,
-    may_have_overflowed: AtomicBool,
+    /// When the rings were last found to be short of room, in nanoseconds, or 0.
+    last_short_of_room: AtomicU64,
     stack_tops: StackTops,
 }
 
@@ -110,7 +111,7 @@ impl Drain {
             poll: nanoseconds(FIRST_INTERVAL).into(),
             tick: nanoseconds(FIRST_INTERVAL).into(),
             stop: false.into(),
-            may_have_overflowed: false.into(),
+            last_short_of_room: 0.into(),
             stack_tops: StackTops::default(),
         });
         let drainer = Drainer {
@@ -148,8 +149,9 @@ impl Drain {
         &self.waker.0.stack_tops
     }
 
-    pub fn may_have_overflowed(&self) -> bool {
-        self.waker.0.may_have_overflowed.load(Ordering::Relaxed)
+    pub fn last_short_of_room(&self) -> Option<Time> {
+        let nanoseconds = self.waker.0.last_short_of_room.load(Ordering::Relaxed);
+        (nanoseconds != 0).then(|| Time::from_nanos(nanoseconds))
     }
 
     pub fn set_pace(&self, pace: Pace) {
@@ -272,7 +274,7 @@ impl Drainer {
         for ring in 0..self.rings.len() {
             self.rings[ring].refresh();
             if self.rings[ring].is_mostly_full() {
-                self.shared.may_have_overflowed.store(true, Ordering::Relaxed);
+                self.note_lack_of_room();
             }
             self.queue_first_record(ring, horizon);
         }
@@ -311,9 +313,13 @@ impl Drainer {
             if !self.spare.is_empty() || self.shared.stop.load(Ordering::Acquire) {
                 return self.spare.pop();
             }
-            self.shared.may_have_overflowed.store(true, Ordering::Relaxed);
+            self.note_lack_of_room();
             thread::park();
         }
+    }
+
+    fn note_lack_of_room(&self) {
+        self.shared.last_short_of_room.store(sys::now().as_nanos(), Ordering::Relaxed);
     }
 
     fn send(&self, batch: Batch) {

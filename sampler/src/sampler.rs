@@ -195,9 +195,9 @@ impl Sampler {
         self.granted().counts_loss.then(|| self.opener.events.counts_without_disturbing(role).lost)
     }
 
-    /// Whether some ring has been nearly full, or has had to wait for a free batch.
-    pub fn may_have_overflowed(&self) -> bool {
-        self.drain.may_have_overflowed()
+    /// When some ring was last found nearly full, or had to wait for a free batch.
+    pub fn last_short_of_room(&self) -> Option<Time> {
+        self.drain.last_short_of_room()
     }
 
     /// Waits for the next batch, and asks for one at `deadline`. There is none only if the drain has died.

@@ -2,6 +2,9 @@
 //!
 //! Loss records count every kind of record. The sampled events count only their own, but also the periods that the
 //! kernel skips when interrupts take long. So the lost samples are the lesser of the two.
+//!
+//! A loss is reported with its ring's next record. If the thread has gone to sleep or to another CPU, that may never
+//! come. So where a ring has fallen silent while the rings were short of room, the events' count is taken alone.
 
 use std::ops::Range;
 
@@ -49,6 +52,10 @@ pub(crate) struct Losses {
     pub records: u64,
     /// The samples that have been counted as lost, in each series that has any.
     samples: FxHashMap<SeriesId, u64>,
+    /// Those of them that no loss record has told of yet.
+    unreported: u64,
+    /// No loss before this time is waiting to be found.
+    checked_until: Time,
     /// What has been reported since the last count.
     new_records: Reported,
     new_throttlings: Reported,
@@ -62,6 +69,8 @@ impl Losses {
             last_written: FxHashMap::default(),
             records: 0,
             samples: FxHashMap::default(),
+            unreported: 0,
+            checked_until: start,
             new_records: Reported::default(),
             new_throttlings: Reported::default(),
         }
@@ -105,9 +114,10 @@ impl Losses {
         };
         let mut of_main = 0;
         let mut explained = 0;
+        let most = self.records.saturating_add(self.unreported);
         for series in builder.profile.series_ids() {
             let counted = events_count(series);
-            let new = self.reach(series, counted.unwrap_or(u64::MAX).min(self.records), during.clone(), builder);
+            let new = self.reach(series, counted.unwrap_or(u64::MAX).min(most), during.clone(), builder);
             if counted.is_some() {
                 explained += new;
             }
@@ -115,9 +125,42 @@ impl Losses {
                 of_main = new;
             }
         }
-        if builder.profile.meta.off_cpu && records > explained {
+        let counted_earlier = self.unreported.min(records.saturating_sub(explained));
+        self.unreported -= counted_earlier;
+        if builder.profile.meta.off_cpu && records > explained + counted_earlier {
             builder.profile.quality.count(Tally::LostSwitches, records, during.clone());
             builder.notify(Subject::Stretch(during), Notice::SwitchesLost);
+        }
+        of_main
+    }
+
+    /// Counts what rings have lost that have been silent since, and returns how many of the main event's samples that is.
+    /// Every record up to `horizon` has been observed. Call [`Losses::count`] first.
+    pub fn count_unreported(
+        &mut self,
+        events_count: impl Fn(SeriesId) -> Option<u64>,
+        last_short_of_room: Option<Time>,
+        horizon: Time,
+        builder: &mut ProfileBuilder,
+    ) -> u64 {
+        let short_of_room = last_short_of_room.unwrap_or(Time::ZERO);
+        if horizon < short_of_room {
+            return 0;
+        }
+        let suspect = std::mem::replace(&mut self.checked_until, horizon)..short_of_room;
+        if suspect.is_empty() {
+            return 0;
+        }
+        let Some(&silent_since) = self.last_written.values().filter(|time| suspect.contains(time)).min() else {
+            return 0;
+        };
+        let mut of_main = 0;
+        for series in builder.profile.series_ids() {
+            let new = self.reach(series, events_count(series).unwrap_or(0), silent_since..short_of_room, builder);
+            self.unreported += new;
+            if series == SeriesId::SHOWN {
+                of_main = new;
+            }
         }
         of_main
     }
@@ -169,6 +212,28 @@ mod tests {
 
     fn record(cpu: u32, time: u64, body: Body<'static>) -> Record<'static> {
         Record { time: Time::from_nanos(time), task: Task::default(), cpu: Some(cpu), event: EventId(0), body }
+    }
+
+    #[test]
+    fn a_loss_in_a_ring_that_fell_silent_is_counted_at_once_and_only_once() {
+        let at = Time::from_nanos;
+        let mut builder = ProfileBuilder::new(Meta { off_cpu: true, ..Meta::default() }, Quality::default());
+        let mut losses = Losses::new(Time::ZERO, Rings::ForEachCpu);
+        losses.observe(&record(2, 10, Body::SwitchIn));
+        assert_eq!(losses.count_unreported(|_| Some(1), None, at(50), &mut builder), 0, "that one was skipped");
+
+        losses.observe(&record(0, 100, Body::SwitchIn));
+        assert_eq!(losses.count_unreported(|_| Some(30), Some(at(200)), at(150), &mut builder), 0);
+        losses.observe(&record(1, 210, Body::SwitchIn));
+        assert_eq!(losses.count_unreported(|_| Some(30), Some(at(200)), at(250), &mut builder), 30);
+
+        losses.observe(&record(1, 300, Body::Lost(5)));
+        assert_eq!(losses.count(|_| Some(35), &mut builder), 5);
+        losses.observe(&record(0, 900, Body::Lost(30)));
+        assert_eq!(losses.count(|_| Some(35), &mut builder), 0);
+        let counts = builder.profile.quality.counts().iter();
+        let counts: Vec<_> = counts.map(|count| (count.tally, count.amount, count.during.clone())).collect();
+        assert_eq!(counts, [(Tally::Lost, 30, at(100)..at(200)), (Tally::Lost, 5, at(210)..at(300))]);
     }
 
     #[test]

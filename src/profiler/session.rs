@@ -253,8 +253,11 @@ impl Session {
     }
 
     fn count_losses(&mut self) {
-        let Pipeline { losses, builder, cpu_time, .. } = &mut self.pipeline;
-        cpu_time.books.causes.lose(losses.count(|series| self.plan.lost_samples(series), builder));
+        let Pipeline { losses, builder, cpu_time, clock, .. } = &mut self.pipeline;
+        let events_count = |series| self.plan.lost_samples(series);
+        let short_of_room = self.plan.sampler.last_short_of_room();
+        cpu_time.books.causes.lose(losses.count(events_count, builder));
+        cpu_time.books.causes.lose(losses.count_unreported(events_count, short_of_room, clock.horizon, builder));
         self.shared.lost_samples.store(losses.samples(), Ordering::Relaxed);
     }
 
@@ -347,8 +350,8 @@ impl Session {
         self.count_losses();
         let sampler = &self.plan.sampler;
         let Pipeline { losses, builder, cpu_time, .. } = &mut self.pipeline;
-        let unreported =
-            losses.conclude(|series| self.plan.lost_samples(series), sampler.may_have_overflowed(), end, builder);
+        let rings_were_full = sampler.last_short_of_room().is_some();
+        let unreported = losses.conclude(|series| self.plan.lost_samples(series), rings_were_full, end, builder);
         cpu_time.books.causes.lose(unreported);
         check_cpus(sampler, &mut self.pipeline);
         if self.plan.targets.cgroup.as_ref().is_some_and(|folder| !folder.exists()) {

@@ -1,6 +1,6 @@
 //! No sample is lost or doubled: what has none is counted by cause, and each part of a profile has its own losses.
 
-use nperf_sampler::{Pid, Task, procfs, sys};
+use nperf_sampler::{Pid, Task, Tid, procfs, sys};
 
 use crate::harness::{Books, Cgroup, EACH_USER, Lab, assert_at_least, assert_near, is_root, sleep_ms};
 
@@ -84,6 +84,30 @@ fn a_loss_is_warned_of_with_its_cause_and_only_where_it_was() {
     }
     lab.out("nperf index . -o site");
     assert!(lab.read("site/index.html").contains("class=much>"));
+}
+
+#[test]
+fn a_loss_keeps_its_cause_and_its_time_when_the_thread_leaves_that_cpu_for_good() {
+    let lab = Lab::new();
+    lab.build("shares.c", "");
+    let cpus = sys::affinity(sys::thread_id()).unwrap();
+    let target = lab.start("./shares 60000");
+    let move_to = |cpu| sys::set_affinity(Tid(target.pid()), &[cpu]).unwrap();
+    move_to(cpus[0]);
+    let recorder = lab.start(&format!("nperf record -m 1M -d 3.5 -o out.data -p {}", target.pid())).until_sampling();
+    sleep_ms(500);
+    recorder.signal(libc::SIGSTOP);
+    sleep_ms(700);
+    move_to(cpus[1]);
+    recorder.signal(libc::SIGCONT);
+    recorder.finish().succeeded();
+
+    let whole = lab.summary("out.data");
+    let lost_ms = whole["unsampled_by_cause"]["lost"].as_f64().unwrap_or(0.0) / 1e6;
+    assert_at_least(lost_ms, 400.0);
+    assert_near(lost_ms, whole["lost_samples"].as_f64().unwrap(), 100.0);
+    // A few periods that the kernel skipped may count as lost in the end.
+    assert_near(lab.summary("out.data --time 2.5s..")["lost_samples"].as_f64().unwrap(), 0.0, 30.0);
 }
 
 #[test]
