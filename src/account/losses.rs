@@ -154,15 +154,7 @@ impl Losses {
         let Some(&silent_since) = self.last_written.values().filter(|time| suspect.contains(time)).min() else {
             return 0;
         };
-        let mut of_main = 0;
-        for series in builder.profile.series_ids() {
-            let new = self.reach(series, events_count(series).unwrap_or(0), silent_since..short_of_room, builder);
-            self.unreported += new;
-            if series == SeriesId::SHOWN {
-                of_main = new;
-            }
-        }
-        of_main
+        self.reach_events_counts(events_count, silent_since..short_of_room, builder)
     }
 
     /// The last loss is never reported if no record comes after it, so the events' own counts have the last word.
@@ -174,19 +166,32 @@ impl Losses {
         end: Time,
         builder: &mut ProfileBuilder,
     ) -> u64 {
-        let last_written = self.last_written.values().copied().min().unwrap_or(self.start);
-        let since = last_written.min(end - std::time::Duration::from_nanos(1));
+        if rings_were_full {
+            let last_written = self.last_written.values().copied().min().unwrap_or(self.start);
+            let since = last_written.min(end - std::time::Duration::from_nanos(1));
+            return self.reach_events_counts(events_count, since..end, builder);
+        }
+        for series in builder.profile.series_ids() {
+            let lost = self.samples.get(&series).copied().unwrap_or(0);
+            let skipped = events_count(series).unwrap_or(0).saturating_sub(lost);
+            builder.profile.quality_of(series).count(Tally::Skipped, skipped, self.start..end);
+        }
+        0
+    }
+
+    /// Counts as lost all that the events have counted, with no loss record. Returns how many of the main event's are new.
+    fn reach_events_counts(
+        &mut self,
+        events_count: impl Fn(SeriesId) -> Option<u64>,
+        during: Range<Time>,
+        builder: &mut ProfileBuilder,
+    ) -> u64 {
         let mut of_main = 0;
         for series in builder.profile.series_ids() {
-            let counted = events_count(series).unwrap_or(0);
-            if rings_were_full {
-                let new = self.reach(series, counted, since..end, builder);
-                if series == SeriesId::SHOWN {
-                    of_main = new;
-                }
-            } else {
-                let skipped = counted.saturating_sub(self.samples.get(&series).copied().unwrap_or(0));
-                builder.profile.quality_of(series).count(Tally::Skipped, skipped, self.start..end);
+            let new = self.reach(series, events_count(series).unwrap_or(0), during.clone(), builder);
+            self.unreported += new;
+            if series == SeriesId::SHOWN {
+                of_main = new;
             }
         }
         of_main
