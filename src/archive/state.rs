@@ -91,3 +91,42 @@ impl State {
         self.save()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn what_was_saved_comes_back_and_a_file_that_is_refused_is_left_as_it_was() {
+        let mut dice = fastrand::Rng::with_seed(20);
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(FILE_NAME);
+        let mut state = State::lock(folder.path()).unwrap();
+        state.pushed = PushCursor { serial: dice.u64(..), part: dice.u64(..) };
+        state.save().unwrap();
+        let saved = fs::read(&path).unwrap();
+
+        // A copy has its own lock.
+        let copy = tempfile::tempdir().unwrap();
+        fs::write(copy.path().join(FILE_NAME), &saved).unwrap();
+        let again = State::lock(copy.path()).unwrap();
+        assert_eq!((again.folder_id, again.pushed), (state.folder_id, state.pushed));
+
+        let mut refused = 0;
+        for _ in 0..200 {
+            let mut damaged = saved.clone();
+            damaged[dice.usize(..saved.len())] = dice.u8(..);
+            let copy = tempfile::tempdir().unwrap();
+            let path = copy.path().join(FILE_NAME);
+            fs::write(&path, &damaged).unwrap();
+            if let Err(error) = State::lock(copy.path()) {
+                assert_eq!(error.kind(), ErrorKind::InvalidData);
+                assert_eq!(fs::read(&path).unwrap(), damaged);
+                refused += 1;
+            }
+        }
+        assert!(refused > 150, "only {refused} were refused");
+    }
+}
