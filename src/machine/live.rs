@@ -76,6 +76,10 @@ impl Proc for Live {
         procfs::run_time(task)
     }
 
+    fn watches_only_sockets(&self, task: Task, set: u32) -> bool {
+        procfs::watches_only_sockets(task, set)
+    }
+
     /// The figure is as old as the last tick. A CPU without one is brought up to date once a second.
     fn staleness(&self) -> Duration {
         Duration::from_millis(if self.is_tickless { 1000 } else { 4 })

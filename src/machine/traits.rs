@@ -66,6 +66,10 @@ pub(crate) trait Proc: Send + Sync {
         None
     }
 
+    fn watches_only_sockets(&self, _: Task, _set: u32) -> bool {
+        false
+    }
+
     /// By how much the kernel's figure for a thread that is running may be behind.
     fn staleness(&self) -> Duration {
         Duration::ZERO

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use nperf_symbolize::Search;
 
-use crate::account::{CpuTime, Draft, Exposure, Heap, Journal, Losses, OpenWaits, Rings, Spans, Terms, Waits, Wakes};
+use crate::account::{
+    CpuTime, Draft, EpollEnd, EventLoops, Exposure, Heap, Journal, Losses, OpenWaits, Rings, Spans, Terms, Waits, Wakes,
+};
 use crate::base::{Pid, Task, Tid, Time, Timer, Vocabulary};
 use crate::code::{KernelNames, Locations, Namer};
 use crate::instrument::SpanReader;
@@ -69,6 +71,8 @@ pub(crate) struct Pipeline {
     pub hears_of_strangers: bool,
     pub(super) events: Events,
     pub(super) open_waits: OpenWaits,
+    /// Only if every wake from within a process is seen. Else any wait in an event loop may be for an unseen one.
+    event_loops: Option<EventLoops>,
 }
 
 /// How far the records have come, and when the periodic work was last done.
@@ -120,6 +124,7 @@ impl Pipeline {
             spans: Spans::new(settings.spans, has_wakers),
             waits: meta.off_cpu.then(|| Waits::new(meta.start).keeping_each_wait(has_wakers)),
             wakes: None,
+            event_loops: (meta.wakers == Wakers::Seen && !meta.lacks_siblings).then(EventLoops::default),
             heap: None,
             cpu_time: CpuTime::new(settings.terms, &tasks),
             losses: Losses::new(meta.start, rings),
@@ -231,8 +236,19 @@ impl Pipeline {
         while let Some(draft) = self.waits.as_mut().and_then(Waits::next_ended) {
             self.log(draft);
         }
-        while let Some((tid, time)) = self.waits.as_mut().and_then(|waits| waits.timeouts.pop()) {
-            self.mark_for_wakers(Mark::TimedOut { time, tid });
+        while let Some((tid, end)) = self.waits.as_mut().and_then(|waits| waits.epoll_ends.pop()) {
+            match end {
+                EpollEnd::TimedOut(time) => self.mark_for_wakers(Mark::TimedOut { time, tid }),
+                EpollEnd::Ready { set, time } => self.mark_if_for_sockets(tid, set, time),
+            }
+        }
+    }
+
+    fn mark_if_for_sockets(&mut self, tid: Tid, set: u32, time: Time) {
+        let Some(event_loops) = &mut self.event_loops else { return };
+        let Some(thread) = self.tasks.thread(tid).filter(|thread| thread.is_wanted) else { return };
+        if event_loops.watches_only_sockets(Task { pid: thread.pid, tid }, set, time, &*self.tasks.machine.proc) {
+            self.mark_for_wakers(Mark::SocketsWatched { time, tid });
         }
     }
 

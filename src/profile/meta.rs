@@ -21,6 +21,8 @@ pub(crate) struct Meta {
     pub frequency: u64,
     pub off_cpu: bool,
     pub wakers: Wakers,
+    /// It has single threads of some process, so a wake by one of their siblings leaves no trace.
+    pub lacks_siblings: bool,
     /// The waits are as they were recorded, so some lack their stacks. Readers estimate those before they show any.
     pub has_raw_waits: bool,
     /// When sampling began, on the samples' clock.

@@ -202,6 +202,7 @@ impl Plan {
         };
         let mut meta = Meta {
             wakers,
+            lacks_siblings: !options.targets.tids.is_empty(),
             target: self.targets.description.clone(),
             host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
             has_raw_waits: options.has_waits(),

@@ -41,6 +41,39 @@ fn wakers_are_inferred_for_a_plain_user() {
     assert_explained(&Lab::new().unprivileged(), "[probably waiting for helper]", 50.0);
 }
 
+/// The path of `asker`. `target_flag` is for its id, which is also that of its process.
+fn path_among_outsiders(target_flag: &str) -> Folded {
+    let lab = Lab::new();
+    lab.build("outsiders.c", "");
+    let target = lab.start(&format!("./outsiders {}", env!("CARGO_TARGET_TMPDIR"))).with_threads(2);
+    lab.out(&format!("nperf record -o out.data --wakers -d 3 {target_flag} {}", target.pid()));
+    Folded::parse(&lab.out("nperf why -i out.data --thread asker -o - --format folded"))
+}
+
+/// Of the time asleep under a frame that mentions `function`, the percentage that has this marker.
+fn share_of_sleep(path: &Folded, function: &str, marker: &str) -> f64 {
+    let is_asleep = |last: &String| ["[timer]", "[disk]", "[network]", "[off-cpu]"].contains(&last.as_str());
+    let sleeps = path.mentioning(function).only(|frames| frames.last().is_some_and(is_asleep));
+    assert!(sleeps.weight() > 0, "{function} never slept: {path:?}");
+    sleeps.under(&[marker]).percent_of(&sleeps)
+}
+
+#[test]
+#[ignore = "needs root, to trace the scheduler, and a build folder on a disk"]
+fn the_network_and_the_disk_are_named_and_another_processes_pipe_is_neither() {
+    let path = path_among_outsiders("-p");
+    assert_at_least(share_of_sleep(&path, "by_event_loop", "[network]"), 75.0);
+    assert_at_least(share_of_sleep(&path, "by_recv", "[network]"), 75.0);
+    // On a fast disk no wait lasts long enough for its callers to be read.
+    assert_at_least(share_of_sleep(&path, "fsync", "[disk]"), 75.0);
+    assert_at_least(share_of_sleep(&path, "by_childs_pipe", "[off-cpu]"), 90.0);
+}
+
+#[test]
+fn a_wake_by_a_sibling_that_is_not_recorded_does_not_pass_for_a_timeout() {
+    assert_at_least(share_of_sleep(&path_among_outsiders("-t"), "by_sibling", "[off-cpu]"), 90.0);
+}
+
 #[test]
 fn a_function_stands_for_a_span() {
     let lab = Lab::new();

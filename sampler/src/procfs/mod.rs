@@ -1,11 +1,13 @@
 //! What /proc and /sys say about processes and the machine. Any process may vanish at any moment.
 
+mod epoll;
 mod machine;
 mod memory;
 mod read;
 mod stat;
 mod task;
 
+pub use epoll::{Watched, parse_watched, watches_only_sockets};
 pub use machine::{
     CpuTimes, cgroup_cpu_time, cpu_times, is_in_pid_namespace, isolated_cpus, online_cpus, parse_cpu_list,
     perf_cgroup_root, sibling_cpus, sysctl, tickless_cpus, uptime,

@@ -4,10 +4,12 @@
 //! is logged without one, and readers estimate it.
 
 mod budget;
+mod epoll;
 mod stage;
 mod sums;
 #[cfg(test)]
 mod tests;
 mod thread;
 
+pub(crate) use epoll::EpollEnd;
 pub(crate) use stage::{PROBE_AFTER, ProbeRequest, Waits};

@@ -8,6 +8,7 @@ use nperf_unwind::Registers;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::Budget;
+use super::epoll::EpollEnd;
 use super::thread::{Activity, OpenWait, ThreadWaits, UnconfirmedProbe};
 use crate::account::draft::Draft;
 use crate::base::{Tid, Time};
@@ -54,8 +55,8 @@ pub(crate) struct Waits {
     /// The events were enabled one by one, so until then a missing record is no sign of a loss.
     complete_from: Time,
     keeps_each_wait: bool,
-    /// Only then: the threads whose waits have lasted as long as a timeout of theirs, and when that was over.
-    pub timeouts: Vec<(Tid, Time)>,
+    /// Only then: how the waits have ended that may have been calls of `epoll_wait`.
+    pub epoll_ends: Vec<(Tid, EpollEnd)>,
     /// The waits that are ready for the journal.
     ended: VecDeque<Draft>,
 }
@@ -72,7 +73,7 @@ impl Waits {
             start,
             complete_from: start,
             keeps_each_wait: false,
-            timeouts: Vec::new(),
+            epoll_ends: Vec::new(),
             ended: VecDeque::new(),
         }
     }
@@ -225,7 +226,7 @@ impl Waits {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         if self.keeps_each_wait {
             thread.waits.confirm_probe(time);
-            self.timeouts.extend(thread.waits.open_wait().and_then(|wait| Some((tid, wait.timed_out_by(time)?))));
+            self.epoll_ends.extend(thread.waits.open_wait().and_then(|wait| Some((tid, wait.end_as_epoll(time)?))));
         }
         let had_all_logged = thread.waits.sums.is_empty();
         let lacked_stack = thread.waits.end_wait(time, &mut self.ended);
@@ -372,7 +373,13 @@ impl Waits {
     /// Records were lost, so any thread that seems to be waiting may have run since, and may wait elsewhere now.
     /// Each goes on in a new wait, which is uncertain until a probe finds the thread asleep.
     pub fn begin_anew_after_loss(&mut self, now: Time) {
-        self.split_open_waits(now, |wait| OpenWait { place: None, is_uncertain: true, ..wait });
+        self.split_open_waits(now, |wait| OpenWait {
+            left_cpu: now,
+            place: None,
+            probed_call: None,
+            is_uncertain: true,
+            ..wait
+        });
     }
 
     /// The profile's tables are about to start afresh, so each open wait ends in the old ones and goes on in the new.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nperf_unwind::Registers;
 
+use super::epoll::{EpollCall, EpollEnd};
 use super::sums::Sums;
 use crate::account::draft::Draft;
 use crate::base::{Tid, Time, nanoseconds};
@@ -16,6 +17,8 @@ use crate::stacks::{KernelFrames, Probe, Stack, SwitchPlace};
 #[derive(Clone, Copy)]
 pub(super) struct OpenWait {
     pub since: Time,
+    /// It is earlier than `since` if this is the rest of a wait that was split.
+    pub left_cpu: Time,
     pub state: State,
     pub span: SpanId,
     pub cpu: Option<u32>,
@@ -23,8 +26,8 @@ pub(super) struct OpenWait {
     pub place: Option<SwitchPlace>,
     /// Its own user frames, once they have been read.
     pub stack: Option<Stack>,
-    /// How long it may last, if it is a call of `epoll_wait`. No name tells that yet.
-    pub timeout: Option<Duration>,
+    /// The arguments that a probe found.
+    pub probed_call: Option<EpollCall>,
     /// Records were lost, and nothing has shown since that the thread is asleep.
     pub is_uncertain: bool,
 }
@@ -34,12 +37,13 @@ impl OpenWait {
     pub fn new(since: Time, state: State) -> Self {
         Self {
             since,
+            left_cpu: since,
             state,
             span: SpanId::NONE,
             cpu: None,
             place: None,
             stack: None,
-            timeout: None,
+            probed_call: None,
             is_uncertain: false,
         }
     }
@@ -51,25 +55,18 @@ impl OpenWait {
         }
     }
 
-    /// When its timeout was over, if that was by `end`.
-    pub fn timed_out_by(&self, end: Time) -> Option<Time> {
-        /// The timer was set a moment before the thread left its CPU.
-        const HEAD_START: Duration = Duration::from_micros(100);
-        let timeout = self.timeout.or_else(|| epoll_timeout(&self.registers()?))?;
-        let due = self.since + timeout;
-        (self.state == State::Blocked && due <= end + HEAD_START).then_some(due.min(end))
+    /// How it has come to end at `end`, if it was a call of `epoll_wait`.
+    pub fn end_as_epoll(&self, end: Time) -> Option<EpollEnd> {
+        if self.state != State::Blocked {
+            return None;
+        }
+        self.probed_call.or_else(|| EpollCall::of(&self.registers()?))?.end(self.left_cpu, end)
     }
 
     /// Whether it lacks a stack that a probe could give it. /proc shows no registers of a thread that is runnable.
     pub fn needs_probe(&self) -> bool {
         self.stack.is_none() && (self.state == State::Blocked || self.registers().is_some())
     }
-}
-
-/// It is the fourth argument, in milliseconds. A negative one means none.
-fn epoll_timeout(registers: &Registers) -> Option<Duration> {
-    let milliseconds = registers.syscall_argument(3).filter(|&number| (1..=i32::MAX as u64).contains(&number))?;
-    Some(Duration::from_millis(milliseconds))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -137,7 +134,7 @@ impl ThreadWaits {
         };
         if is_of_this_wait && wait.stack.is_none() {
             wait.stack = Some(probe.stack);
-            wait.timeout = probe.registers.as_ref().and_then(epoll_timeout);
+            wait.probed_call = probe.registers.as_ref().and_then(EpollCall::of);
             wait.is_uncertain = false;
         }
     }

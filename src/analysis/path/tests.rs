@@ -157,6 +157,24 @@ fn no_bystander_is_blamed_for_a_timer_or_where_two_threads_fit() {
 }
 
 #[test]
+fn an_event_loop_waited_for_the_network_only_if_nothing_else_could_have_ended_that() {
+    let watched = Mark::SocketsWatched { time: at(50), tid: Tid(MAIN.1) };
+    let end_of = |call: &str, more: fn(Sketch) -> Sketch| {
+        let sketch = Sketch::with_wakers(Wakers::Seen).waits(MAIN, &format!("{call};[off-cpu]"), 0..50);
+        let profile = more(sketch.runs(WRITER, "work", 0..60).mark(watched.clone())).finish();
+        path(&profile, on_main(0..50)).concat()
+    };
+    assert_eq!(end_of("epoll_wait", |sketch| sketch), "epoll_wait;[network] 50");
+    assert_eq!(end_of("flock", |sketch| sketch), "flock;[off-cpu] 50");
+    assert_eq!(
+        end_of("epoll_wait", |sketch| sketch.wakes(WRITER, MAIN, 50)),
+        "epoll_wait;[waiting for writer];work 50"
+    );
+    let timed_out = |sketch: Sketch| sketch.mark(Mark::TimedOut { time: at(50), tid: Tid(MAIN.1) });
+    assert_eq!(end_of("epoll_wait", timed_out), "epoll_wait;[timer] 50");
+}
+
+#[test]
 fn cycles_and_lost_records_end_at_a_marker() {
     let both = Sketch::with_wakers(Wakers::Seen).waits(MAIN, "a;[off-cpu]", 0..50).waits(WRITER, "b;[off-cpu]", 0..50);
     let cycle = both.wakes(WRITER, MAIN, 50).wakes(MAIN, WRITER, 50).finish();

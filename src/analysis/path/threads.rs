@@ -29,6 +29,8 @@ pub(super) struct Wait {
     pub wake: Option<(Time, WakeSource)>,
     /// See [`Mark::TimedOut`].
     pub timed_out: Option<Time>,
+    /// See [`Mark::SocketsWatched`].
+    pub watched_sockets: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +116,7 @@ impl<'a> Threads<'a> {
                     is_blocked: trace.state == State::Blocked,
                     wake: None,
                     timed_out: None,
+                    watched_sockets: false,
                 }),
                 State::Kernel | State::Unsampled => return Ok(()),
             }
@@ -136,10 +139,13 @@ impl<'a> Threads<'a> {
                 }
             }
             Mark::TimedOut { time, tid } => {
-                if let Some(wait) = self.timelines.get_mut(&tid).and_then(|timeline| timeline.first_to_end(time))
-                    && wait.during.start <= time
-                {
+                if let Some(wait) = self.wait_at(tid, time) {
                     wait.timed_out = Some(time);
+                }
+            }
+            Mark::SocketsWatched { time, tid } => {
+                if let Some(wait) = self.wait_at(tid, time) {
+                    wait.watched_sockets = true;
                 }
             }
             Mark::Resident { .. } => {}
@@ -164,6 +170,10 @@ impl<'a> Threads<'a> {
             }
             Mark::Instance(_) => {}
         }
+    }
+
+    fn wait_at(&mut self, tid: Tid, time: Time) -> Option<&mut Wait> {
+        self.timelines.get_mut(&tid)?.first_to_end(time).filter(|wait| wait.during.start <= time)
     }
 
     pub(super) fn tid_of(&self, trace: TraceId) -> Tid {

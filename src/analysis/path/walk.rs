@@ -217,7 +217,13 @@ impl<'a> Walker<'a> {
     fn end_of(&mut self, tid: Tid, wait: &Wait) -> (End, Time) {
         let profile = self.threads.profile;
         let call = self.sleeps.of(wait.trace).call;
-        let by_call = |doubt| call.ending_without_thread().map_or(End::Unknown(doubt), End::Other);
+        let without_thread = match call {
+            Call::Epoll if wait.watched_sockets => Some(Ending::Network),
+            // A thread that is not recorded is as likely as the timeout.
+            Call::Timed if profile.meta.lacks_siblings => None,
+            _ => call.ending_without_thread(),
+        };
+        let by_call = |doubt| without_thread.map_or(End::Unknown(doubt), End::Other);
         let at_end = |end| (end, wait.during.end);
         if profile.tables.traces[wait.trace].wait.is_uncertain {
             return at_end(End::Unknown(Doubt::RecordsLost));

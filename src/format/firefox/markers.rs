@@ -83,6 +83,7 @@ pub(super) fn add_marks(
         }
         Mark::Exit { .. }
         | Mark::TimedOut { .. }
+        | Mark::SocketsWatched { .. }
         | Mark::Resident { .. }
         | Mark::Poll { .. }
         | Mark::FutureWoken { .. } => {}

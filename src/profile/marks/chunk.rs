@@ -30,6 +30,7 @@ const POLL: u64 = 7;
 const FUTURE_WOKEN: u64 = 8;
 const TIMED_OUT: u64 = 9;
 const RESIDENT: u64 = 10;
+const SOCKETS_WATCHED: u64 = 11;
 
 pub(super) fn encode(marks: &[Mark]) -> Vec<u8> {
     let mut writer = Writer::default();
@@ -84,6 +85,7 @@ impl<'a> Writer<'a> {
             }
             Mark::Exit { time, tid } => self.head(EXIT, time, tid),
             Mark::TimedOut { time, tid } => self.head(TIMED_OUT, time, tid),
+            Mark::SocketsWatched { time, tid } => self.head(SOCKETS_WATCHED, time, tid),
             Mark::Resident { time, bytes } => {
                 self.head(RESIDENT, time, Tid::NONE);
                 put(&mut self.out, bytes);
@@ -167,6 +169,7 @@ impl Reader<'_> {
             WAKE_BY_OUTSIDER => wake_by(WakeSource::Outsider),
             EXIT => Mark::Exit { time, tid },
             TIMED_OUT => Mark::TimedOut { time, tid },
+            SOCKETS_WATCHED => Mark::SocketsWatched { time, tid },
             RESIDENT => Mark::Resident { time, bytes: take(&mut self.bytes)? },
             INSTANCE => Mark::Instance(Instance {
                 tid,
@@ -227,13 +230,14 @@ mod tests {
             WakeSource::SoftInterrupt,
             WakeSource::Outsider,
         ];
-        match dice.u8(..7) {
+        match dice.u8(..8) {
             0 => Mark::Wake { time, woken: tid, source: dice.choice(sources).unwrap() },
             1 => Mark::Exit { time, tid },
             2 => Mark::Poll { future, tid, during },
             3 => Mark::FutureWoken { future, tid, time, awaited_in: name },
             4 => Mark::TimedOut { time, tid },
             5 => Mark::Resident { time, bytes: dice.u64(..) },
+            6 => Mark::SocketsWatched { time, tid },
             _ => {
                 let value = dice.bool().then(|| dice.u64(..));
                 let future = dice.bool().then_some(future);

@@ -43,6 +43,12 @@ pub(crate) enum Mark {
         time: Time,
         tid: Tid,
     },
+    /// The thread's wait ended before its timeout. If that was in `epoll_wait`, it was for sockets and for its own
+    /// process, and for nothing else.
+    SocketsWatched {
+        time: Time,
+        tid: Tid,
+    },
     /// An instance of a span ended.
     Instance(Instance),
     /// A thread polled a future.
@@ -130,6 +136,7 @@ impl Mark {
             Self::Wake { time, .. }
             | Self::Exit { time, .. }
             | Self::TimedOut { time, .. }
+            | Self::SocketsWatched { time, .. }
             | Self::Resident { time, .. }
             | Self::FutureWoken { time, .. } => *time..*time,
             Self::Instance(Instance { during, .. }) | Self::Poll { during, .. } => during.clone(),
@@ -146,7 +153,10 @@ impl Mark {
                     *tid = renumber(*tid);
                 }
             }
-            Self::Exit { time, tid } | Self::TimedOut { time, tid } | Self::FutureWoken { time, tid, .. } => {
+            Self::Exit { time, tid }
+            | Self::TimedOut { time, tid }
+            | Self::SocketsWatched { time, tid }
+            | Self::FutureWoken { time, tid, .. } => {
                 *time = shift(*time);
                 *tid = renumber(*tid);
             }

@@ -186,9 +186,7 @@ pub(super) fn words_for(doubt: Doubt) -> (&'static str, Option<&'static str>) {
         ),
         Doubt::NoThread => (
             "woken by no recorded thread",
-            Some(
-                "that is the network, a timer or another process; to follow a process, add it to -p or record with -a",
-            ),
+            Some("that is the network, a timer or a thread that is not recorded; to follow one, give -p its process"),
         ),
         Doubt::Outsider => ("woken by a thread that is not recorded", Some("add its process to -p, or record with -a")),
         Doubt::NotOver => ("still waiting when the recording ended", None),
