@@ -45,7 +45,7 @@ fn wakers_are_inferred_for_a_plain_user() {
 fn path_among_outsiders(target_flag: &str) -> Folded {
     let lab = Lab::new();
     lab.build("outsiders.c", "");
-    let target = lab.start(&format!("./outsiders {}", env!("CARGO_TARGET_TMPDIR"))).with_threads(2);
+    let target = lab.start(&format!("./outsiders '{}'", env!("CARGO_TARGET_TMPDIR"))).with_threads(2);
     lab.out(&format!("nperf record -o out.data --wakers -d 3 {target_flag} {}", target.pid()));
     Folded::parse(&lab.out("nperf why -i out.data --thread asker -o - --format folded"))
 }
@@ -62,7 +62,9 @@ fn share_of_sleep(path: &Folded, function: &str, marker: &str) -> f64 {
 #[ignore = "needs root, to trace the scheduler, and a build folder on a disk"]
 fn the_network_and_the_disk_are_named_and_another_processes_pipe_is_neither() {
     let path = path_among_outsiders("-p");
-    assert_at_least(share_of_sleep(&path, "by_event_loop", "[network]"), 75.0);
+    // In a container some wakes go unseen, so nothing follows from a missing one.
+    let of_event_loop = if nperf_sampler::procfs::is_in_pid_namespace() { "[off-cpu]" } else { "[network]" };
+    assert_at_least(share_of_sleep(&path, "by_event_loop", of_event_loop), 75.0);
     assert_at_least(share_of_sleep(&path, "by_recv", "[network]"), 75.0);
     // On a fast disk no wait lasts long enough for its callers to be read.
     assert_at_least(share_of_sleep(&path, "fsync", "[disk]"), 75.0);

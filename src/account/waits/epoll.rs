@@ -46,6 +46,11 @@ impl EpollCall {
             _ => Some(EpollEnd::Ready { set: self.set?, time: end }),
         }
     }
+
+    /// The same for a call that may have begun before `seen`, so that any timeout may have passed.
+    pub fn end_if_begun_by(self, seen: Time, end: Time) -> Option<EpollEnd> {
+        self.end(seen, end).filter(|how| self.timeout.is_none() || matches!(how, EpollEnd::TimedOut(_)))
+    }
 }
 
 #[cfg(test)]
@@ -68,5 +73,8 @@ mod tests {
             let registers = Registers::from_pc_sp(0, 0).with_arguments([set, 0, 0, timeout, 0, 0]);
             assert_eq!(EpollCall::of(&registers).and_then(|call| call.end(at(10), at(50))), expected, "{timeout:#x}");
         }
+        let with_timeout = |timeout| EpollCall { set: Some(5), timeout };
+        assert_eq!(with_timeout(None).end_if_begun_by(at(10), at(50)), ready);
+        assert_eq!(with_timeout(Some(Duration::from_millis(100))).end_if_begun_by(at(10), at(50)), None);
     }
 }

@@ -60,7 +60,10 @@ impl OpenWait {
         if self.state != State::Blocked {
             return None;
         }
-        self.probed_call.or_else(|| EpollCall::of(&self.registers()?))?.end(self.left_cpu, end)
+        match self.registers() {
+            Some(registers) => EpollCall::of(&registers)?.end(self.left_cpu, end),
+            None => self.probed_call?.end_if_begun_by(self.left_cpu, end),
+        }
     }
 
     /// Whether it lacks a stack that a probe could give it. /proc shows no registers of a thread that is runnable.
