@@ -6,10 +6,17 @@ use crate::folded::Folded;
 
 const STACKS_SHOWN: usize = 6;
 
-/// At least that percentage of the sampled weight is in whole stacks under the path.
+/// A page fault of a program that is starting or exiting. On arm64 it flushes the other CPU's TLB too, and so waits for
+/// that CPU's turn in the emulator, while the clock runs on. A program's few dozen have taken 200 ms.
+fn is_fault_outside_main(frames: &[String]) -> bool {
+    let has = |name: &str| frames.iter().any(|frame| frame == name);
+    has("do_page_fault") && !has("main") && !has("[truncated]")
+}
+
+/// At least that percentage of the sampled weight, less those faults, is in whole stacks under the path.
 #[track_caller]
 pub fn assert_share(stacks: &Folded, path: &[&str], least: f64) {
-    let share = stacks.share(path);
+    let share = stacks.only(|frames| !is_fault_outside_main(frames)).share(path);
     let mut path = path.to_vec();
     path.dedup();
     assert!(share >= least, "{share:.1}% is whole and under {path:?}; the heaviest stacks:\n{}", heaviest(stacks));
