@@ -236,7 +236,7 @@ fn joint_meta(parts: &[&Meta]) -> Meta {
         is_stretch: parts.iter().all(|meta| meta.is_stretch),
         off_cpu: parts.iter().any(|meta| meta.off_cpu),
         wakers: parts.iter().map(|meta| meta.wakers).min().unwrap_or_default(),
-        lacks_siblings: parts.iter().any(|meta| meta.lacks_siblings),
+        has_single_threads: parts.iter().any(|meta| meta.has_single_threads),
         duration: if parts.iter().all(|meta| meta.has_times()) { last_end } else { Duration::ZERO },
         ..first
     }

@@ -124,7 +124,7 @@ impl Pipeline {
             spans: Spans::new(settings.spans, has_wakers),
             waits: meta.off_cpu.then(|| Waits::new(meta.start).keeping_each_wait(has_wakers)),
             wakes: None,
-            event_loops: (meta.wakers == Wakers::Seen && !meta.lacks_siblings).then(EventLoops::default),
+            event_loops: (meta.wakers == Wakers::Seen && !meta.has_single_threads).then(EventLoops::default),
             heap: None,
             cpu_time: CpuTime::new(settings.terms, &tasks),
             losses: Losses::new(meta.start, rings),

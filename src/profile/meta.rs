@@ -22,7 +22,7 @@ pub(crate) struct Meta {
     pub off_cpu: bool,
     pub wakers: Wakers,
     /// It has single threads of some process, so a wake by one of their siblings leaves no trace.
-    pub lacks_siblings: bool,
+    pub has_single_threads: bool,
     /// The waits are as they were recorded, so some lack their stacks. Readers estimate those before they show any.
     pub has_raw_waits: bool,
     /// When sampling began, on the samples' clock.

@@ -202,7 +202,7 @@ impl Plan {
         };
         let mut meta = Meta {
             wakers,
-            lacks_siblings: !options.targets.tids.is_empty(),
+            has_single_threads: self.selection.has_single_threads,
             target: self.targets.description.clone(),
             host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
             has_raw_waits: options.has_waits(),

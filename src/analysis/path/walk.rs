@@ -220,7 +220,7 @@ impl<'a> Walker<'a> {
         let without_thread = match call {
             Call::Epoll if wait.watched_sockets => Some(Ending::Network),
             // A thread that is not recorded is as likely as the timeout.
-            Call::Timed if profile.meta.lacks_siblings => None,
+            Call::Timed if profile.meta.has_single_threads => None,
             _ => call.ending_without_thread(),
         };
         let by_call = |doubt| without_thread.map_or(End::Unknown(doubt), End::Other);

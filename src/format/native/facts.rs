@@ -22,7 +22,7 @@ pub(super) fn encode_info(meta: &Meta) -> Vec<u8> {
     put_numbers(&mut out, [meta.stack_bytes, meta.as_root.into(), meta.is_stretch.into(), meta.has_raw_waits.into()]);
     put_numbers(
         &mut out,
-        [meta.place_among_series as u64, number_of(&WAKERS, meta.wakers), meta.lacks_siblings.into()],
+        [meta.place_among_series as u64, number_of(&WAKERS, meta.wakers), meta.has_single_threads.into()],
     );
     out
 }
@@ -59,7 +59,7 @@ pub(super) fn decode_info(bytes: &[u8], meta: &mut Meta) -> io::Result<Release> 
     meta.has_raw_waits = take_or_zero(bytes)? != 0;
     meta.place_among_series = narrow(take_or_zero(bytes)?)? as usize;
     meta.wakers = value_of(&WAKERS, take_or_zero(bytes)?).unwrap_or_default();
-    meta.lacks_siblings = take_or_zero(bytes)? != 0;
+    meta.has_single_threads = take_or_zero(bytes)? != 0;
     Ok(release)
 }
 
